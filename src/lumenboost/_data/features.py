@@ -1,0 +1,41 @@
+"""The feature table as the engine reads it: float32 blocks, converted only when asked for."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from lumenboost._types import Floats, Ints, Longs
+
+
+class SparseRows(NamedTuple):
+    """Compressed rows. Columns ascend within a row, no value is NaN, and absent means missing."""
+
+    row_starts: Longs  # [n_rows + 1], from 0
+    columns: Ints
+    values: Floats
+
+
+class Features(ABC):
+    """A table of numbers and category codes. What it returns is read-only and C-contiguous."""
+
+    n_rows: int
+    n_columns: int
+
+
+class DenseFeatures(Features):
+    """A table with a value in every cell, NaN standing for missing."""
+
+    @abstractmethod
+    def rows(self, start: int, stop: int) -> Floats:
+        """Return [stop - start, n_columns] values, without a copy where the source allows."""
+
+    @abstractmethod
+    def columns(self, start: int, stop: int) -> Floats:
+        """Return [stop - start, n_rows] values: a block of columns, transposed."""
+
+
+class SparseFeatures(Features):
+    """A table that stores only the values that are present."""
+
+    @abstractmethod
+    def rows(self, start: int, stop: int) -> SparseRows:
+        """Return a run of rows."""

@@ -1,0 +1,28 @@
+"""The seam between the boosting loop and the ways of growing a tree."""
+
+from typing import NamedTuple, Protocol
+
+from lumenboost._model.tree import Tree
+from lumenboost._params import Params
+from lumenboost._types import Floats
+
+
+class TreeKey(NamedTuple):
+    """Where a tree stands in the model. With the seed, it decides all of the tree's sampling."""
+
+    round: int
+    index: int  # among the trees of its round
+
+
+class Grower(Protocol):
+    """Grows trees on the one data set it was made for."""
+
+    def grow(
+        self, gradients: Floats, hessians: Floats, margins: Floats, key: TreeKey, params: Params
+    ) -> Tree:
+        """Fit one tree, and add its leaf values to the margins of all rows, sampled or not.
+
+        The three arrays are [leaf_size, n_rows] and C-contiguous; only `margins` is written.
+        Leaves are scaled by learning_rate / num_parallel_tree. `params` may differ between calls.
+        """
+        ...
