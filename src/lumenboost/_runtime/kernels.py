@@ -1,0 +1,83 @@
+"""The `@kernel` decorator: Numba's `njit` with this project's rules built in.
+
+A kernel releases the GIL, cannot allocate or recurse, and takes positional arguments. Its integer
+indices do not wrap around, and its arithmetic is strict IEEE, so every CPU gives the same bits.
+
+Called from Python, a kernel is an *entry*: optimised, turned into machine code and cached. Called
+from another kernel it is a *callee*, translated to LLVM IR and no further. Stock Numba optimises
+and assembles a function again for every level of calls above it, which would double our first run.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from types import FunctionType
+from typing import Any, TypeVar, cast
+
+from numba.core import types
+from numba.core.registry import CPUDispatcher
+from numba.core.typing.templates import AbstractTemplate
+
+from lumenboost._runtime.cache import KernelCache
+from lumenboost._runtime.pipeline import ENTRY_OPTIONS, KernelCompiler, compile_callee
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Kernel(CPUDispatcher):
+    """A compiled function that Python and other kernels can call."""
+
+    def __init__(self, function: Any, *, always_inline: bool = False) -> None:
+        _name_after_closure(function)
+        super().__init__(function, targetoptions=ENTRY_OPTIONS, pipeline_class=KernelCompiler)
+        self._cache = KernelCache(function)
+        self._always_inline = always_inline
+        self._callees: dict[tuple[Any, ...], Any] = {}
+
+    def callee(self, argument_types: tuple[Any, ...]) -> Any:
+        """Return Numba's compile result for a call from another kernel."""
+        if argument_types not in self._callees:
+            result = compile_callee(self.py_func, argument_types, self._always_inline)
+            self.targetctx.insert_user_function(result.fndesc, result.fndesc, [result.library])
+            self._callees[argument_types] = result
+        return self._callees[argument_types]
+
+    @cached_property
+    def _numba_type_(self) -> Any:
+        """How a kernel that names this one sees it."""
+        owner = self
+
+        class Call(AbstractTemplate):
+            key = owner.py_func
+
+            def generic(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+                return None if keywords else owner.callee(_plain(arguments)).signature
+
+            def get_impl_key(self, signature: Any) -> Any:
+                return owner.callee(signature.args).fndesc
+
+        return types.Function(Call)
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on first use."""
+    return cast(Function, Kernel(function))
+
+
+def inline_kernel(function: Function) -> Function:
+    """Like `kernel`, but always inlined: for a formula inside a loop that must vectorise."""
+    return cast(Function, Kernel(function, always_inline=True))
+
+
+def _plain(argument_types: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(types.unliteral(argument) for argument in argument_types)
+
+
+def _name_after_closure(function: FunctionType) -> None:
+    """Tell apart the kernels that one factory makes: their symbols and cache files need it."""
+    captured = [cell.cell_contents for cell in function.__closure__ or ()]
+    names = [
+        f"{value.__module__}.{value.__qualname__}" if callable(value) else repr(value)
+        for value in captured
+    ]
+    if names:
+        function.__qualname__ += f"[{','.join(names)}]"
