@@ -1,0 +1,87 @@
+"""The flags that settle how a file is read. An ordinary file needs none of them."""
+
+import codecs
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import typer
+
+from lumenboost.cli._failures import UsageError
+
+DateOrder = Literal["day-first", "month-first"]
+
+_SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+def _flag(metavar: str | None, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel="Reading the file")
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    separator: Annotated[
+        str | None, _flag("CHAR", "What stands between cells: a character, 'tab' or 'space'.")
+    ] = None
+    encoding: Annotated[
+        str | None,
+        _flag("NAME", "Such as cp1251 or shift_jis. UTF-8, UTF-16 and cp1252 need no flag."),
+    ] = None
+    sheet: Annotated[
+        str | None, _flag("NAME", "The sheet of a workbook, by name or counted from 1.")
+    ] = None
+    header: Annotated[
+        int | None,
+        _flag("LINE", "The line of the column names; 0 calls them column_1, column_2, ..."),
+    ] = None
+    skip_lines: Annotated[
+        str | None, _flag("LINES", "Lines that are not data, such as 2,40-42.")
+    ] = None
+    keep_lines: Annotated[
+        str | None, _flag("LINES", "Lines that look like names, units or totals, but are data.")
+    ] = None
+    decimal: Annotated[
+        Literal["point", "comma"] | None, _flag(None, "The decimal mark, for numbers like 1,234.")
+    ] = None
+    dates: Annotated[DateOrder | None, _flag(None, "The order of dates like 01/02/2024.")] = None
+    na_value: Annotated[
+        list[str] | None, _flag("TEXT", "Another spelling of a missing value. Repeatable.")
+    ] = None
+    not_na: Annotated[
+        list[str] | None, _flag("TEXT", "A real value that looks missing, like NA. Repeatable.")
+    ] = None
+    case_sensitive: Annotated[
+        bool, _flag(None, "Keep apart categories that differ only in case.", "--case-sensitive")
+    ] = False
+
+    def __post_init__(self) -> None:
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise UsageError(f"--separator takes one character or 'tab', not {self.separator!r}.")
+        if self.header is not None and self.header < 0:
+            raise UsageError(f"--header takes a line number or 0, not {self.header}.")
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise UsageError(f"--encoding: there is no encoding {self.encoding!r}.") from None
+        self.skipped()
+        self.keeps(0)
+
+    @property
+    def delimiter(self) -> str | None:
+        return _SEPARATOR_NAMES.get(self.separator or "", self.separator)
+
+    def skipped(self) -> list[range]:
+        return _line_ranges("--skip-lines", self.skip_lines)
+
+    def keeps(self, line: int) -> bool:
+        return any(line in lines for lines in _line_ranges("--keep-lines", self.keep_lines))
+
+
+def _line_ranges(flag: str, text: str | None) -> list[range]:
+    ranges = []
+    for part in text.split(",") if text else []:
+        match = re.fullmatch(r"\s*(\d{1,18})(?:-(\d{1,18}))?\s*", part)
+        if match is None or int(match[2] or match[1]) < int(match[1]):
+            raise UsageError(f"{flag} takes line numbers such as 2,40-42, not {text!r}.")
+        ranges.append(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return ranges

@@ -1,0 +1,11 @@
+"""Files as people save them, turned into typed columns.
+
+    files      finds the format, and calls one of: delimited, workbook, parquet, libsvm
+    layout     finds the table in a grid of text: its header, and what is not data
+    table      what all formats give: batches of raw cells that know their line
+    inference  decides what a column holds
+    columns    converts cells, with the help of: text, numbers, dates
+
+Nothing is guessed in silence. What has two readings is either remarked on or refused, with its
+place and the flag that settles it.
+"""

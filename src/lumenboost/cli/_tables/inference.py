@@ -1,0 +1,107 @@
+"""Decides what a column holds. Numbers and dates never become categories in silence."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+from lumenboost.cli._console import warning
+from lumenboost.cli._failures import DataError
+from lumenboost.cli._tables.columns import Kind
+from lumenboost.cli._tables.dates import read_dates, read_times
+from lumenboost.cli._tables.numbers import are_numbers, read_numbers
+from lumenboost.cli._tables.table import Table
+from lumenboost.cli._tables.text import MissingValues
+
+# A stray cell that the sample misses is found when the whole column is converted.
+_SAMPLE_ROWS = 2000
+# Above this share of numbers (or dates), the other cells are mistakes.
+_MOSTLY = 0.8
+# Below that, but above this, the column is text, with a warning.
+_PARTLY = 0.2
+_TYPED_KINDS: dict[type, Kind] = {
+    pl.Boolean: "boolean",
+    pl.Categorical: "category",
+    pl.Enum: "category",
+    pl.Date: "datetime",
+    pl.Datetime: "datetime",
+    pl.Time: "time",
+    pl.Duration: "duration",
+}
+
+
+def infer_kind(cells: pl.Series, table: Table, *, is_label: bool = False) -> Kind | None:
+    """Return the kind of a column, or None if it has no values."""
+    if cells.dtype != pl.String:
+        return _kind_of_type(cells, table) if cells.count() else None
+    missing = MissingValues(table.options, are_labels=is_label)
+    sample = missing.blank_text(_spread_sample(cells)).drop_nulls()
+    if sample.is_empty():
+        sample = _spread_sample(missing.blank_text(cells))
+    if sample.is_empty():
+        return None
+    if sample.str.to_lowercase().is_in(["true", "false"]).all():
+        return "boolean"
+    for kind, recognise in _RECOGNISERS.items():
+        fits = recognise(sample)
+        if _all_but_strays(sample, fits):
+            return kind
+        if fits.sum() >= _PARTLY * len(sample):
+            _warn_of_mixture(table, sample, fits)
+            break
+    return "category"
+
+
+def _kind_of_type(cells: pl.Series, table: Table) -> Kind:
+    if cells.dtype.is_numeric():
+        return "number"
+    if type(cells.dtype) not in _TYPED_KINDS:
+        raise DataError(
+            f"{table.name}: column {cells.name!r} is of type {cells.dtype}, which cannot be "
+            f"learned from. Leave it out with --drop {cells.name!r}."
+        )
+    return _TYPED_KINDS[type(cells.dtype)]
+
+
+def _spread_sample(cells: pl.Series) -> pl.Series:
+    present = cells.drop_nulls()
+    if len(present) <= _SAMPLE_ROWS:
+        return present
+    return present.sample(_SAMPLE_ROWS, seed=0)
+
+
+def _are_quantities(sample: pl.Series) -> pl.Series:
+    """Numbers, with or without a unit. "4WD" and "2nd" are names; "4 kg" and "4.5kg" are not."""
+    readings = read_numbers(sample)
+    if readings.units is None:
+        return are_numbers(sample)
+    have_units = readings.units.is_not_null()
+    are_spaced = sample.filter(have_units).str.contains(r"\d[\s.,]").any()
+    if are_spaced or (sample.n_unique() > 20 and readings.units.drop_nulls().n_unique() == 1):
+        return readings.point.is_not_null() | readings.comma.is_not_null()
+    return are_numbers(sample)
+
+
+def _are_dates(sample: pl.Series) -> pl.Series:
+    return read_dates(sample).select(pl.coalesce(pl.all()).is_not_null()).to_series()
+
+
+_RECOGNISERS: dict[Kind, Callable[[pl.Series], pl.Series]] = {
+    "number": _are_quantities,
+    "datetime": _are_dates,
+    "time": lambda sample: read_times(sample).is_not_null(),
+}
+
+
+def _all_but_strays(sample: pl.Series, fits: pl.Series) -> bool:
+    """A word or two among many different numbers is a stray too, however often it is repeated."""
+    n_words, n_values = sample.filter(~fits).n_unique(), sample.filter(fits).n_unique()
+    return fits.sum() >= _MOSTLY * len(sample) or (n_words <= 2 and n_values > 2 * n_words)
+
+
+def _warn_of_mixture(table: Table, sample: pl.Series, fits: pl.Series) -> None:
+    value, word = sample.filter(fits)[0], sample.filter(~fits)[0]
+    warning(
+        f"{table.name}: column {sample.name!r} mixes values like {value!r} with text like "
+        f"{word!r}, so all are read as categories. Give --categorical {sample.name!r} if that is "
+        f"right, or --na-value {word!r} if such text means a missing value."
+    )

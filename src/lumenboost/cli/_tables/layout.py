@@ -1,0 +1,244 @@
+"""Finds the table in a grid of text: its header, and the rows around it that are not data."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+
+import polars as pl
+
+from lumenboost.cli._console import listed, note
+from lumenboost.cli._failures import DataError
+from lumenboost.cli._tables.numbers import are_numbers
+from lumenboost.cli._tables.table import Batch, Table, concatenate, marking_the_last
+from lumenboost.cli._tables.text import MissingValues, name_key, tidy
+
+_HEAD_ROWS = 100
+_TAIL_ROWS = 10
+_TOTALS_LABEL = re.compile(
+    r"((grand|sub|overall)[ -]?)?(totals?|sum|average|mean)( [(:].*|:)?"
+    r"|summe|gesamt(summe|ergebnis)?|totale|totaal|total général|suma|итого|合計|合计",
+    re.IGNORECASE,
+)
+
+
+def grid(columns: Sequence[pl.Series], lines: pl.Series) -> Batch:
+    """Return text cells without their padding, null where empty, and without blank rows."""
+    cells = pl.DataFrame({str(index): column for index, column in enumerate(columns)})
+    stripped = pl.all().str.strip_chars()
+    cells = cells.select(stripped).select(pl.when(pl.all() != "").then(pl.all()))
+    return Batch(cells, lines).filter(_filled_counts(cells) > 0)
+
+
+def _filled_counts(cells: pl.DataFrame) -> pl.Series:
+    return cells.select(pl.sum_horizontal(pl.all().is_not_null())).to_series()
+
+
+def find_table(sheet: Table, expected: Iterable[str]) -> Table:
+    """Name the columns of a `sheet` of grids. `expected` names help to tell which row has them."""
+    skipped = sheet.options.skipped()
+    grids = (batch.without_lines(skipped) for batch in sheet.batches)
+    first = _first_rows(grids, sheet)
+    line = sheet.options.header
+    if line is None:
+        line = first.lines[_header_row(first.cells.head(_HEAD_ROWS), expected)]
+    header = _header_cells(first, line, sheet)
+    body = first.filter(first.lines > line)
+    names = _name_columns(header, body.cells, sheet)
+    sheet = replace(sheet, columns=list(names.values()), header_line=line or None)
+    if line and header[0] is None and "0" in names:
+        sheet = replace(sheet, row_numbers=names["0"])
+    named = (_with_names(batch, names, sheet) for batch in chain([body], grids))
+    return replace(sheet, batches=_data_rows(marking_the_last(named, sheet.name), sheet))
+
+
+def _first_rows(grids: Iterator[Batch], sheet: Table) -> Batch:
+    """Return the first grids as one that reaches well past the header."""
+    taken: list[Batch] = []
+    for batch in filter(len, grids):
+        taken.append(batch)
+        if batch.lines[-1] > (sheet.options.header or 0) + _HEAD_ROWS:
+            break
+    if not taken:
+        raise DataError(f"{sheet.name} is empty.")
+    return concatenate(taken)
+
+
+def count_names(row: Iterable[str | None], expected: Iterable[str]) -> int:
+    return len({name_key(cell) for cell in row if cell} & set(map(name_key, expected)))
+
+
+def _header_row(head: pl.DataFrame, expected: Iterable[str]) -> int:
+    """Choose, of the rows that are wide enough, the first with the most `expected` names."""
+    filled = _filled_counts(head).to_list()
+    width = sorted(filled)[len(filled) * 3 // 4]
+
+    def merit(row: int) -> tuple[int, bool]:
+        return count_names(head.row(row), expected), 2 * filled[row] > width
+
+    return max((row for row in range(len(filled)) if 2 * filled[row] >= width), key=merit)
+
+
+def _header_cells(first: Batch, line: int, sheet: Table) -> Sequence[str | None]:
+    if line == 0:
+        return [None] * first.cells.width
+    row = first.lines.index_of(line)
+    if row is None:
+        raise DataError(f"{sheet.place(line)}: --header points at an empty line.")
+    header = first.cells.row(row)
+    if sheet.options.header is None and are_numbers(pl.Series(header).drop_nulls()).all():
+        raise DataError(
+            f"{sheet.place(line)}: numbers where the column names should be. Give --header 0 if "
+            f"the file has no names, or --header {line} if these are the names."
+        )
+    return header
+
+
+def _name_columns(header: Sequence[str | None], body: pl.DataFrame, sheet: Table) -> dict[str, str]:
+    """Return the names by position, leaving out columns that have neither name nor data."""
+    last_named = max((index for index, cell in enumerate(header) if cell), default=len(header))
+    names: dict[str, str] = {}
+    taken = set()
+    for index, (cell, column) in enumerate(zip(header, body.iter_columns(), strict=True)):
+        # In a text file, cells beyond the last name are not a column but a row cut wrongly.
+        is_overflow = index > last_named and not sheet.is_workbook
+        if cell is None and (is_overflow or not column.count()):
+            continue
+        name = tidy(cell or "") or f"column_{index + 1}"
+        if name in taken:
+            note(f"{sheet.name}: {name!r} heads two columns; the later is {name}_{index + 1}.")
+            name = f"{name}_{index + 1}"
+        names[column.name] = name
+        taken.add(name)
+    return names
+
+
+def _with_names(batch: Batch, names: dict[str, str], sheet: Table) -> Batch:
+    for column in batch.cells.drop(names, strict=False).iter_columns():
+        if column.count():
+            row = column.is_not_null().arg_true()[0]
+            line = batch.lines[row]
+            raise DataError(
+                f"{sheet.place(line)}: {column[row]!r} is in no named column. If a cell holds the "
+                f"separator, put it in quotes; or leave the row out with --skip-lines {line}."
+            )
+    absent = pl.repeat(None, pl.len(), dtype=pl.String)
+    present = set(batch.cells.columns)
+    columns = [(pl.col(key) if key in present else absent).alias(names[key]) for key in names]
+    return replace(batch, cells=batch.cells.select(columns))
+
+
+def _data_rows(batches: Iterable[Batch], sheet: Table) -> Iterator[Batch]:
+    for index, batch in enumerate(batches):
+        batch = _without_repeated_headers(batch, sheet)
+        if index == 0 and sheet.header_line:
+            _check_for_units(batch, sheet)
+        if batch.is_last:
+            batch = _without_footnotes(batch, sheet)
+            _check_for_totals(batch, sheet)
+        if not len(batch):
+            raise DataError(f"{sheet.name} has no rows of data.")
+        yield batch
+
+
+def _without_repeated_headers(batch: Batch, sheet: Table) -> Batch:
+    """Files that were joined end to end repeat their header."""
+    named = [name for name in sheet.columns if name != sheet.row_numbers][-4:]
+    if len(named) < 2:
+        return batch
+    repeats = pl.DataFrame([batch.cells[name].eq_missing(name) for name in named])
+    is_header = repeats.select(pl.all_horizontal(pl.all())).to_series()
+    for line in batch.lines.filter(is_header).head(3):
+        note(f"{sheet.place(line)} repeats the header, and is left out.")
+    return batch.filter(~is_header)
+
+
+def _check_for_units(batch: Batch, sheet: Table) -> None:
+    """Refuse a first row that has words, and nothing else, where the rows below have numbers."""
+    if len(batch) < 3 or sheet.options.keeps(batch.lines[0]):
+        return
+    missing = MissingValues(sheet.options)
+    top = pl.Series(batch.cells.row(0), dtype=pl.String)
+    words = []
+    for index, (cell, is_number) in enumerate(zip(top, are_numbers(top), strict=True)):
+        if cell is None or cell in missing:
+            continue
+        if is_number:
+            return
+        below = missing.blank_text(batch.cells.to_series(index).slice(1, _HEAD_ROWS)).drop_nulls()
+        if len(below) and are_numbers(below).all():
+            words.append(cell)
+    if words:
+        line = batch.lines[0]
+        raise DataError(
+            f"{sheet.place(line)} looks like a row of units: it has {listed(words)} above numbers. "
+            f"Give --skip-lines {line} to leave it out, --header {line} if it holds the column "
+            f"names, or --keep-lines {line} if it is data."
+        )
+
+
+def _without_footnotes(batch: Batch, sheet: Table) -> Batch:
+    """Leave out single cells of text that a blank line, or their form, parts from the table."""
+    tail, lines = batch.cells.tail(_TAIL_ROWS), batch.lines.tail(_TAIL_ROWS)
+    filled = _filled_counts(tail)
+    start = None
+    for row in reversed(range(1, len(tail))):
+        text = tail[row, 0]
+        if filled[row] > 1 or text is None or tail.width < 2 or sheet.options.keeps(lines[row]):
+            break
+        is_apart = lines[row] > lines[row - 1] + 1 and not are_numbers(pl.Series([text])).all()
+        if is_apart or text.startswith(("```", "# ", "* ", "Source:", "Note:")):
+            start = row
+    if start is None:
+        return batch
+    note(
+        f"{sheet.place(lines[start])}: {tail[start, 0]!r} is taken for a footnote, and left out "
+        f"with what follows. --keep-lines {lines[start]} keeps it."
+    )
+    return batch.filter(batch.lines < lines[start])
+
+
+def _check_for_totals(batch: Batch, sheet: Table) -> None:
+    """Refuse a last row that starts with a word like "Total", unless that is a usual value."""
+    for row in range(max(1, len(batch) - 3), len(batch)):
+        cells = zip(batch.cells.columns, batch.cells.row(row), strict=True)
+        column, text = next(cell for cell in cells if cell[1] is not None)
+        if _TOTALS_LABEL.fullmatch(text) and (batch.cells[column] == text).sum() == 1:
+            _refuse_totals(sheet, batch.lines[row], f"it starts with {text!r}")
+
+
+def _refuse_totals(table: Table, line: int, evidence: str) -> None:
+    if not table.options.keeps(line):
+        raise DataError(
+            f"{table.place(line)} looks like a row of totals: {evidence}. Give --skip-lines {line} "
+            f"to leave it out, or --keep-lines {line} if it is data."
+        )
+
+
+class RunningTotals:
+    """Finds a row of totals that has no label, by its numbers being the sums of those above."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._sums: defaultdict[str, float] = defaultdict(float)
+        self._counts: Counter[str] = Counter()
+
+    def add(self, batch: Batch, frame: pl.DataFrame) -> None:
+        numbers = frame.select(pl.selectors.numeric().cast(pl.Float64))
+        above = numbers.head(-1) if batch.is_last else numbers
+        for column in above.iter_columns():
+            self._sums[column.name] += column.sum()
+            self._counts[column.name] += int((column != 0).sum())
+        if not batch.is_last or not numbers.width:
+            return
+        last = {name: value for name, value in numbers.row(-1, named=True).items() if value}
+        sums = [name for name, value in last.items() if self._is_sum(name, value)]
+        if sums and 2 * len(sums) >= len(last):
+            evidence = f"it holds the sum of {listed(sums)}"
+            _refuse_totals(self._table, batch.lines[-1], evidence)
+
+    def _is_sum(self, name: str, value: float) -> bool:
+        # Few small numbers add up to the next by chance. Totals are often rounded.
+        return self._counts[name] >= 8 and math.isclose(value, self._sums[name], rel_tol=1e-4)

@@ -1,0 +1,106 @@
+"""Numbers as people write them: 1,234.5 and 1.234,5; (12) and 12-; $5, 5 kg and 12%."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+_WIDE_AND_TYPOGRAPHIC = dict(
+    zip("０１２３４５６７８９．，－＋％−–’", "0123456789.,-+%--'", strict=True)
+)
+_CURRENCY = r"[A-Z]{0,2}\p{Sc}|(?:USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|Rs\.?) "
+_NUMBER = (
+    rf"^(?<sign>[-+]?) ?(?<currency>{_CURRENCY}|) ?(?<inner_sign>-?)"
+    r"(?<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?[.,]?)(?<exponent>[eE][-+]?[0-9]+|)"
+    r" ?(?<unit>[\p{L}\p{Sc}%°][\p{L}\p{Sc}/°²³.]{0,9}| m[23]|)$"
+)
+# The digits of a number with each decimal mark. The third choice is India's 12,34,567.
+_DIGITS = {
+    "point": r"^(\d*|[1-9]\d{0,2}([, ']\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?$",
+    "comma": r"^(\d*|[1-9]\d{0,2}([. ']\d{3})+)(,\d*)?$",
+}
+_MARKS = {"point": ".", "comma": ","}
+
+
+@dataclass(frozen=True)
+class Readings:
+    """A column read with each decimal mark; null where a cell is no number under that mark."""
+
+    point: pl.Series
+    comma: pl.Series
+    units: pl.Series | None = None
+
+    def with_mark(self, mark: str) -> pl.Series:
+        return self.point if mark == "point" else self.comma
+
+    def proven_mark(self) -> str | None:
+        """Return the mark under which more cells are numbers, if there is one."""
+        lead = self.point.count() - self.comma.count()
+        return None if lead == 0 else "point" if lead > 0 else "comma"
+
+    def first_ambiguous(self) -> int | None:
+        """Return the first row that is not the same under both marks."""
+        rows = self.point.ne_missing(self.comma).arg_true()
+        return rows[0] if len(rows) else None
+
+
+def read_numbers(cells: pl.Series) -> Readings:
+    return read_plain_numbers(cells) or _read_decorated(cells)
+
+
+def are_numbers(cells: pl.Series) -> pl.Series:
+    """Tell which cells are numbers, under either mark. A word after a number makes it text."""
+    readings = read_numbers(cells)
+    found = readings.point.is_not_null() | readings.comma.is_not_null()
+    if readings.units is None:
+        return found
+    return found & ~readings.units.str.contains(r"^[\p{L}/°²³.23]+$").fill_null(False)
+
+
+def read_plain_numbers(cells: pl.Series) -> Readings | None:
+    """Read a column that a program wrote, which takes a twentieth of the time."""
+    whole = cells.cast(pl.Int64, strict=False)
+    if whole.count() == cells.count():
+        return Readings(whole, whole)
+    sample = cells.drop_nulls().head(200)
+    for mark, symbol in _MARKS.items():
+        proof = rf"(?:^-?0|\d{{4}})[{symbol}]|[{symbol}](?:\d\d?$|\d{{4}})"
+        if not sample.str.contains(proof).any():
+            continue  # Nothing proves that this symbol is not between thousands.
+        text = cells if mark == "point" else cells.str.replace_many([",", "."], [".", ","])
+        numbers = text.cast(pl.Float64, strict=False)
+        if numbers.count() == cells.count():
+            return Readings(numbers, whole) if mark == "point" else Readings(whole, numbers)
+    return None
+
+
+def _read_decorated(cells: pl.Series) -> Readings:
+    text = (
+        pl.col("cell")
+        .str.replace_many(_WIDE_AND_TYPOGRAPHIC)
+        .str.replace_all(r"[\s\x00\u200b\u200e\u200f]+", " ")
+        .str.strip_chars()
+        .str.replace(rf"^({_CURRENCY}|) ?\((.+)\)$", "-${1}${2}")
+        .str.replace(r"^(.*[0-9])-$", "-${1}")
+    )
+    unit = (pl.col("currency") + pl.col("unit")).str.strip_chars()
+    cells_frame = cells.to_frame("cell")
+    distinct = (
+        cells_frame.unique()
+        .with_columns(text.str.extract_groups(_NUMBER).alias("parts"))
+        .unnest("parts")
+        .select("cell", *map(_value, _MARKS), pl.when(unit != "").then(unit).alias("units"))
+    )
+    read = cells_frame.join(distinct, on="cell", how="left", maintain_order="left")
+    return Readings(read["point"], read["comma"], read["units"])
+
+
+def _value(mark: str) -> pl.Expr:
+    digits = pl.col("digits").str.replace_all(f"[^0-9{_MARKS[mark]}]", "").str.replace(",", ".")
+    # Moving the exponent rounds once, so that 12.3% is the very number 0.123.
+    exponent = pl.when(pl.col("unit") == "%", pl.col("exponent") == "").then(pl.lit("e-2"))
+    text = pl.concat_str("sign", "inner_sign", digits, exponent.otherwise("exponent"))
+    is_valid = pl.col("digits").str.contains(_DIGITS[mark])
+    infinity = pl.col("cell").str.extract(r"(?i)^([-+]?inf(?:inity)?)$")
+    return (
+        pl.when(is_valid).then(text).otherwise(infinity).cast(pl.Float64, strict=False).alias(mark)
+    )

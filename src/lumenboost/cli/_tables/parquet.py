@@ -1,0 +1,39 @@
+"""Parquet, whose columns already have names and types."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+
+from lumenboost.cli._failures import DataError
+from lumenboost.cli._read_options import ReadOptions
+from lumenboost.cli._tables import table
+from lumenboost.cli._tables.table import Batch, Table, line_numbers, marking_the_last
+
+_PANDAS_INDEX = "__index_level_0__"
+
+
+def read_parquet(name: str, path: Path, options: ReadOptions) -> Table:
+    rows = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+    try:
+        columns = rows.collect_schema().names()
+    except pl.exceptions.PolarsError as error:
+        raise _damaged(name, error) from error
+    kept = (batch.without_lines(options.skipped()) for batch in _slices(name, rows, len(columns)))
+    row_numbers = _PANDAS_INDEX if _PANDAS_INDEX in columns else None
+    return Table(name, columns, marking_the_last(kept, name), options, row_numbers=row_numbers)
+
+
+def _slices(name: str, rows: pl.LazyFrame, width: int) -> Iterator[Batch]:
+    size = max(1, 4 * table.BATCH_CELLS // max(1, width))
+    start = 0
+    try:
+        while (cells := rows.slice(start, size).collect()).height:
+            yield Batch(cells, line_numbers(start + 1, cells.height))
+            start += size
+    except pl.exceptions.PolarsError as error:
+        raise _damaged(name, error) from error
+
+
+def _damaged(name: str, error: Exception) -> DataError:
+    return DataError(f"{name} is a damaged Parquet file ({str(error).splitlines()[0]}).")

@@ -1,0 +1,117 @@
+"""What every format gives: named columns, in batches of rows that know where they came from."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from lumenboost._errors import did_you_mean
+from lumenboost.cli._console import listed
+from lumenboost.cli._failures import CommandError, DataError
+from lumenboost.cli._read_options import ReadOptions
+from lumenboost.cli._tables.text import name_key
+
+# Enough to hide the cost of a batch in Python, while a batch stays within some tens of megabytes.
+BATCH_BYTES = 4 << 20
+BATCH_CELLS = 500_000
+
+
+@dataclass(frozen=True)
+class Batch:
+    cells: pl.DataFrame
+    lines: pl.Series
+    """Each row's number, as an editor or a spreadsheet shows it."""
+    sparse: Any = None
+    """The features of a LIBSVM file, as a SciPy CSR array; `cells` then has only the rest."""
+    is_last: bool = False
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def filter(self, keep: pl.Series) -> "Batch":
+        if keep.all():
+            return self
+        sparse = None if self.sparse is None else self.sparse[keep.to_numpy()]
+        return Batch(self.cells.filter(keep), self.lines.filter(keep), sparse, self.is_last)
+
+    def without_lines(self, ranges: Iterable[range]) -> "Batch":
+        batch = self
+        for lines in ranges:
+            batch = batch.filter(~batch.lines.is_between(lines.start, lines.stop, closed="left"))
+        return batch
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    """How messages call the file."""
+    columns: Sequence[str]
+    batches: Iterator[Batch]
+    """Can be walked once. No batch is empty."""
+    options: ReadOptions
+    separator: str | None = None
+    header_line: int | None = None
+    is_workbook: bool = False
+    is_sparse: bool = False
+    row_numbers: str | None = None
+    """The unnamed first column, in which pandas and R write row numbers."""
+
+    def place(self, line: int) -> str:
+        is_text = self.separator is not None or self.is_sparse
+        return f"{self.name}, {'line' if is_text else 'row'} {line}"
+
+    def read_all(self) -> Batch:
+        return concatenate(list(self.batches))
+
+    def find(self, wanted: str) -> str | None:
+        """Return the column that `wanted` names, whatever its case, padding and underscores."""
+        if wanted in self.columns:
+            return wanted
+        matches = [column for column in self.columns if name_key(column) == name_key(wanted)]
+        if len(matches) > 1:
+            raise DataError(f"{self.name}: {wanted!r} could mean any of {listed(matches)}.")
+        return matches[0] if matches else None
+
+    def require(self, wanted: str, purpose: str, kind: type[CommandError] = DataError) -> str:
+        found = self.find(wanted)
+        if found is not None:
+            return found
+        advice = did_you_mean(wanted, self.columns)
+        if not advice:
+            advice = f" Its columns are {listed(self.columns, 12)}."
+            if self.header_line is not None:
+                advice += f" If line {self.header_line} is not its header, give --header LINE."
+        raise kind(f"{self.name} has no column {wanted!r} ({purpose}).{advice}")
+
+
+def concatenate(batches: Sequence[Batch]) -> Batch:
+    sparse = None
+    if batches[0].sparse is not None:
+        import scipy.sparse
+
+        width = max(batch.sparse.shape[1] for batch in batches)
+        for batch in batches:
+            batch.sparse.resize(len(batch), width)
+        sparse = scipy.sparse.vstack([batch.sparse for batch in batches], format="csr")
+    cells = pl.concat([batch.cells for batch in batches], how="diagonal")
+    lines = pl.concat([batch.lines for batch in batches])
+    return Batch(cells, lines, sparse, batches[-1].is_last)
+
+
+def marking_the_last(batches: Iterable[Batch], name: str) -> Iterator[Batch]:
+    """Drop empty batches and flag the last, which is never so short as to hide a table's end."""
+    held = None
+    for batch in filter(len, batches):
+        if held is not None and len(batch) < 100:
+            batch = concatenate([held, batch])
+        elif held is not None:
+            yield held
+        held = batch
+    if held is None:
+        raise DataError(f"{name} has no rows of data.")
+    yield replace(held, is_last=True)
+
+
+def line_numbers(first: int, count: int) -> pl.Series:
+    return pl.int_range(first, first + count, eager=True)
