@@ -1,0 +1,1 @@
+"""Fitted models: their structure, their files, and the ways to read them."""

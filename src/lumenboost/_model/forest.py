@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from lumenboost._model.tree import Tree
 
 
@@ -42,14 +44,14 @@ class Forest:
         if weights is not None and self.tree_weights is None:
             self.tree_weights = [1.0] * len(self.trees)
         if self.tree_weights is not None:
-            self.tree_weights += [1.0] * len(trees) if weights is None else weights
+            self.tree_weights += [1.0] * len(trees) if weights is None else _as_stored(weights)
         self.trees += trees
         self.tree_outputs += outputs
         self.round_starts.append(len(self.trees))
         self._forget()
 
     def set_tree_weights(self, weights: Iterable[float] | None) -> None:
-        self.tree_weights = None if weights is None else [float(weight) for weight in weights]
+        self.tree_weights = None if weights is None else _as_stored(weights)
         self._forget()
 
     def sliced(self, rounds: Iterable[int]) -> Forest:
@@ -69,3 +71,8 @@ class Forest:
     def _forget(self) -> None:
         # A new dict, so that a thread still packing the old trees stores its result in the old one.
         self.cache = {}
+
+
+def _as_stored(weights: Iterable[float]) -> list[float]:
+    """Round as a file does, so that training goes on alike whether or not the model was saved."""
+    return np.fromiter(weights, np.float32).tolist()

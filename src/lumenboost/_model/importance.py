@@ -1,0 +1,101 @@
+"""How much a model uses each feature, and where it splits one."""
+
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from lumenboost._errors import XGBoostError, did_you_mean, warn
+from lumenboost._model.batches import join_nodes
+from lumenboost._model.feature_map import MapPath, feature_map
+from lumenboost._model.linear import LinearModel
+from lumenboost._model.model import Model
+from lumenboost._model.tree import NO_CHILD
+from lumenboost._types import Doubles, Longs, Records
+
+IMPORTANCE_TYPES = ("weight", "gain", "cover", "total_gain", "total_cover")
+
+
+def feature_scores(
+    model: Model, importance_type: str = "weight", fmap: MapPath = ""
+) -> dict[str, Any]:
+    """Score by name each feature that has a split, or give a linear model's coefficients."""
+    features = feature_map(model.schema, fmap)
+    used, scores = _scores(model, importance_type)
+    if scores.ndim == 2 and model.n_outputs == 1:
+        scores = scores[:, 0]
+    return dict(zip(map(features.name, used.tolist()), scores.tolist(), strict=True))
+
+
+def importance_array(model: Model, importance_type: str = "weight") -> Doubles:
+    """Return [n_features] scores, 0 where unused; for a linear model, [n_features, n_outputs]."""
+    used, scores = _scores(model, importance_type)
+    everything = np.zeros((model.n_features, *scores.shape[1:]))
+    everything[used] = scores
+    return everything
+
+
+def _scores(model: Model, importance_type: str) -> tuple[Longs, Doubles]:
+    if isinstance(model.booster, LinearModel):
+        if importance_type != "weight":
+            raise XGBoostError(
+                f"importance_type must be 'weight' for a gblinear model, not {importance_type!r}."
+            )
+        return np.arange(model.n_features), model.booster.weights.astype(np.float64)
+    if importance_type not in IMPORTANCE_TYPES:
+        raise XGBoostError(
+            f"importance_type must be one of {', '.join(IMPORTANCE_TYPES)},"
+            f" not {importance_type!r}.{did_you_mean(str(importance_type), IMPORTANCE_TYPES)}"
+        )
+    splits = _splits(model)
+    used, slots, counts = np.unique(splits["feature"], return_inverse=True, return_counts=True)
+    if importance_type == "weight":
+        return used, counts.astype(np.float64)
+    totals = np.bincount(slots, splits[importance_type.removeprefix("total_")], len(used))
+    return used, totals if importance_type.startswith("total_") else totals / counts
+
+
+def _splits(model: Model) -> Records:
+    nodes = join_nodes([] if isinstance(model.booster, LinearModel) else model.booster.trees)
+    return nodes[(nodes["left"] != NO_CHILD) & ~nodes["pruned"]]
+
+
+def split_value_histogram(
+    model: Model, feature: str, fmap: MapPath = "", bins: int | None = None, as_pandas: bool = True
+) -> Any:
+    """Return each occupied bin's upper edge and its number of thresholds.
+
+    A split of missing against present values has no finite threshold, and is left out.
+    """
+    splits = _splits(model)
+    splits = splits[splits["feature"] == _index_of(feature, model, fmap)]
+    if splits["category_count"].any():
+        raise XGBoostError(f"{feature!r} is categorical, so its splits have no values to count.")
+    thresholds = splits["threshold"][np.isfinite(splits["threshold"])].astype(np.float64)
+    n_distinct = len(np.unique(thresholds))
+    n_bins = max(n_distinct if bins is None else min(n_distinct, bins), 1)
+    counts, edges = np.histogram(thresholds, _edges(thresholds, n_bins))
+    table = np.column_stack([edges[1:], counts])[counts > 0]
+    if not as_pandas:
+        return table
+    if find_spec("pandas") is None:
+        warn("pandas is not installed, so the histogram is a NumPy array.")
+        return table
+    import pandas as pd
+
+    return pd.DataFrame(table, columns=["SplitValue", "Count"])
+
+
+def _edges(thresholds: Doubles, n_bins: int) -> Doubles:
+    """As NumPy's own, which refuses a lone value so large that adding a half leaves it the same."""
+    low, high = (thresholds.min(), thresholds.max()) if len(thresholds) else (0.0, 1.0)
+    padding = 0.5 * (low == high)
+    return np.linspace(low - padding, high + padding, n_bins + 1)
+
+
+def _index_of(feature: str, model: Model, fmap: MapPath) -> int:
+    names = list(map(feature_map(model.schema, fmap).name, range(model.n_features)))
+    if feature not in names:
+        warn(f"The model has no feature named {feature!r}.{did_you_mean(str(feature), names)}")
+        return -1
+    return names.index(feature)

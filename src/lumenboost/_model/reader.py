@@ -1,0 +1,176 @@
+"""A checked model from the nested objects that any XGBoost from 1.6 on, or we, wrote."""
+
+from typing import Any
+
+import numpy as np
+
+from lumenboost._data.schema import Schema
+from lumenboost._errors import XGBoostError, warn
+from lumenboost._model import json_text
+from lumenboost._model.categories import Categories, read_categories
+from lumenboost._model.forest import Forest
+from lumenboost._model.layout import (
+    EXTRAS_ATTRIBUTE,
+    EXTRAS_VERSION,
+    OBJECTIVE_STATE,
+    PARAMETER_GROUP,
+    XGBOOST_VERSION,
+)
+from lumenboost._model.limits import MAX_FEATURES, MAX_OUTPUTS
+from lumenboost._model.linear import LinearModel
+from lumenboost._model.model import Model
+from lumenboost._model.section import Section, to_float32
+from lumenboost._model.tree_reader import read_trees
+from lumenboost._types import Floats
+
+
+def read_model(document: Any) -> Model:
+    top = Section(document)
+    if "Model" in top:  # XGBoost's in-memory snapshot: the model beside its configuration
+        top = top.child("Model")
+    learner = top.child("learner")
+    version = _version(top)
+    sizes = learner.child("learner_model_param")
+    n_features = sizes.count("num_feature", most=MAX_FEATURES)
+    num_class, num_target = _output_counts(sizes)
+    n_outputs = max(num_class, num_target)
+    booster, categories = _booster(
+        learner.child("gradient_booster"), n_features, n_outputs, version
+    )
+    attributes = learner.child("attributes", {}).text_fields()
+    extras, schema_extras = _extras(attributes.pop(EXTRAS_ATTRIBUTE, None))
+    objective = learner.child("objective")
+    name = objective.text("name")
+    return Model(
+        booster=booster,
+        schema=_schema(learner, n_features, categories, schema_extras),
+        base_score=_base_score(sizes, n_outputs),
+        objective=name,
+        num_class=num_class,
+        num_target=num_target,
+        boost_from_average=bool(sizes.count("boost_from_average", 1, most=1)),
+        objective_params=_objective_params(objective, name, num_class),
+        objective_state={k: objective.finite_floats(k) for k in OBJECTIVE_STATE if k in objective},
+        attributes=attributes,
+        extras=extras,
+    )
+
+
+def _version(top: Section) -> list[int]:
+    version = top.integers("version", 3).tolist()
+    if tuple(version[:2]) > XGBOOST_VERSION[:2]:
+        warn(
+            f"This model was written by XGBoost {version[0]}.{version[1]}, and lumenboost knows the"
+            f" format up to {XGBOOST_VERSION[0]}.{XGBOOST_VERSION[1]}. Check its predictions."
+        )
+    return version
+
+
+def _output_counts(sizes: Section) -> tuple[int, int]:
+    num_class = sizes.count("num_class", 0, most=MAX_OUTPUTS)
+    num_target = sizes.count("num_target", 1, most=MAX_OUTPUTS) or 1
+    if num_class > 1 and num_target > 1:
+        raise sizes.fault("num_class", "and num_target cannot both be above 1")
+    return num_class, num_target
+
+
+def _base_score(sizes: Section, n_outputs: int) -> Floats:
+    """Before 3.1 this is one number for all outputs; since then, a list in brackets."""
+    entries = sizes.text("base_score").strip("[] ").split(",")
+    try:
+        scores = to_float32([np.array([float(entry) for entry in entries])])
+    except ValueError:
+        raise sizes.fault("base_score", "must be a number or a list of numbers") from None
+    if len(scores) not in (1, n_outputs):
+        raise sizes.fault("base_score", f"has {len(scores):,} entries for {n_outputs:,} outputs")
+    if not np.isfinite(scores).all():
+        raise sizes.fault("base_score", "must be finite")
+    return np.broadcast_to(scores, n_outputs).copy()
+
+
+def _objective_params(objective: Section, name: str, num_class: int) -> dict[str, str]:
+    if name not in PARAMETER_GROUP:
+        return {}
+    group = objective.child(PARAMETER_GROUP[name], {})
+    if group.count("num_class", num_class) != num_class:
+        raise group.fault("num_class", f"disagrees with the model's {num_class} classes")
+    return group.text_fields()
+
+
+def _extras(text: str | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    if text is None:
+        return {}, {}
+    path = f"learner.attributes.{EXTRAS_ATTRIBUTE}"
+    try:
+        fields = json_text.parse(text)
+    except XGBoostError as error:
+        raise XGBoostError(f"{path} is damaged: {error}") from None
+    stored = Section(fields, path)
+    if stored.count("version") > EXTRAS_VERSION:
+        raise XGBoostError("a later release of lumenboost wrote it; upgrade to load it")
+    return stored.child("model", {}).fields, stored.child("schema", {}).fields
+
+
+def _schema(
+    learner: Section, n_features: int, categories: Categories, extras: dict[str, Any]
+) -> Schema:
+    names, types = (
+        _per_feature(learner, key, n_features) for key in ("feature_names", "feature_types")
+    )
+    return Schema.from_stored(n_features, names, types, categories, extras)
+
+
+def _per_feature(learner: Section, key: str, n_features: int) -> tuple[str, ...] | None:
+    texts = learner.texts(key)
+    if texts and len(texts) != n_features:
+        raise learner.fault(key, f"has {len(texts):,} entries for {n_features:,} features")
+    return tuple(texts) or None
+
+
+def _booster(
+    section: Section, n_features: int, n_outputs: int, version: list[int]
+) -> tuple[Forest | LinearModel, Categories]:
+    name = section.text("name")
+    if name == "gblinear":
+        return _linear(section.child("model"), n_features, n_outputs), ()
+    if name not in ("gbtree", "dart"):
+        raise section.fault("name", f"is {name!r:.40}, not gbtree, dart or gblinear")
+    fields = (section.child("gbtree") if name == "dart" else section).child("model")
+    forest = _forest(fields, n_features, n_outputs)
+    # DART's weights lie beside the trees up to XGBoost 3.3, and among them from 3.4.
+    holder = fields if "weight_drop" in fields else section
+    if name == "dart" or "weight_drop" in holder:
+        forest.set_tree_weights(holder.finite_floats("weight_drop", len(forest.trees)))
+    return forest, read_categories(fields.child("cats", {}), n_features, version)
+
+
+def _linear(fields: Section, n_features: int, n_outputs: int) -> LinearModel:
+    table = fields.finite_floats("weights", (n_features + 1) * n_outputs).reshape(-1, n_outputs)
+    return LinearModel(table[:-1], table[-1], fields.count("boosted_rounds", 0))
+
+
+def _forest(fields: Section, n_features: int, n_outputs: int) -> Forest:
+    declared, sections = fields.child("gbtree_model_param"), fields.children("trees")
+    n_trees = declared.count("num_trees")
+    if n_trees != len(sections):
+        raise declared.fault("num_trees", f"is {n_trees:,}, but {len(sections):,} trees follow")
+    num_parallel_tree = declared.count("num_parallel_tree", 1) or 1
+    outputs = fields.integers("tree_info", n_trees).astype(np.int64).tolist()
+    round_starts = _round_starts(fields, n_trees, n_outputs * num_parallel_tree)
+    trees = read_trees(sections, n_features, n_outputs)
+    for index, (tree, output) in enumerate(zip(trees, outputs, strict=True)):
+        if not 0 <= output <= n_outputs - tree.values.shape[1]:
+            problem = f"gives tree {index} output {output}, out of range for {n_outputs} outputs"
+            raise fields.fault("tree_info", problem)
+    return Forest(trees, outputs, round_starts, None, num_parallel_tree)
+
+
+def _round_starts(fields: Section, n_trees: int, trees_per_round: int) -> list[int]:
+    if "iteration_indptr" not in fields:  # before XGBoost 2.0
+        if n_trees % trees_per_round:
+            raise fields.fault("trees", f"does not make whole rounds of {trees_per_round:,} trees")
+        return list(range(0, n_trees + 1, trees_per_round))
+    starts = fields.integers("iteration_indptr").astype(np.int64).tolist()
+    if starts[:1] != [0] or starts[-1] != n_trees or starts != sorted(set(starts)):
+        raise fields.fault("iteration_indptr", f"must ascend from 0 to {n_trees:,}, the tree count")
+    return starts

@@ -1,0 +1,173 @@
+"""Trees from a model file, checked so that kernels can walk them without bounds checks.
+
+In every tree that comes out of here:
+- a split's children exist and have higher ids than it has, so every walk ends;
+- each node but the root is either the child of exactly one split, or pruned and childless;
+- features are below `n_features`, thresholds are not NaN, and leaves are finite;
+- each categorical split has at least one code, and its codes ascend within [0, 2**24).
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lumenboost._model.batches import Batch, batch_ranges
+from lumenboost._model.limits import CATEGORY_CODE_LIMIT
+from lumenboost._model.section import Section, to_float32
+from lumenboost._model.tree import NO_CHILD, NODE, Tree
+from lumenboost._model.tree_writer import UNUSED
+from lumenboost._types import Flags, Floats, Ints, Longs, Records
+
+_NO_CODES = np.empty(0, np.int32)
+
+
+def read_trees(sections: list[Section], n_features: int, n_outputs: int) -> list[Tree]:
+    shapes = [_shape(section, index, n_outputs) for index, section in enumerate(sections)]
+    trees: list[Tree] = []
+    for ids in batch_ranges(shapes):
+        sizes = [shapes[index][0] for index in ids]
+        columns = _Columns(sections[ids.start : ids.stop], sizes, shapes[ids.start][1])
+        trees += _read_batch(Batch(ids.start, sizes), columns, n_features)
+    return trees
+
+
+def _shape(section: Section, index: int, n_outputs: int) -> tuple[int, int]:
+    if section.count("id", index) != index:
+        raise section.fault("id", f"must be the tree's position, {index}")
+    declared = section.child("tree_param")
+    n_nodes, leaf_size = declared.count("num_nodes"), declared.count("size_leaf_vector", 1) or 1
+    if n_nodes == 0:
+        raise declared.fault("num_nodes", "is 0, but a tree has at least its root")
+    if leaf_size not in (1, n_outputs):
+        raise declared.fault("size_leaf_vector", f"is {leaf_size}, with {n_outputs} outputs")
+    # Nothing is allocated for a declared size until the file has shown that much data.
+    section.fields["base_weights"] = section.numbers("base_weights", n_nodes * leaf_size)
+    return n_nodes, leaf_size
+
+
+class _Columns:
+    """Reads one per-node array from each tree of a batch, and joins them."""
+
+    def __init__(self, sections: list[Section], sizes: list[int], leaf_size: int) -> None:
+        self.sections, self.sizes, self.leaf_size = sections, sizes, leaf_size
+
+    def integers(self, key: str, optional: bool = False) -> Longs:
+        parts = self._parts(Section.integers, key, optional)
+        return np.concatenate(parts, dtype=np.int64, casting="unsafe")
+
+    def floats(self, key: str, optional: bool = False) -> Floats:
+        return to_float32(self._parts(Section.numbers, key, optional))
+
+    def base_weights(self) -> Floats:
+        parts = [section.numbers("base_weights") for section in self.sections]
+        return to_float32(parts).reshape(-1, self.leaf_size)
+
+    def _parts(self, read: Any, key: str, optional: bool) -> list[NDArray[Any]]:
+        return [
+            np.zeros(size, np.int8) if optional and key not in section else read(section, key, size)
+            for section, size in zip(self.sections, self.sizes, strict=True)
+        ]
+
+
+def _read_batch(batch: Batch, columns: _Columns, n_features: int) -> Iterator[Tree]:
+    is_vector = columns.leaf_size > 1
+    left, right = columns.integers("left_children"), columns.integers("right_children")
+    features, conditions = columns.integers("split_indices"), columns.floats("split_conditions")
+    pruned = (features == UNUSED) & (batch.ids > 0)
+    left[pruned] = NO_CHILD
+    is_split = left != NO_CHILD
+    is_categorical = is_split & (columns.integers("split_type", optional=True) != 0)
+    if not is_vector:
+        batch.refuse(~is_split & ~pruned & (right != NO_CHILD), "has a right child but no left")
+    _check_links(batch, left, right, columns.integers("parents"), pruned)
+    batch.refuse(
+        is_split & ((features < 0) | (features >= n_features)),
+        f"splits on feature {{}}, out of range in a model of {n_features} features",
+        features,
+    )
+    is_numerical = is_split & ~is_categorical
+    batch.refuse(is_numerical & np.isnan(conditions), "has NaN for its threshold")
+
+    nodes = np.zeros(len(left), NODE)
+    nodes["left"], nodes["right"] = left, np.where(is_split, right, NO_CHILD)
+    nodes["feature"] = features * is_split
+    nodes["threshold"] = np.where(is_numerical, conditions, 0)
+    nodes["default_left"] = is_split & (columns.integers("default_left") != 0)
+    nodes["pruned"] = pruned
+    # Before 3.2, XGBoost kept no statistics for trees with vector leaves.
+    nodes["gain"] = columns.floats("loss_changes", optional=is_vector)
+    nodes["cover"] = covers = columns.floats("sum_hessian", optional=is_vector)
+    batch.refuse(np.isnan(covers), "has NaN for its sum of hessians")
+
+    base_weights, is_leaf = columns.base_weights(), ~is_split & ~pruned
+    if is_vector:
+        values = _vector_leaves(batch, columns, is_leaf, right, base_weights)
+    else:
+        values = np.where(is_leaf, conditions, 0)[:, None]
+    batch.refuse(~np.isfinite(values).all(axis=1), "has a leaf value that is not finite")
+
+    has_categories = np.logical_or.reduceat(is_categorical, batch.starts[:-1]).tolist()
+    for section, span, needed in zip(columns.sections, batch.spans(), has_categories, strict=True):
+        codes = _read_codes(section, is_categorical[span], nodes[span]) if needed else _NO_CODES
+        yield Tree(nodes[span], values[span], base_weights[span], codes)
+
+
+def _check_links(batch: Batch, left: Longs, right: Longs, parents: Longs, pruned: Flags) -> None:
+    is_split = left != NO_CHILD
+    for side, children in ("left", left), ("right", right):
+        out_of_range = is_split & ((children < 0) | (children >= batch.sizes))
+        batch.refuse(out_of_range, f"has {side} child {{}}, which is out of range", children)
+        points_back = is_split & (children <= batch.ids)
+        problem = f"has {side} child {{}}: a child must follow its parent, or there may be a cycle"
+        batch.refuse(points_back, problem, children)
+    linked = np.concatenate([(batch.offsets + children)[is_split] for children in (left, right)])
+    n_links = np.bincount(linked, minlength=len(left))
+    is_child = (batch.ids > 0) & ~pruned
+    batch.refuse(n_links > 1, "is a child {} times over", n_links)
+    batch.refuse(pruned & (n_links > 0), "is marked as deleted, yet is the child of a split")
+    batch.refuse(is_child & (n_links == 0), "cannot be reached from the root")
+    disagrees = is_child & (parents != batch.parents(left, right))
+    batch.refuse(disagrees, "names {} as its parent, but is not a child of that node", parents)
+
+
+def _vector_leaves(
+    batch: Batch, columns: _Columns, is_leaf: Flags, rows: Longs, base_weights: Floats
+) -> Floats:
+    values = np.where(is_leaf[:, None], base_weights, 0)  # where they were before XGBoost 3.2
+    for section, span in zip(columns.sections, batch.spans(), strict=True):
+        if "leaf_weights" in section:
+            leaf_rows = rows[span][is_leaf[span]]
+            table = section.finite_floats("leaf_weights")
+            n_rows, n_spare = divmod(len(table), columns.leaf_size)
+            if n_spare or leaf_rows.min() < 0 or leaf_rows.max() >= n_rows:
+                raise section.fault("leaf_weights", "does not hold a whole row for each leaf")
+            values[span][is_leaf[span]] = table.reshape(n_rows, -1)[leaf_rows]
+    return values
+
+
+def _read_codes(section: Section, is_categorical: Flags, nodes_out: Records) -> Ints:
+    """Return a tree's category codes, and point its categorical splits at theirs."""
+    ids = section.integers("categories_nodes").astype(np.int64)
+    sizes = section.integers("categories_sizes", len(ids)).astype(np.int64)
+    starts = section.integers("categories_segments", len(ids)).astype(np.int64)
+    codes = section.integers("categories").astype(np.int64)
+    in_order = (np.diff(ids, prepend=-1, append=len(nodes_out)) > 0).all()
+    in_range = ((ids >= 0) & (ids < len(nodes_out))).all()
+    if not (in_order and in_range) or is_categorical[ids].sum() != is_categorical.sum():
+        raise section.fault("categories_nodes", "must list the categorical splits in order")
+    if ((sizes < 1) | (sizes > len(codes))).any() or sizes.sum() != len(codes):
+        raise section.fault("categories_sizes", "must be positive and add up to the codes given")
+    if (starts != np.cumsum(sizes) - sizes).any():
+        raise section.fault("categories_segments", "disagrees with categories_sizes")
+    if codes.min() < 0 or codes.max() >= CATEGORY_CODE_LIMIT:
+        raise section.fault("categories", f"holds a code outside [0, {CATEGORY_CODE_LIMIT:,})")
+    ascends = np.diff(codes, prepend=-1) > 0
+    ascends[starts] = True
+    if not ascends.all():
+        raise section.fault("categories", "must ascend within each split")
+    in_use = is_categorical[ids]  # a split that was pruned to a leaf stays listed
+    nodes_out["category_start"][ids] = starts * in_use
+    nodes_out["category_count"][ids] = sizes * in_use
+    return codes.astype(np.int32)
