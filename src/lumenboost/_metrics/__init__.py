@@ -1,0 +1,49 @@
+"""Evaluation metrics, found by name. A module is imported when one of its metrics is used."""
+
+from importlib import import_module
+
+from lumenboost._errors import XGBoostError, did_you_mean
+from lumenboost._metrics.base import Metric
+from lumenboost._params import Params
+
+__all__ = ["METRICS", "Metric", "make_metric"]
+
+_CLASSES = {
+    "rmse": ("regression", "RootMeanSquaredError"),
+    "rmsle": ("regression", "RootMeanSquaredLogError"),
+    "mae": ("regression", "MeanAbsoluteError"),
+    "mape": ("regression", "MeanRelativeError"),
+    "mphe": ("regression", "MeanPseudoHuberError"),
+    "quantile": ("regression", "PinballLoss"),
+    "expectile": ("regression", "ExpectileLoss"),
+    "poisson-nloglik": ("positive", "PoissonLoss"),
+    "gamma-nloglik": ("positive", "GammaLoss"),
+    "gamma-deviance": ("positive", "GammaDeviance"),
+    "tweedie-nloglik": ("positive", "TweedieLoss"),
+    "logloss": ("classification", "LogLoss"),
+    "error": ("classification", "ErrorRate"),
+    "mlogloss": ("classification", "MulticlassLogLoss"),
+    "merror": ("classification", "MulticlassErrorRate"),
+    "auc": ("curves", "RocArea"),
+    "aucpr": ("curves", "PrecisionRecallArea"),
+    "ams": ("significance", "MedianSignificance"),
+    "ndcg": ("ranking", "Ndcg"),
+    "map": ("ranking", "MeanAveragePrecision"),
+    "pre": ("ranking", "Precision"),
+    "cox-nloglik": ("survival", "CoxLoss"),
+    "aft-nloglik": ("survival", "AftLoss"),
+    "interval-regression-accuracy": ("survival", "IntervalAccuracy"),
+}
+METRICS = tuple(_CLASSES)
+
+
+def make_metric(name: str, params: Params) -> Metric:
+    """Return the metric that a name such as "rmse", "error@0.7" or "ndcg@10-" stands for."""
+    family, _, argument = name.partition("@")
+    if family in ("ndcg-", "map-", "pre-") and not argument:
+        family, argument = family[:-1], "-"
+    if family not in _CLASSES:
+        hint = did_you_mean(family, METRICS) or f" The metrics are {', '.join(METRICS)}."
+        raise XGBoostError(f"eval_metric {name!r} is not a metric.{hint}")
+    module, class_name = _CLASSES[family]
+    return getattr(import_module(f"{__name__}.{module}"), class_name)(family, argument, params)

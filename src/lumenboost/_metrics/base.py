@@ -1,0 +1,77 @@
+"""What evaluation asks of a metric."""
+
+import math
+from abc import ABC, abstractmethod
+
+from lumenboost._data.targets import Targets
+from lumenboost._errors import XGBoostError, warn
+from lumenboost._objectives import Objective
+from lumenboost._objectives.labels import Domain, labels_of, once_per_targets, single_label
+from lumenboost._params import Params
+from lumenboost._types import Floats
+
+
+class Metric(ABC):
+    maximize = False
+    takes_argument = False  # the text after "@" in its name
+
+    def __init__(self, family: str, argument: str, params: Params) -> None:
+        self.name = family  # as logged
+        self.params = params
+        if self.takes_argument:
+            self.read_argument(argument)
+        elif argument:
+            warn(f"The metric {family} takes no argument, so '@{argument}' is not used.")
+
+    def read_argument(self, argument: str) -> None:
+        raise NotImplementedError
+
+    def evaluate(
+        self, margins: Floats, objective: Objective, targets: Targets, n_threads: int
+    ) -> float:
+        """Judge margins [n_outputs, n_rows], which are left alone, over the rows of all workers."""
+        if margins.shape[1] != targets.n_rows:
+            raise XGBoostError(
+                f"{self.name} was given {margins.shape[1]} predictions for {targets.n_rows} rows."
+            )
+        return self.measure(objective.scores(margins, n_threads), targets, n_threads)
+
+    @abstractmethod
+    def measure(self, scores: Floats, targets: Targets, n_threads: int) -> float:
+        """Judge predictions [n_outputs, n_rows]."""
+
+    def number_in(self, argument: str, low: float, high: float) -> float:
+        """Read a numeric argument, and add it to the name."""
+        try:
+            value = float(argument)
+        except ValueError:
+            value = math.nan
+        if not (low <= value <= high and math.isfinite(value)):
+            bounds = f" from {low:g} to {high:g}" if math.isfinite(low) else ""
+            raise XGBoostError(
+                f"The metric {self.name} needs a number{bounds} after '@', not {argument!r}."
+            )
+        self.name += f"@{value:g}"
+        return value
+
+    def only_output(self, scores: Floats) -> Floats:
+        if len(scores) != 1:
+            raise XGBoostError(
+                f"The metric {self.name} needs one prediction for each row, "
+                f"but the model gives {len(scores)}."
+            )
+        return scores[0]
+
+
+@once_per_targets
+def required_label(targets: Targets, domain: Domain, user: str) -> Floats:
+    """Return the only column of labels, which must lie in the domain."""
+    domain.require(labels_of(targets, user), user)
+    return single_label(targets, user)
+
+
+@once_per_targets
+def expected_labels(targets: Targets, domain: Domain, user: str) -> Floats:
+    """Return all columns of labels, warning once if any lies outside the domain."""
+    domain.expect(labels_of(targets, user), user)
+    return labels_of(targets, user)

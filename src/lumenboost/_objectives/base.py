@@ -1,0 +1,116 @@
+"""What the boosting loop, the metrics and prediction ask of a loss."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from lumenboost._data.targets import Targets
+from lumenboost._errors import XGBoostError
+from lumenboost._objectives.labels import ANY, Domain, labels_of, single_label
+from lumenboost._objectives.links import IDENTITY, LOG, Link
+from lumenboost._objectives.statistics import total, total_weight
+from lumenboost._params import PARAMETERS, Params
+from lumenboost._types import Floats
+
+
+class Objective(ABC):
+    """A loss. Margins, gradients and hessians are float32 [n_outputs, n_rows], C-contiguous."""
+
+    default_metric: str
+    link_function: Link = IDENTITY
+    domain: Domain = ANY
+    saved_names: tuple[str, ...] = ()  # the parameters that a model file holds for this loss
+
+    def __init__(self, params: Params) -> None:
+        self.name = params.objective
+        self.params = params
+        self.state: dict[str, Floats] = {}  # what the loss itself learns, saved with the model
+
+    def n_outputs(self, targets: Targets) -> int:
+        return 1
+
+    def check(self, targets: Targets) -> None:
+        """Refuse targets that this loss cannot be trained on, naming the row at fault."""
+        self.check_labels(targets)
+        n_classes = self.params.num_class
+        if n_classes > 1 and not self.name.startswith("multi:"):
+            raise XGBoostError(
+                f"num_class={n_classes} cannot be used with objective={self.name!r}: "
+                "use multi:softprob, or leave num_class out."
+            )
+        starts_at_zero = 0 in (self.params.base_score or ()) and targets.base_margin is None
+        if self.link_function is LOG and starts_at_zero:
+            raise XGBoostError(f"base_score must be above 0 for {self.name}.")
+
+    def check_labels(self, targets: Targets) -> None:
+        single_label(targets, self.name)
+        self.domain.require(labels_of(targets, self.name), self.name)
+
+    @abstractmethod
+    def estimate_base_score(self, targets: Targets, n_threads: int) -> Floats:
+        """Return the intercept of each output, before the link."""
+
+    def link(self, base_score: Floats) -> Floats:
+        """Return the starting margin of each output."""
+        margins = [self.link_function.to_margin(score) for score in np.ravel(base_score).tolist()]
+        return np.array(margins, np.float32)
+
+    @abstractmethod
+    def gradients(
+        self,
+        margins: Floats,
+        targets: Targets,
+        round: int,
+        gradients_out: Floats,
+        hessians_out: Floats,
+        n_threads: int,
+    ) -> None:
+        """Write each row's weighted derivatives: all finite, and zero where the weight is."""
+
+    def transform(self, margins: Floats, n_threads: int) -> Floats:
+        """Turn margins [n_rows, n_outputs], which may be overwritten, into predictions."""
+        return self.link_function.to_predictions(margins, n_threads)
+
+    def scores(self, margins: Floats, n_threads: int) -> Floats:
+        """Turn margins [n_outputs, n_rows], which are left alone, into what metrics judge."""
+        return self.link_function.to_predictions(margins, n_threads)
+
+    def saved_params(self) -> dict[str, str]:
+        return {
+            name: PARAMETERS[name].kind.to_text(getattr(self.params, name))
+            for name in self.saved_names
+        }
+
+    def newton_step(self, start: Floats, targets: Targets, n_threads: int) -> Floats:
+        """Return the constant margins that one Newton step reaches from those at `start`."""
+        total_weight(targets)
+        margins = np.repeat(np.asarray(start, np.float32)[:, None], targets.n_rows, axis=1)
+        gradients, hessians = np.empty_like(margins), np.empty_like(margins)
+        self.gradients(margins, targets, 0, gradients, hessians, n_threads)
+        sums = [(total(g), total(h)) for g, h in zip(gradients, hessians, strict=True)]
+        return (start + np.array([-g / h if h > 0 else 0.0 for g, h in sums])).astype(np.float32)
+
+    def step_from_zero(self, targets: Targets, n_threads: int) -> Floats:
+        """Return the intercept of a loss that has no better estimate."""
+        zeros = np.zeros(self.n_outputs(targets), np.float32)
+        return self.transform(self.newton_step(zeros, targets, n_threads)[None], n_threads)[0]
+
+    def check_shapes(self, targets: Targets, *arrays: Floats) -> None:
+        """Stand between a caller's mistake and kernels that do not check bounds."""
+        expected = (self.n_outputs(targets), targets.n_rows)
+        for array in arrays:
+            if array.shape != expected:
+                raise XGBoostError(
+                    f"{self.name} needs {expected[0]} output(s) for each of {expected[1]} rows of "
+                    f"these labels, but the model gives {len(array)} for {array.shape[1]}."
+                )
+
+    def not_finite_error(self, margins: Floats, gradients: Floats, hessians: Floats) -> Exception:
+        """Describe the first row whose derivatives are not finite."""
+        is_bad = ~(np.isfinite(gradients) & np.isfinite(hessians))
+        output, row = np.unravel_index(np.argmax(is_bad), is_bad.shape)
+        return XGBoostError(
+            f"The gradient of {self.name} is not finite in float32 at row {row}, whose margin is "
+            f"{margins[output, row]:g}. Rescale the labels, weights or base_margin; or, if the "
+            "fit has diverged, lower learning_rate or set max_delta_step."
+        )

@@ -1,0 +1,39 @@
+"""Loops over rows, a block at a time. Each is compiled around the one formula it is given."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from lumenboost._runtime import get_team, parallel
+from lumenboost._types import Floats
+
+# Rows per task: a few microseconds of work. Metrics add up their blocks in order, so this size
+# (and not the number of threads) can move their last bits.
+BLOCK = 4096
+
+# Every block of unweighted data reads these, which saves compiling a second loop.
+UNIT_WEIGHTS = np.ones(BLOCK, np.float32)
+
+
+def count_blocks(n_rows: int) -> int:
+    return -(-n_rows // BLOCK)
+
+
+def map_values(formula: Callable[[Any], Any], values: Floats, n_threads: int) -> Floats:
+    """Return a new array holding the formula of each value."""
+    flat = values.ravel()
+    results = np.empty(len(flat), np.float32)
+    _map_loop(formula)(get_team(n_threads), count_blocks(len(flat)), flat, results)
+    return results.reshape(values.shape)
+
+
+@cache
+def _map_loop(formula: Callable[[Any], Any]) -> Callable[..., None]:
+    @parallel
+    def map_block(block: int, thread: int, values: Floats, results_out: Floats) -> None:
+        for i in range(block * BLOCK, min((block + 1) * BLOCK, len(values))):
+            results_out[i] = formula(values[i])
+
+    return map_block

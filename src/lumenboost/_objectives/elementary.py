@@ -1,0 +1,115 @@
+"""Elementary functions that vectorise, and that give the same bits on every processor.
+
+The C library's do neither. These use only IEEE additions, multiplications and divisions, in a
+fixed order, so a vector lane, a scalar tail and a GPU thread all agree.
+"""
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lumenboost._runtime import inline_kernel
+from lumenboost._runtime.intrinsics import bits_double, bits_float, double_bits, float_bits
+
+# A float32 in a kernel. Mixing one with a Python number gives a float64, hence the constants.
+Single: TypeAlias = Any
+
+ZERO, HALF, ONE, TWO = (np.float32(value) for value in (0, 0.5, 1, 2))
+LARGEST = np.finfo(np.float32).max
+SMALLEST = np.finfo(np.float32).tiny
+EPSILON = np.float32(1e-6)  # XGBoost's guard against dividing by zero
+LEAST_HESSIAN = np.float32(1e-16)
+
+_LN2 = math.log(2)
+_LOG2_E = np.float32(1 / _LN2)
+_LN2_HEAD = np.float32(355 / 512)  # nine bits, so its product with an exponent is exact
+_LN2_TAIL = np.float32(_LN2 - 355 / 512)
+_ROUNDER = np.float32(1.5 * 2**23)  # adding it leaves the nearest integer in the low bits
+_UNDERFLOWS, _OVERFLOWS = np.float32(-104), np.float32(89)
+_SIGMOID_LIMIT = np.float32(88.7)
+_SERIES_LIMIT = np.float32(_LN2 / 2)
+_C2, _C3, _C4, _C5, _C6, _C7 = (np.float32(1 / math.factorial(n)) for n in range(2, 8))
+
+_SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+_ONE_BITS = 1023 << 52
+_MANTISSA = 2**52 - 1
+_TWO_TO_52_BITS = (1023 + 52) << 52
+
+
+@inline_kernel
+def at_least(x: Single, low: Single) -> Single:
+    """Like max, but one instruction, and NaN stays NaN."""
+    return low if x < low else x
+
+
+@inline_kernel
+def at_most(x: Single, high: Single) -> Single:
+    return high if x > high else x
+
+
+@inline_kernel
+def is_finite(x: Single) -> bool:
+    return abs(x) <= LARGEST
+
+
+@inline_kernel
+def _expm1_near_zero(r: Single) -> Single:
+    """Taylor's series for eʳ − 1, good to a tenth of an ulp where |r| ≤ ln 2 / 2."""
+    square = r * r
+    tail = (_C4 + r * _C5) + square * (_C6 + r * _C7)
+    return r + square * ((_C2 + r * _C3) + square * tail)
+
+
+@inline_kernel
+def exp(x: Single) -> Single:
+    """Return eˣ in float32, to about one ulp, as 2ᵏ·eʳ with k an integer and r small."""
+    x = at_most(at_least(x, _UNDERFLOWS), _OVERFLOWS)
+    rounded = x * _LOG2_E + _ROUNDER
+    k = rounded - _ROUNDER
+    r = (x - k * _LN2_HEAD) - k * _LN2_TAIL
+    # 2ᵏ comes in two factors: alone it leaves the normal range before the result does.
+    half = float_bits(k * HALF + _ROUNDER)
+    first = bits_float(np.int32((half + 127) << 23))
+    second = bits_float(np.int32((float_bits(rounded) - half + 127) << 23))
+    return (ONE + _expm1_near_zero(r)) * first * second
+
+
+@inline_kernel
+def sigmoid(x: Single) -> Single:
+    return ONE / (ONE + exp(at_most(-x, _SIGMOID_LIMIT)))
+
+
+@inline_kernel
+def tanh(x: Single) -> Single:
+    r = -TWO * abs(x)
+    expm1 = _expm1_near_zero(r) if r > -_SERIES_LIMIT else exp(r) - ONE
+    return math.copysign(expm1 / (expm1 + TWO), x)
+
+
+@inline_kernel
+def log(x: float) -> float:
+    """Return ln x in float64, to ten digits, as k·ln 2 + 2·atanh s with s small."""
+    x = np.float64(x)
+    bits = double_bits(x) + (_ONE_BITS - _SQRT_HALF_BITS)
+    fraction = bits_double((bits & _MANTISSA) + _SQRT_HALF_BITS)  # in [√½, √2)
+    # Before AVX-512 no vector instruction converts an int64, so the exponent is made a mantissa.
+    k = bits_double(((bits >> 52) & 2047) | _TWO_TO_52_BITS) - (2.0**52 + 1023)
+    s = (fraction - 1.0) / (fraction + 1.0)
+    t = s * s
+    series = (2.0 + t * (2 / 3)) + t * t * ((2 / 5 + t * (2 / 7)) + t * t * (2 / 9 + t * (2 / 11)))
+    result = k * _LN2 + s * series if x < np.inf else x
+    return result if x > 0.0 else (-np.inf if x == 0.0 else np.nan)
+
+
+@inline_kernel
+def log1p(x: float) -> float:
+    """Return ln(1 + x) in float64."""
+    x = np.float64(x)
+    return x - 0.5 * x * x if abs(x) < 1e-5 else log(1.0 + x)
+
+
+@inline_kernel
+def softplus(x: Single) -> Single:
+    """Return ln(1 + eˣ) in float32."""
+    return at_least(x, ZERO) + np.float32(log1p(exp(-abs(x))))

@@ -1,0 +1,179 @@
+"""Cross-entropy over several classes."""
+
+import math
+
+import numpy as np
+
+from lumenboost._data.targets import Targets
+from lumenboost._errors import XGBoostError
+from lumenboost._objectives.base import Objective
+from lumenboost._objectives.blocks import BLOCK, UNIT_WEIGHTS, count_blocks
+from lumenboost._objectives.elementary import (
+    LEAST_HESSIAN,
+    ONE,
+    TWO,
+    ZERO,
+    at_least,
+    exp,
+    is_finite,
+)
+from lumenboost._objectives.labels import class_indices, row_weights, single_label
+from lumenboost._objectives.statistics import total, total_weight
+from lumenboost._params import Params
+from lumenboost._runtime import get_team, kernel, parallel
+from lumenboost._types import Flags, Floats
+
+_PREDICTED_ROWS = 256  # per task
+
+
+class SoftmaxProbabilities(Objective):
+    default_metric = "mlogloss"
+    saved_names = ("num_class",)
+
+    def __init__(self, params: Params) -> None:
+        super().__init__(params)
+        if params.num_class < 1:
+            raise XGBoostError(f"objective={self.name!r} needs num_class, the number of classes.")
+        self.domain = class_indices(params.num_class)
+
+    def n_outputs(self, targets: Targets) -> int:
+        return self.params.num_class
+
+    def estimate_base_score(self, targets: Targets, n_threads: int) -> Floats:
+        labels, weights = single_label(targets, self.name), row_weights(targets)
+        weights = weights if len(weights) else np.ones_like(labels)
+        masses = [total(weights[labels == k]) for k in range(self.params.num_class)]
+        logs = [math.log(mass / total_weight(targets) + 1e-6) for mass in masses]
+        return (np.array(logs) - math.fsum(logs) / len(logs)).astype(np.float32)
+
+    def gradients(
+        self,
+        margins: Floats,
+        targets: Targets,
+        round: int,
+        gradients_out: Floats,
+        hessians_out: Floats,
+        n_threads: int,
+    ) -> None:
+        labels, weights = single_label(targets, self.name), row_weights(targets)
+        self.check_shapes(targets, margins, gradients_out, hessians_out)
+        overflowed = np.zeros(1, np.bool_)
+        _write_gradients(
+            get_team(n_threads),
+            count_blocks(targets.n_rows),
+            margins,
+            labels,
+            weights if len(weights) else UNIT_WEIGHTS,
+            len(weights) > 0,
+            _new_scratch(n_threads),
+            gradients_out,
+            hessians_out,
+            overflowed,
+        )
+        if overflowed[0]:
+            raise self.not_finite_error(margins, gradients_out, hessians_out)
+
+    def transform(self, margins: Floats, n_threads: int) -> Floats:
+        margins = np.ascontiguousarray(margins)
+        _normalise_rows(get_team(n_threads), -(-len(margins) // _PREDICTED_ROWS), margins)
+        return margins
+
+    def scores(self, margins: Floats, n_threads: int) -> Floats:
+        probabilities = np.empty_like(margins)
+        n_blocks, scratch = count_blocks(margins.shape[1]), _new_scratch(n_threads)
+        _write_probabilities(get_team(n_threads), n_blocks, margins, scratch, probabilities)
+        return probabilities
+
+
+class SoftmaxClass(SoftmaxProbabilities):
+    """Predicts the likeliest class; metrics still see probabilities."""
+
+    def transform(self, margins: Floats, n_threads: int) -> Floats:
+        return margins.argmax(axis=1).astype(np.float32)[:, None]
+
+
+def _new_scratch(n_threads: int) -> Floats:
+    return np.empty((max(n_threads, 1), 2, BLOCK), np.float32)
+
+
+@kernel
+def _exponentiate(margins: Floats, start: int, n_rows: int, scratch: Floats, out: Floats) -> None:
+    """Write e^(margin − the row's largest) for a block; leave each row's sum in scratch[1]."""
+    for i in range(n_rows):
+        scratch[0, i] = -np.inf
+        scratch[1, i] = ZERO
+    for k in range(len(margins)):
+        for i in range(n_rows):
+            scratch[0, i] = at_least(margins[k, start + i], scratch[0, i])
+    for k in range(len(margins)):
+        for i in range(n_rows):
+            power = exp(margins[k, start + i] - scratch[0, i])
+            out[k, start + i] = power
+            scratch[1, i] += power
+
+
+@parallel
+def _write_gradients(
+    block: int,
+    thread: int,
+    margins: Floats,
+    labels: Floats,
+    weights: Floats,
+    is_weighted: bool,
+    scratch: Floats,
+    gradients_out: Floats,
+    hessians_out: Floats,
+    overflowed_out: Flags,
+) -> None:
+    """g = p − [y = k] and h = 2·p·(1 − p): twice the diagonal, which bounds the full hessian."""
+    start = block * BLOCK
+    n_rows = min(BLOCK, len(labels) - start)
+    first_weight = start if is_weighted else 0
+    _exponentiate(margins, start, n_rows, scratch[thread], gradients_out)
+    all_finite = True
+    for k in range(len(margins)):
+        for i in range(n_rows):
+            probability = gradients_out[k, start + i] / scratch[thread, 1, i]
+            weight = weights[first_weight + i]
+            gradient = probability - (ONE if labels[start + i] == np.float32(k) else ZERO)
+            hessian = at_least(TWO * probability * (ONE - probability), LEAST_HESSIAN)
+            gradient = gradient * weight if weight > ZERO else ZERO
+            all_finite &= is_finite(gradient)
+            gradients_out[k, start + i] = gradient
+            hessians_out[k, start + i] = hessian * weight if weight > ZERO else ZERO
+    if not all_finite:
+        overflowed_out[0] = True
+
+
+@parallel
+def _write_probabilities(
+    block: int, thread: int, margins: Floats, scratch: Floats, probabilities_out: Floats
+) -> None:
+    start = block * BLOCK
+    n_rows = min(BLOCK, margins.shape[1] - start)
+    _exponentiate(margins, start, n_rows, scratch[thread], probabilities_out)
+    for k in range(len(margins)):
+        for i in range(n_rows):
+            probabilities_out[k, start + i] /= scratch[thread, 1, i]
+
+
+@parallel
+def _normalise_rows(task: int, thread: int, margins: Floats) -> None:
+    """Softmax in place on [n_rows, n_classes], with the same bits as `_write_probabilities`."""
+    rows = margins[task * _PREDICTED_ROWS : (task + 1) * _PREDICTED_ROWS]
+    n_rows, n_classes = rows.shape
+    for row in range(n_rows):
+        highest = rows[row, 0]
+        for k in range(1, n_classes):
+            highest = at_least(rows[row, k], highest)
+        for k in range(n_classes):
+            rows[row, k] -= highest
+    cells = rows.flat  # one long loop fills the vectors, however few the classes
+    for cell in range(rows.size):
+        cells[cell] = exp(cells[cell])
+    for row in range(n_rows):
+        row_sum = ZERO
+        for k in range(n_classes):
+            row_sum += rows[row, k]
+        for k in range(n_classes):
+            rows[row, k] /= row_sum

@@ -1,0 +1,111 @@
+"""Statistics of the rows of all workers, which no order or division of the rows can change."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lumenboost._data.targets import Targets
+from lumenboost._errors import XGBoostError
+from lumenboost._objectives.labels import once_per_targets, row_weights
+from lumenboost._runtime.communicator import current_communicator
+from lumenboost._runtime.sums import exact_sum
+from lumenboost._types import Doubles, Floats, Longs
+
+_MAGNITUDE = 2**31 - 1  # the bits of a float32 other than its sign
+
+
+def total(values: NDArray[Any]) -> float:
+    return exact_sum(values, current_communicator())
+
+
+def count(local: int) -> int:
+    return sum(current_communicator().allgather(local))
+
+
+def largest(values: NDArray[Any]) -> float:
+    """Return the largest value, or 0 if none is positive."""
+    return max(current_communicator().allgather(float(values.max(initial=0))))
+
+
+def require_one_worker(user: str, reason: str) -> None:
+    if current_communicator().size > 1:
+        raise XGBoostError(f"{user} cannot be computed across workers: {reason}.")
+
+
+@once_per_targets
+def weight_sum(targets: Targets) -> float:
+    weights = row_weights(targets)
+    return total(weights) + count(targets.n_rows - len(weights))
+
+
+def total_weight(targets: Targets) -> float:
+    """Return the weight of a training set, which must have some."""
+    if weight_sum(targets) == 0:
+        raise XGBoostError("Every weight is zero, so there is nothing to learn from.")
+    return weight_sum(targets)
+
+
+def counted(values: NDArray[Any], targets: Targets) -> NDArray[Any]:
+    """Return the values, rows last, of the rows whose weight is not zero."""
+    weights = row_weights(targets)
+    return values[..., weights > 0] if len(weights) else values
+
+
+def weighted_mean(values: NDArray[Any], targets: Targets) -> float:
+    weights = row_weights(targets)
+    if len(weights):
+        values = counted(values, targets) * counted(weights, targets).astype(np.float64)
+    return total(values) / total_weight(targets)
+
+
+def weighted_means(columns: NDArray[Any], targets: Targets) -> Floats:
+    return np.array([weighted_mean(column, targets) for column in columns], np.float32)
+
+
+def to_fixed_point(values: NDArray[Any], n_terms: int) -> Longs:
+    """Scale values ≥ 0 by a power of two, into integers of which `n_terms` can be added up."""
+    bits = 62 - n_terms.bit_length() - math.frexp(largest(values))[1]
+    return np.rint(np.ldexp(values, bits, dtype=np.float64)).astype(np.int64)
+
+
+def quantiles(values: Floats, levels: Sequence[float], targets: Targets) -> Doubles:
+    """Return quantiles by XGBoost's two rules.
+
+    With weights: the first value whose cumulative weight reaches the level. Without: the value
+    at rank level·(n + 1), interpolated (Weibull's rule).
+    """
+    total_weight(targets)
+    shares = np.array(levels, np.float64)
+    n_rows = count(targets.n_rows)
+    if count(len(row_weights(targets))):
+        order = np.argsort(values)
+        masses = np.r_[0, np.cumsum(to_fixed_point(row_weights(targets), n_rows)[order])]
+        wanted = np.maximum(np.ceil(shares * count(int(masses[-1]))), 1)
+        return _select(values[order], masses, wanted)
+    ranks = np.clip(shares * (n_rows + 1), 1, n_rows)
+    wanted = np.r_[np.floor(ranks), np.ceil(ranks)]
+    below, above = _select(np.sort(values), np.arange(len(values) + 1), wanted).reshape(2, -1)
+    return below + (ranks - np.floor(ranks)) * (above - below)
+
+
+def _select(ascending: Floats, masses: Longs, wanted: Doubles) -> Doubles:
+    """Find the least values with the wanted mass at or below them; `masses` is cumulative.
+
+    Bisecting on the floats' bits takes 32 exchanges of counts, and no row leaves its worker.
+    """
+    low = np.full(len(wanted), -0x7F800000)  # the lowest finite float32
+    high = np.full(len(wanted), 0x7F7FFFFF)
+    for _ in range(32):
+        middle = (low + high) >> 1
+        reached = masses[np.searchsorted(ascending, _nth_float(middle), "right")]
+        current_communicator().allreduce(reached, "sum")
+        is_enough = reached >= wanted
+        low, high = np.where(is_enough, low, middle + 1), np.where(is_enough, middle, high)
+    return _nth_float(high).astype(np.float64) + 0.0  # which turns −0 into 0
+
+
+def _nth_float(positions: Longs) -> Floats:
+    return np.where(positions < 0, positions ^ _MAGNITUDE, positions).astype(np.int32).view("f4")
