@@ -1,0 +1,91 @@
+"""Margins and contributions of a linear model."""
+
+import numpy as np
+
+from lumenboost._data.features import Features, SparseRows
+from lumenboost._inference.rows import Rows, by_layout, check_columns, runs_of_rows, team_for
+from lumenboost._inference.walk import ROWS_PER_TASK, task_rows
+from lumenboost._model.linear import LinearModel
+from lumenboost._runtime import inline_kernel, kernel, parallel
+from lumenboost._types import Floats
+
+_CYCLES_PER_TERM = 2
+
+
+def add_linear_margins(
+    model: LinearModel, features: Features, margins: Floats, n_threads: int
+) -> None:
+    _run(_add_margins, model, features, margins, n_threads)
+
+
+def write_linear_terms(
+    model: LinearModel, features: Features, terms_out: Floats, n_threads: int
+) -> None:
+    """Write value × weight into [n_rows, n_outputs, n_features or more], which holds zeros."""
+    _run(_write_terms, model, features, terms_out, n_threads)
+
+
+def _run(loop, model: LinearModel, features: Features, out: Floats, n_threads: int) -> None:  # type: ignore[no-untyped-def]
+    check_columns(features, len(model.weights))
+    cycles = _CYCLES_PER_TERM * model.weights.size
+    team = team_for(cycles * features.n_rows, n_threads)
+    for start, n_tasks, rows in runs_of_rows(features, ROWS_PER_TASK, cycles, n_threads):
+        loop(team, n_tasks, model.weights, model.bias, rows, out[start:])
+
+
+@inline_kernel
+def _dense_entries(rows: Floats, row: int, n_features: int) -> range:
+    return range(n_features)
+
+
+@inline_kernel
+def _sparse_entries(rows: SparseRows, row: int, n_features: int) -> range:
+    stop = rows.row_starts[row + 1]
+    while stop > rows.row_starts[row] and rows.columns[stop - 1] >= n_features:
+        stop -= 1
+    return range(rows.row_starts[row], stop)
+
+
+@inline_kernel
+def _dense_entry(rows: Floats, row: int, entry: int) -> tuple[int, float]:
+    return entry, rows[row, entry]
+
+
+@inline_kernel
+def _sparse_entry(rows: SparseRows, row: int, entry: int) -> tuple[int, float]:
+    return rows.columns[entry], rows.values[entry]
+
+
+_entries = by_layout(_dense_entries, _sparse_entries)
+_entry = by_layout(_dense_entry, _sparse_entry)
+
+
+@kernel
+def _term(value: float, weight: float) -> float:
+    """A missing value adds nothing, and nor does an infinite one whose weight is zero."""
+    product = np.float64(value) * weight
+    return product if product == product else 0.0
+
+
+@parallel
+def _add_margins(
+    task: int, thread: int, weights: Floats, bias: Floats, rows: Rows, margins: Floats
+) -> None:
+    for row in task_rows(task, rows):
+        for output in range(len(bias)):
+            total = np.float64(margins[row, output]) + bias[output]
+            for entry in _entries(rows, row, len(weights)):
+                feature, value = _entry(rows, row, entry)
+                total += _term(value, weights[feature, output])
+            margins[row, output] = total
+
+
+@parallel
+def _write_terms(
+    task: int, thread: int, weights: Floats, bias: Floats, rows: Rows, terms_out: Floats
+) -> None:
+    for row in task_rows(task, rows):
+        for output in range(len(bias)):
+            for entry in _entries(rows, row, len(weights)):
+                feature, value = _entry(rows, row, entry)
+                terms_out[row, output, feature] = _term(value, weights[feature, output])

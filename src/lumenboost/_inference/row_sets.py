@@ -1,0 +1,179 @@
+"""Every split of a forest, answered for a block of 512 rows at once: one bit a row.
+
+A *set* is one vector of such bits. A feature's *edges* are the distinct thresholds that splits
+compare it with, and it owns one set more than it has edges:
+
+    edges                0.5        1.5        4.0
+    sets    missing    x ≥ 0.5    x ≥ 1.5    x ≥ 4.0
+
+Each value is ranked among the edges once and sets one bit; a running OR from the right then fills
+every set. So the cost follows the values present and the distinct thresholds, not the splits.
+
+Category code c is the interval [c, c + 1), which takes two edges. A categorical split is then the
+XOR of the sets at which its runs of codes begin and end: a *union*. Unions follow the features'
+sets, and set 0 is empty.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lumenboost._data.features import SparseRows
+from lumenboost._inference.packing import CODE_BITS, PackedTrees, find_splits
+from lumenboost._inference.rows import Rows, by_layout
+from lumenboost._inference.vectors import LANES, WORDS, broadcast, count_at_most, load, store
+from lumenboost._runtime import inline_kernel, kernel
+from lumenboost._runtime.intrinsics import fill_zero
+from lumenboost._types import Floats, Ints, Longs, Record, Records
+
+BLOCK_ROWS = 64 * WORDS
+_LEVEL_BITS = 4  # edges are searched as a tree with a vector of 16 at each node
+
+_FEATURE = np.dtype(
+    [(name, np.int64) for name in ("column", "first_set", "n_edges", "search_start", "top_shift")]
+)
+
+
+class SetIndex(NamedTuple):
+    features: Records  # _FEATURE for each column that is split on, ascending
+    slots: Ints  # for each column, 1 + its place in `features`; 0 if it is not there
+    search: Floats  # each feature's search tree, level by level, padded with NaN
+    union_starts: Longs  # [n_unions + 1], into `union_terms`
+    union_terms: Longs
+    first_union: int
+
+    @property
+    def n_sets(self) -> int:
+        return self.first_union + len(self.union_starts) - 1
+
+
+class SplitSets(NamedTuple):
+    """For each split, in packed order, the two sets whose rows go right."""
+
+    present: Longs
+    missing: Longs
+
+
+def index_splits(packed: PackedTrees) -> tuple[SetIndex, SplitSets]:
+    splits = packed.nodes[find_splits(packed.nodes)]
+    columns = splits["feature"].astype(np.int64)
+    is_numerical = splits["flags"] < 2
+    thresholds = _edge_keys(columns[is_numerical], splits["threshold"][is_numerical])
+    unions, codes = _run_ends(packed.members)
+    run_ends = _edge_keys(columns[~is_numerical][unions], codes)
+    keys, edge_ids = np.unique(np.concatenate([thresholds, run_ends]), return_inverse=True)
+    used, first_edges, owners = np.unique(keys >> 32, return_index=True, return_inverse=True)
+
+    features = np.zeros(len(used), _FEATURE)
+    features["column"] = used
+    features["n_edges"] = np.diff(first_edges, append=len(keys))
+    features["first_set"] = 1 + first_edges + np.arange(len(used))
+    ranks = 1 + np.arange(len(keys)) - first_edges[owners]
+    edge_sets = (features["first_set"][owners] + ranks)[edge_ids]
+    slots = np.zeros(used.max(initial=0) + 1, np.int32)
+    slots[used] = 1 + np.arange(len(used))
+    search = _build_search_trees(features, owners, ranks, _edge_values(keys))
+
+    n_unions, first_union = np.count_nonzero(~is_numerical), 1 + len(keys) + len(used)
+    union_starts = np.searchsorted(unions, np.arange(n_unions + 1))
+    present = np.empty(len(splits), np.int64)
+    present[is_numerical] = edge_sets[: len(thresholds)]
+    present[~is_numerical] = first_union + np.arange(n_unions)
+    missing = features["first_set"][slots[columns] - 1] * (splits["flags"] & 1)
+    union_terms = edge_sets[len(thresholds) :]
+    index = SetIndex(features, slots, search, union_starts, union_terms, first_union)
+    return index, SplitSets(present, missing)
+
+
+def _run_ends(members: Longs) -> tuple[Longs, Floats]:
+    """Return the union and the code at both ends of each run of consecutive codes."""
+    starts = (members >> CODE_BITS) - 1 << 32 | members & (1 << CODE_BITS) - 1
+    ends = np.setxor1d(starts, starts + 1)
+    return ends >> 32, (ends & 0xFFFF_FFFF).astype(np.float32)
+
+
+def _edge_keys(columns: Longs, values: Floats) -> Longs:
+    """Return integers that sort by column and then by value. Both zeros get the same one."""
+    bits = values.view(np.int32).astype(np.int64)
+    return (columns << 32) + (1 << 31) + np.where(bits < 0, -(bits & 0x7FFF_FFFF), bits)
+
+
+def _edge_values(keys: Longs) -> Floats:
+    signed = (keys & 0xFFFF_FFFF) - (1 << 31)
+    return np.where(signed < 0, 1 << 31 | -signed, signed).astype(np.uint32).view(np.float32)
+
+
+def _build_search_trees(features: Records, owners: Longs, ranks: Longs, edges: Floats) -> Floats:
+    """The level with a given shift holds the edges whose rank, from 1, is a multiple of 2^shift."""
+    shifts = np.arange(28, -1, -_LEVEL_BITS)
+    n_kept = features["n_edges"][:, None] >> shifts  # [feature, level]
+    sizes = np.where(n_kept > 0, (n_kept // LANES + 1) * LANES, 0)
+    starts = np.cumsum(sizes).reshape(sizes.shape) - sizes
+    features["search_start"] = starts[:, 0]
+    features["top_shift"] = shifts[np.argmax(n_kept > 0, axis=1)]
+    search = np.full(sizes.sum(), np.nan, np.float32)
+    for level in np.flatnonzero(sizes.any(axis=0)):
+        kept = ranks & (1 << shifts[level]) - 1 == 0
+        search[starts[owners[kept], level] + (ranks[kept] >> shifts[level]) - 1] = edges[kept]
+    return search
+
+
+def marking_cycles(index: SetIndex, values_per_row: float) -> float:
+    """Estimate the cost of one row."""
+    return 10 * values_per_row + (8 * index.n_sets + 2 * len(index.union_terms)) / BLOCK_ROWS
+
+
+@inline_kernel
+def _rank(search: Floats, feature: Record, value: float) -> int:
+    """Count the feature's edges that are at most `value`."""
+    level_start, shift = feature.search_start, feature.top_shift
+    rank = count_at_most(load(search, level_start), value)
+    while shift:
+        level_start += ((feature.n_edges >> shift + _LEVEL_BITS) + 1) * LANES
+        rank = rank * LANES + count_at_most(load(search, level_start + rank * LANES), value)
+        shift -= _LEVEL_BITS
+    return rank
+
+
+@kernel
+def _mark_dense(rows: Floats, block: range, index: SetIndex, sets: Longs) -> None:
+    for slot in range(len(index.features)):
+        feature = index.features[slot]
+        for bit in range(block.stop - block.start):
+            value = rows[block.start + bit, feature.column]
+            word = (feature.first_set + _rank(index.search, feature, value)) * WORDS + (bit >> 6)
+            sets[word] |= (value == value) << (bit & 63)
+
+
+@kernel
+def _mark_sparse(rows: SparseRows, block: range, index: SetIndex, sets: Longs) -> None:
+    for bit in range(block.stop - block.start):
+        row = block.start + bit
+        for entry in range(rows.row_starts[row], rows.row_starts[row + 1]):
+            column = rows.columns[entry]
+            if column < len(index.slots) and index.slots[column]:
+                feature = index.features[index.slots[column] - 1]
+                rank = _rank(index.search, feature, rows.values[entry])
+                sets[(feature.first_set + rank) * WORDS + (bit >> 6)] |= 1 << (bit & 63)
+
+
+_mark = by_layout(_mark_dense, _mark_sparse)
+
+
+@kernel
+def fill_sets(index: SetIndex, rows: Rows, block: range, sets_out: Longs) -> None:
+    """Fill [n_sets × WORDS] words. Bits past the end of a short block act as missing rows."""
+    fill_zero(sets_out[: index.first_union * WORDS])
+    _mark(rows, block, index, sets_out)
+    for slot in range(len(index.features)):
+        feature = index.features[slot]
+        at_least = broadcast(0)
+        for rank in range(feature.n_edges, -1, -1):
+            at_least |= load(sets_out, (feature.first_set + rank) * WORDS)
+            store(sets_out, (feature.first_set + rank) * WORDS, at_least)
+        store(sets_out, feature.first_set * WORDS, at_least ^ -1)
+    for union in range(len(index.union_starts) - 1):
+        members = broadcast(0)
+        for term in range(index.union_starts[union], index.union_starts[union + 1]):
+            members ^= load(sets_out, index.union_terms[term] * WORDS)
+        store(sets_out, (index.first_union + union) * WORDS, members)
