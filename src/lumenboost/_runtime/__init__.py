@@ -5,4 +5,12 @@ from lumenboost._runtime.kernels import inline_kernel, kernel
 from lumenboost._runtime.loops import parallel
 from lumenboost._runtime.team import Team, get_team, team_size
 
-__all__ = ["Team", "get_team", "inline_kernel", "kernel", "parallel", "resolve_threads", "team_size"]
+__all__ = [
+    "Team",
+    "get_team",
+    "inline_kernel",
+    "kernel",
+    "parallel",
+    "resolve_threads",
+    "team_size",
+]

@@ -45,6 +45,12 @@ def atomic_add(_: Any, array: Any, index: Any, amount: Any) -> Any:
 
 
 @intrinsic
+def atomic_max(_: Any, array: Any, index: Any, value: Any) -> Any:
+    emit = _on_cell(lambda builder, cell, n: builder.atomic_rmw("max", cell, n, _ORDER), array)
+    return types.int64(array, types.int64, types.int64), emit
+
+
+@intrinsic
 def compare_and_swap(_: Any, array: Any, index: Any, expected: Any, new: Any) -> Any:
     """Store `new` if the cell holds `expected`, and return whether it did."""
 

@@ -77,7 +77,9 @@ def copy_into(_: Any, destination: Any, source: Any) -> Any:
         to = context.make_array(destination)(context, builder, arguments[0])
         origin = context.make_array(source)(context, builder, arguments[1])
         if context.enable_boundscheck:
-            cgutils.do_boundscheck(context, builder, origin.nitems, builder.add(to.nitems, INT64(1)))
+            cgutils.do_boundscheck(
+                context, builder, origin.nitems, builder.add(to.nitems, INT64(1))
+            )
         cgutils.raw_memmove(builder, to.data, origin.data, origin.nitems, origin.itemsize)
 
     if _is_contiguous(destination) and _is_contiguous(source) and destination.dtype == source.dtype:

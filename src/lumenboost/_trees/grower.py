@@ -4,6 +4,8 @@ from typing import NamedTuple, Protocol
 
 from lumenboost._model.tree import Tree
 from lumenboost._params import Params
+from lumenboost._runtime import kernel
+from lumenboost._runtime.random import derive
 from lumenboost._types import Floats
 
 
@@ -12,6 +14,15 @@ class TreeKey(NamedTuple):
 
     round: int
     index: int  # among the trees of its round
+
+    def stream(self, seed: int, purpose: int) -> int:
+        """Return the random key of one kind of draw for this tree."""
+        return _stream(seed, purpose, self.round, self.index)
+
+
+@kernel
+def _stream(seed: int, purpose: int, round_: int, index: int) -> int:
+    return derive(derive(derive(seed, purpose), round_), index)
 
 
 class Grower(Protocol):

@@ -1,0 +1,213 @@
+"""Gradients and hessians as integers, so that no order of adding them can change a sum.
+
+A row's pair (g, h) becomes a *cell*, in units that are powers of two:
+
+    wide     | g: int64 | h: int64 |     all rows together just fit 62 bits
+    narrow   |  g: 32  |  h: 32  |       one int64; the largest value just fits 19 bits
+
+Narrow cells are half the size and take one addition, but only NARROW_RUN of them may be summed
+before the halves are taken apart. They are used only when they lose nothing that matters. Every
+choice here rests on maxima and integer sums over all workers' rows.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from lumenboost._errors import XGBoostError
+from lumenboost._runtime import get_team, inline_kernel, kernel, parallel
+from lumenboost._runtime.atomics import atomic_add, atomic_max
+from lumenboost._runtime.communicator import Reduction, current_communicator
+from lumenboost._runtime.intrinsics import float_bits
+from lumenboost._trees.row_sampling import RowSample
+from lumenboost._types import Doubles, Flags, Floats, Longs
+
+NARROW_RUN = 4095
+_NARROW_BITS = 19
+_WIDE_BITS = 62
+_SURVEY_BITS = 24
+
+# Narrow cells save a third of the time in histograms, which smaller data hardly spends there.
+# These four constants decide which cells are used, so they change the last bits of results.
+_FEWEST_NARROW_ROWS = 1 << 15
+_COARSE = 1 << 5  # a value of fewer units than this is known to no better than 2%
+_LIGHT = 1 << 9  # a row whose hessian has fewer units has little say in any leaf
+_COARSE_SHARE = 1 / 32
+
+_BLOCK = 1 << 14
+_INFINITY_BITS = 0x7F800000
+_SMALLEST_NARROW_EXPONENT = -100  # below it, the scale would overflow float32
+
+
+class FixedPoint(NamedTuple):
+    cells: Longs  # [n_outputs, n_rows] if narrow, else [n_outputs, 2·n_rows]; 0 in rows left out
+    is_narrow: bool
+    units: Doubles  # [n_outputs, 2]: the worth of 1, in a gradient and in a hessian
+    totals: Longs  # [n_outputs, 2]: the sums over all workers
+    magnitudes: Longs  # [n_outputs, 2]: no sum of rows is larger than this, in absolute value
+
+
+class Quantizer:
+    """Makes the cells of one tree after another, in the same memory."""
+
+    def __init__(self, n_rows: int, n_outputs: int, n_threads: int) -> None:
+        self._communicator = current_communicator()
+        self._n_rows, self._n_threads = n_rows, n_threads
+        self._n_blocks = -(-n_rows // _BLOCK)
+        self._all_rows = sum(self._communicator.allgather(n_rows))
+        self._cells = np.empty((n_outputs, 2 * n_rows), np.int64)
+        self._tally = np.zeros(4, np.int64)
+
+    def quantize(self, sample: RowSample, negligible_hessian: float | None = None) -> FixedPoint:
+        """Return wide cells, or narrow ones if a sum of hessians too small to matter is named."""
+        n_outputs = len(self._cells)
+        units = np.empty((n_outputs, 2))
+        totals, magnitudes = np.empty((2, n_outputs, 2), np.int64)
+        for output in range(n_outputs):
+            rows = _Rows(sample.gradients[output], sample.hessians[output], sample.kept)
+            exponents = self._exponents(rows)
+            if n_outputs == 1 and negligible_hessian is not None:
+                narrow = self._narrow(rows, exponents, negligible_hessian)
+                if narrow is not None:
+                    return narrow
+            units[output] = wide_units = self._wide_units(rows, exponents)
+            scales = 1 / wide_units[0], 1 / wide_units[1]
+            totals[output] = self._run(_encode_wide, "sum", rows, scales, self._cells[output])[:2]
+        magnitudes[:] = (1 << _WIDE_BITS) + self._all_rows
+        return FixedPoint(self._cells, False, units, totals, magnitudes)
+
+    def _run(
+        self, loop: Callable[..., None], reduction: Reduction, *arguments: object
+    ) -> list[int]:
+        self._tally.fill(0)
+        loop(get_team(self._n_threads), self._n_blocks, *arguments, self._tally)
+        self._communicator.allreduce(self._tally, reduction)
+        return self._tally.tolist()
+
+    def _exponents(self, rows: "_Rows") -> tuple[int, int]:
+        """Return the least powers of two that every |g|, and every |h|, is below."""
+        gradient_bits, hessian_bits, *_ = self._run(_find_largest, "max", rows)
+        if max(gradient_bits, hessian_bits) >= _INFINITY_BITS:
+            raise XGBoostError(
+                "A gradient or hessian is not finite. Check the scale of the labels and weights, "
+                "or lower learning_rate."
+            )
+        return (gradient_bits >> 23) - 126, (hessian_bits >> 23) - 126
+
+    def _wide_units(self, rows: "_Rows", exponents: tuple[int, int]) -> list[float]:
+        """Size units by the sum of magnitudes: one outlier then costs its own bits and no more."""
+        scales = tuple(math.ldexp(1, _SURVEY_BITS - exponent) for exponent in exponents)
+        sums = self._run(_sum_magnitudes, "sum", rows, scales)
+        return [
+            math.ldexp(1 / scale, total.bit_length() - _WIDE_BITS)
+            for scale, total in zip(scales, sums, strict=False)
+        ]
+
+    def _narrow(
+        self, rows: "_Rows", exponents: tuple[int, int], negligible_hessian: float
+    ) -> FixedPoint | None:
+        if self._all_rows < _FEWEST_NARROW_ROWS or min(exponents) < _SMALLEST_NARROW_EXPONENT:
+            return None
+        units = np.ldexp(1.0, np.array([exponents]) - _NARROW_BITS)
+        cells = self._cells[:, : self._n_rows]
+        tally = self._run(_encode_narrow, "sum", rows, tuple(1 / units[0]), cells[0])
+        coarse_gradients, coarse_hessians = tally[2:]
+        if coarse_gradients > _COARSE_SHARE * self._all_rows:
+            return None
+        if coarse_hessians * units[0, 1] > negligible_hessian:
+            return None
+        magnitudes = np.full((1, 2), self._all_rows << _NARROW_BITS)
+        return FixedPoint(cells, True, units, np.array([tally[:2]]), magnitudes)
+
+
+@inline_kernel
+def unpack_narrow(cell: int) -> tuple[int, int]:
+    """Take a sum of narrow cells apart. A negative low half has borrowed from the high one."""
+    return (cell + 2**31) >> 32, np.int64(np.int32(cell))  # type: ignore[return-value]
+
+
+class _Rows(NamedTuple):
+    gradients: Floats
+    hessians: Floats
+    kept: Flags
+
+
+@kernel
+def _block_of(rows: _Rows, block: int) -> _Rows:
+    span = slice(block * _BLOCK, (block + 1) * _BLOCK)
+    return _Rows(rows.gradients[span], rows.hessians[span], rows.kept[span])
+
+
+@inline_kernel
+def _pair(rows: _Rows, i: int) -> tuple[np.float32, np.float32]:
+    weight = np.float32(rows.kept[i]) if len(rows.kept) else np.float32(1)
+    return rows.gradients[i] * weight, rows.hessians[i] * weight
+
+
+@parallel
+def _find_largest(block: int, _: int, all_rows: _Rows, tally: Longs) -> None:
+    rows = _block_of(all_rows, block)
+    gradient = hessian = np.int32(0)
+    for i in range(len(rows.gradients)):  # as integers, which vectorise and rank NaN highest
+        gradient = max(gradient, float_bits(abs(rows.gradients[i])))
+        hessian = max(hessian, float_bits(abs(rows.hessians[i])))
+    atomic_max(tally, 0, gradient)
+    atomic_max(tally, 1, hessian)
+
+
+@parallel
+def _sum_magnitudes(
+    block: int, _: int, all_rows: _Rows, scales: tuple[float, float], tally: Longs
+) -> None:
+    rows = _block_of(all_rows, block)
+    gradients = hessians = 0
+    for i in range(len(rows.gradients)):
+        gradients += int(np.int32(np.ceil(abs(rows.gradients[i]) * scales[0])))
+        hessians += int(np.int32(np.ceil(abs(rows.hessians[i]) * scales[1])))
+    atomic_add(tally, 0, gradients)
+    atomic_add(tally, 1, hessians)
+
+
+@parallel
+def _encode_wide(
+    block: int, _: int, all_rows: _Rows, scales: tuple[float, float], cells_out: Longs, tally: Longs
+) -> None:
+    rows, cells = _block_of(all_rows, block), cells_out[2 * block * _BLOCK :]
+    gradients = hessians = 0
+    for i in range(len(rows.gradients)):
+        gradient, hessian = _pair(rows, i)
+        cells[2 * i] = g = int(np.rint(gradient * scales[0]))
+        h = int(np.rint(hessian * scales[1]))
+        cells[2 * i + 1] = h = h + ((h == 0) & (hessian > 0))  # never round a row's weight away
+        gradients += g
+        hessians += h
+    atomic_add(tally, 0, gradients)
+    atomic_add(tally, 1, hessians)
+
+
+@parallel
+def _encode_narrow(
+    block: int, _: int, all_rows: _Rows, scales: tuple[float, float], cells_out: Longs, tally: Longs
+) -> None:
+    rows, cells = _block_of(all_rows, block), cells_out[block * _BLOCK :]
+    gradient_scale, hessian_scale = np.float32(scales[0]), np.float32(scales[1])
+    coarse, light = np.float32(_COARSE), np.float32(_LIGHT)
+    gradients = hessians = coarse_gradients = coarse_hessians = 0
+    for i in range(len(rows.gradients)):
+        gradient, hessian = _pair(rows, i)
+        gradient, hessian = gradient * gradient_scale, hessian * hessian_scale
+        is_weighed = hessian > np.float32(0)
+        g = np.int32(np.rint(gradient))
+        h = np.int32(max(np.rint(hessian), np.float32(1)) if is_weighed else np.rint(hessian))
+        cells[i] = (np.int64(g) << 32) + h
+        gradients += int(g)
+        hessians += int(h)
+        is_coarse = (abs(gradient) < coarse) & (gradient != np.float32(0))
+        coarse_gradients += int(is_coarse & (hessian >= light))
+        coarse_hessians += int(is_weighed & (hessian < coarse))
+    atomic_add(tally, 0, gradients)
+    atomic_add(tally, 1, hessians)
+    atomic_add(tally, 2, coarse_gradients)
+    atomic_add(tally, 3, coarse_hessians)

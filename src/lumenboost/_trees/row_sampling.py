@@ -1,0 +1,120 @@
+"""Which rows a tree learns from."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from lumenboost._data.targets import Targets
+from lumenboost._params import Params
+from lumenboost._runtime import get_team, kernel, parallel
+from lumenboost._runtime.communicator import current_communicator
+from lumenboost._runtime.intrinsics import float_bits
+from lumenboost._runtime.random import uniform
+from lumenboost._trees.grower import TreeKey
+from lumenboost._types import Flags, Floats, Longs
+
+_STREAM = 1  # each use of the seed has a number of its own
+_BLOCK = 1 << 14
+_HESSIAN_SHARE = 0.1
+
+# Gradient sizes are counted by their leading bits, which finds the threshold to 3% in any order.
+_DROPPED_BITS = 18
+_CLASSES = 1 << (31 - _DROPPED_BITS)
+
+
+class RowSample(NamedTuple):
+    gradients: Floats
+    hessians: Floats
+    kept: Flags  # empty if every row is
+
+
+class RowSampler:
+    """Leaves out rows of weight zero, and those that `subsample` drops."""
+
+    def __init__(self, targets: Targets, n_threads: int) -> None:
+        weights = targets.row_weights()
+        all_count = weights is None or weights.all()
+        self._counted = np.empty(0, np.bool_) if weights is None or all_count else weights > 0
+        self._n_rows, self._n_threads = targets.n_rows, n_threads
+        communicator = current_communicator()
+        self._first_row = sum(communicator.allgather(targets.n_rows)[: communicator.rank])
+
+    def sample(
+        self, gradients: Floats, hessians: Floats, params: Params, key: TreeKey
+    ) -> RowSample:
+        if params.subsample == 1:
+            return RowSample(gradients, hessians, self._counted)
+        team, n_blocks = get_team(self._n_threads), -(-self._n_rows // _BLOCK)
+        draws = _Draws(key.stream(params.seed, _STREAM), self._first_row)
+        kept = np.empty(self._n_rows, np.bool_)
+        if params.sampling_method == "uniform":
+            sample = RowSample(gradients, hessians, kept)
+            _keep_uniformly(team, n_blocks, draws, params.subsample, kept)
+        else:
+            sample = RowSample(gradients.copy(), hessians.copy(), kept)
+            counts = np.zeros((self._n_threads, _CLASSES), np.int64)
+            _count_sizes(team, n_blocks, gradients, hessians, counts)
+            threshold = _threshold(counts.sum(axis=0), params.subsample)
+            _keep_by_size(team, n_blocks, draws, threshold, sample)
+        if len(self._counted):
+            kept &= self._counted
+        return sample
+
+
+class _Draws(NamedTuple):
+    key: int
+    first_row: int  # among the rows of all workers
+
+
+@parallel
+def _keep_uniformly(block: int, _: int, draws: _Draws, rate: float, kept_out: Flags) -> None:
+    kept, first_row = kept_out[block * _BLOCK : (block + 1) * _BLOCK], block * _BLOCK
+    for i in range(len(kept)):
+        kept[i] = uniform(draws.key, draws.first_row + first_row + i) < rate
+
+
+@kernel
+def _gradient_size(gradients: Floats, hessians: Floats, row: int) -> float:
+    total = 0.0
+    for output in range(len(gradients)):
+        gradient, hessian = np.float64(gradients[output, row]), np.float64(hessians[output, row])
+        total += gradient * gradient + _HESSIAN_SHARE * hessian * hessian
+    return math.sqrt(total)
+
+
+@parallel
+def _count_sizes(
+    block: int, thread: int, gradients: Floats, hessians: Floats, counts: Longs
+) -> None:
+    for row in range(block * _BLOCK, min((block + 1) * _BLOCK, gradients.shape[1])):
+        size = np.float32(_gradient_size(gradients, hessians, row))
+        counts[thread, float_bits(size) >> _DROPPED_BITS] += 1
+
+
+def _threshold(counts: Longs, rate: float) -> float:
+    """Return u such that keeping each row with chance min(1, size / u) keeps a share `rate`."""
+    current_communicator().allreduce(counts, "sum")
+    wanted = math.floor(counts.sum() * rate)
+    classes = np.flatnonzero(counts[1:]) + 1
+    if wanted == 0 or len(classes) == 0:
+        return math.inf
+    middles = ((2 * classes + 1) << (_DROPPED_BITS - 1)).astype(np.int32).view(np.float32)
+    sizes, counts = np.fmin(middles, np.finfo(np.float32).max).astype(np.float64), counts[classes]
+    # If the rows above a class are kept for sure, the others share the places that remain.
+    places = wanted - (counts.sum() - np.cumsum(counts))
+    thresholds = np.cumsum(sizes * counts)[places > 0] / places[places > 0]
+    return float(thresholds.min())
+
+
+@parallel
+def _keep_by_size(block: int, _: int, draws: _Draws, threshold: float, sample: RowSample) -> None:
+    """Keep rows by their chances, and divide by those, so that every sum stays unbiased."""
+    gradients, hessians, kept = sample
+    for row in range(block * _BLOCK, min((block + 1) * _BLOCK, len(kept))):
+        chance = min(1.0, _gradient_size(gradients, hessians, row) / threshold)
+        kept[row] = uniform(draws.key, draws.first_row + row) < chance
+        if kept[row]:
+            for output in range(len(gradients)):
+                gradients[output, row] /= chance
+                hessians[output, row] /= chance
