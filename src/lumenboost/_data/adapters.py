@@ -1,0 +1,176 @@
+"""Recognise what a user passed as data, and present it as `Features` without copying it."""
+
+import math
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+from importlib import import_module
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lumenboost._data.columns import Frame, column_from_array, is_null
+from lumenboost._data.dense import ArrayFeatures
+from lumenboost._data.encoding import (
+    check_width,
+    encode_columns,
+    infer_schema,
+    match_columns,
+    read_columns,
+)
+from lumenboost._data.features import Features
+from lumenboost._data.schema import Schema
+from lumenboost._data.sparse import from_scipy
+from lumenboost._errors import XGBoostError
+
+# Bare numbers, which are taken as they are, or columns with types, which need a schema.
+Table: TypeAlias = Features | Frame
+
+
+def adapt(
+    data: Any,
+    missing: float = math.nan,
+    schema: Schema | None = None,
+    validate: bool = True,
+    n_threads: int = 1,
+) -> tuple[Features, Schema]:
+    """Return the features of `data`, and the schema that they follow.
+
+    Given a model's schema, the features are made to follow it: columns are matched by name (by
+    position without `validate`) and categories by value. Infinities are let through.
+    """
+    table: Table
+    if type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind == "f":
+        table = ArrayFeatures(data, missing, n_threads)
+        if schema is not None and schema.n_features == table.n_columns and not schema.clocks:
+            return table, schema
+    else:
+        table = open_table(data, missing, n_threads, text_allowed=bool(schema and schema.encoded))
+    if schema is not None:
+        return conform(table, schema, validate, missing, n_threads), schema
+    if not isinstance(table, Frame):
+        return table, Schema(table.n_columns)
+    columns = read_columns(table, range(table.n_columns))
+    schema = infer_schema(table.names, columns)
+    return encode_columns(columns, table.n_rows, schema, missing, n_threads), schema
+
+
+def conform(
+    table: Table, schema: Schema, by_name: bool, missing: float, n_threads: int
+) -> Features:
+    """Return a table's features as a model with that schema reads them."""
+    if not isinstance(table, Frame):
+        check_width(table.n_columns, schema)
+        refuse_bare_timestamps(schema)
+        return table
+    positions = match_columns(table.names, table.n_columns, schema, by_name)
+    if table.block is not None and isinstance(positions, range) and not schema.encoded:
+        return ArrayFeatures(table.block, missing, n_threads)
+    return encode_columns(read_columns(table, positions), table.n_rows, schema, missing, n_threads)
+
+
+def refuse_bare_timestamps(schema: Schema) -> None:
+    for index, clock in schema.clocks.items():
+        if clock.kind == "datetime":
+            raise XGBoostError(
+                f"In the training data {schema.describe(index)} held timestamps, which an array "
+                "of numbers cannot stand for. Pass a dataframe."
+            )
+
+
+def open_table(
+    data: Any, missing: float, n_threads: int, *, text_allowed: bool = False, copy: bool = False
+) -> Table:
+    """Recognise any supported container. `copy` asks that a sparse result share no memory."""
+    if (read_frame := frame_reader(type(data))) is not None:
+        return read_frame(data)
+    if is_sparse(data):
+        return from_scipy(data, missing, copy)
+    if isinstance(data, list | tuple):
+        data = _array_from_rows(data)
+    elif not hasattr(data, "__array__") and not hasattr(data, "__array_interface__"):
+        raise TypeError(
+            f"data of type {type(data).__name__} is not supported. Pass a NumPy array, a SciPy "
+            "sparse matrix, a pandas, Polars or Arrow table, or a list of rows."
+        )
+    array = data if isinstance(data, np.ma.MaskedArray) else np.asarray(data)
+    return _open_array(array, missing, n_threads, text_allowed)
+
+
+@lru_cache(maxsize=64)
+def frame_reader(cls: type) -> Callable[[Any], Frame] | None:
+    """Return the reader for a class of dataframe or series, importing only its own library."""
+    for base in cls.__mro__:
+        library, name = base.__module__.partition(".")[0], base.__name__
+        if name in _FRAME_CLASSES.get(library, ()):
+            return import_module(f"lumenboost._data.from_{library.removeprefix('py')}").read_frame
+    if hasattr(cls, "__arrow_c_stream__"):
+        return import_module("lumenboost._data.from_polars").read_frame
+    return None
+
+
+_FRAME_CLASSES = {
+    "pandas": ("DataFrame", "Series"),
+    "polars": ("DataFrame", "LazyFrame", "Series"),
+    "pyarrow": ("Table", "RecordBatch", "RecordBatchReader", "Array", "ChunkedArray"),
+}
+
+
+def is_sparse(data: Any) -> bool:
+    issparse = getattr(sys.modules.get("scipy.sparse"), "issparse", None)
+    return issparse is not None and issparse(data)
+
+
+def _array_from_rows(rows: list | tuple) -> np.ndarray:
+    try:
+        array = np.asarray(rows)
+    except ValueError:
+        raise XGBoostError("The rows of data do not all have the same length.") from None
+    # NumPy turns every number into text when one cell is text.
+    return np.asarray(rows, dtype=object) if array.dtype.kind in "US" else array
+
+
+def _open_array(array: np.ndarray, missing: float, n_threads: int, text_allowed: bool) -> Table:
+    if (names := array.dtype.names) is not None and array.ndim == 1:
+        return Frame(len(array), len(names), names, lambda i: column_from_array(array[names[i]]))
+    if array.ndim != 2:
+        raise XGBoostError(
+            f"data must be a 2-dimensional matrix, but has shape {array.shape}. Reshape your data: "
+            "use reshape(-1, 1) for a single feature, or reshape(1, -1) for a single row."
+        )
+    kind = array.dtype.kind
+    if kind in "mM" or (kind in "OUST" and text_allowed and _holds_more_than_numbers(array)):
+        return Frame(len(array), array.shape[1], None, lambda i: column_from_array(array[:, i]))
+    absent = None
+    if isinstance(array, np.ma.MaskedArray):
+        absent = np.ma.getmaskarray(array) if np.ma.is_masked(array) else None
+        array = np.asarray(array.data)
+    if kind in "OUST":
+        array = numbers_from_objects(array if absent is None else np.where(absent, None, array))
+    elif kind not in "fiub":
+        problem = "Complex data not supported" if kind == "c" else "Unsupported type"
+        raise XGBoostError(f"{problem}: data has dtype {array.dtype}.")
+    return ArrayFeatures(array, missing, n_threads, absent)
+
+
+def _holds_more_than_numbers(array: np.ndarray) -> bool:
+    return not all(
+        isinstance(cell, int | float | np.number) or is_null(cell) for cell in array.flat
+    )
+
+
+def numbers_from_objects(array: np.ndarray, argument: str = "data") -> np.ndarray:
+    """Convert an array of Python objects or text to float64, naming the first cell that fails."""
+    try:
+        return array.astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
+        out = np.empty(array.shape, dtype=np.float64)
+    for place, cell in np.ndenumerate(array.astype(object)):
+        try:
+            out[place] = math.nan if is_null(cell) else float(cell)
+        except (TypeError, ValueError, OverflowError) as error:
+            where = ", ".join(f"{a} {i}" for a, i in zip(("row", "column"), place, strict=False))
+            hint = " Text and times need a dataframe." if argument == "data" else ""
+            failure = TypeError if isinstance(error, TypeError) else XGBoostError
+            raise failure(f"{argument} must hold numbers, but at {where}: {error}.{hint}") from None
+    return out

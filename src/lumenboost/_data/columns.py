@@ -1,0 +1,212 @@
+"""The three kinds of column that every dataframe library's types are reduced to."""
+
+import datetime
+import decimal
+import numbers
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from lumenboost._errors import XGBoostError
+from lumenboost._types import Flags
+
+# Up to this many rows, a Python loop beats the fixed cost of a library's vectorised call.
+FEW_ROWS = 8
+
+
+class Numbers(NamedTuple):
+    """Numbers or booleans in their own dtype, so that nothing has been rounded yet."""
+
+    values: np.ndarray
+    absent: Flags | None = None  # missing cells other than NaN
+
+
+class Levels(NamedTuple):
+    """Categories: row i holds `levels[codes[i]]`, or nothing if its code is -1."""
+
+    codes: np.ndarray
+    levels: Any  # an array or a pandas Index
+    declared: bool = False  # whether the user chose the levels and their order
+    mixed: bool = False  # whether numbers were found among text
+
+
+class Times(NamedTuple):
+    """Points or spans of time, as datetime64 or timedelta64 with NaT for missing."""
+
+    values: np.ndarray
+    kind: str  # one of schema.TIME_KINDS
+
+
+Column: TypeAlias = Numbers | Levels | Times
+
+
+class Frame(NamedTuple):
+    """A table whose columns are read one at a time, and only if they are needed."""
+
+    n_rows: int
+    n_columns: int
+    names: tuple[str, ...] | None
+    read: Callable[[int], Column]
+    block: np.ndarray | None = None  # the whole table, if it is one array of numbers already
+
+
+class UnsupportedColumn(XGBoostError):
+    """Raised by a reader with the column's type; the caller knows the column's name."""
+
+
+def is_empty(column: Column) -> bool:
+    """Tell whether every cell is missing, in which case the column's type means nothing."""
+    if isinstance(column, Levels):
+        return bool((column.codes < 0).all())
+    return len(present_values(column)) == 0
+
+
+def present_values(column: Numbers | Times) -> np.ndarray:
+    values = column.values
+    if isinstance(column, Numbers) and column.absent is not None:
+        values = values[~column.absent]
+    return values[~np.isnan(values)] if values.dtype.kind in "fmM" else values
+
+
+def take_rows(column: Column, rows: np.ndarray) -> Column:
+    if isinstance(column, Levels):
+        return column._replace(codes=column.codes[rows])
+    if isinstance(column, Numbers) and column.absent is not None:
+        return Numbers(column.values[rows], column.absent[rows])
+    return column._replace(values=column.values[rows])
+
+
+def unique_names(labels: Iterable[Any]) -> tuple[str, ...]:
+    """Turn column labels into distinct strings: `("a", 1)` is `a 1`, and a second `a` is `a.1`."""
+    names = [
+        " ".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in labels
+    ]
+    taken = set(names)
+    if len(taken) == len(names):
+        return tuple(names)
+    repeats: dict[str, int] = {}
+    for position, name in enumerate(names):
+        if name in repeats:
+            while names[position] in taken:
+                repeats[name] += 1
+                names[position] = f"{name}.{repeats[name]}"
+            taken.add(names[position])
+        repeats.setdefault(name, 0)
+    return tuple(names)
+
+
+def is_null(value: Any) -> bool:
+    """Recognise None, NaN, NaT and pandas' NA."""
+    if value is None or value is getattr(sys.modules.get("pandas"), "NA", None):
+        return True
+    return isinstance(value, _NAN_TYPES) and bool(value != value)
+
+
+_NAN_TYPES = (float, np.floating, decimal.Decimal, datetime.date, np.datetime64, np.timedelta64)
+
+
+def column_from_array(values: np.ndarray) -> Column:
+    """Classify a one-dimensional NumPy array."""
+    kind = values.dtype.kind
+    if isinstance(values, np.ma.MaskedArray):
+        if kind in "fiub":
+            return Numbers(values.data, np.ma.getmaskarray(values))
+        if kind not in "mM":
+            return column_from_objects(values.tolist())
+        values = values.filled(np.array("NaT", dtype=values.dtype))
+    if kind in "fiub":
+        return Numbers(values)
+    if kind == "m":
+        return Times(values, "duration")
+    if kind == "M":
+        whole_days = np.datetime_data(values.dtype)[0] in ("Y", "M", "W", "D")
+        return Times(values, "date" if whole_days else "datetime")
+    if kind in "OUST":
+        return column_from_objects(values.tolist())
+    raise UnsupportedColumn(str(values.dtype))
+
+
+def column_from_objects(items: Sequence[Any]) -> Column:
+    """Classify Python objects by what they turn out to be."""
+    try:
+        distinct = list(dict.fromkeys(items))
+    except TypeError:
+        culprit = next(item for item in items if not _is_hashable(item))
+        raise UnsupportedColumn(type(culprit).__name__) from None
+    levels = [item for item in distinct if type(item) is str or not is_null(item)]
+    positions = {level: code for code, level in enumerate(levels)}
+    codes = np.array([positions.get(item, -1) for item in items], dtype=np.int32)
+    return column_from_levels(codes, levels)
+
+
+def column_from_levels(codes: np.ndarray, levels: Sequence[Any]) -> Column:
+    """Classify Python objects that have been reduced to codes and distinct, non-null values."""
+    kinds = {_kind_of(cls) for cls in set(map(type, levels))}
+    if not kinds:
+        return Numbers(np.full(len(codes), np.nan, dtype=np.float32))
+    if kinds <= {"bool", "int", "float"}:
+        return Numbers(_numbers_from(levels, kinds)[codes], codes < 0)
+    if kinds in ({"date"}, {"datetime"}, {"date", "datetime"}, {"time"}, {"duration"}):
+        kind = max(kinds, key=len)
+        ticks = np.array([_as_numpy_time(level) for level in levels])
+        return Times(np.append(ticks, np.array("NaT", dtype=ticks.dtype))[codes], kind)
+    mixed = not kinds.isdisjoint(("int", "float"))
+    return Levels(codes, object_array(levels), mixed=mixed)
+
+
+def object_array(items: Sequence[Any]) -> np.ndarray:
+    return np.fromiter(items, dtype=object, count=len(items))
+
+
+def _is_hashable(item: Any) -> bool:
+    try:
+        hash(item)
+    except TypeError:
+        return False
+    return True
+
+
+# In order of precedence: a bool is an int, a timedelta64 is one too, and a datetime is a date.
+_KINDS: tuple[tuple[str, Any], ...] = (
+    ("text", str | bytes),
+    ("bool", bool | np.bool_),
+    ("duration", datetime.timedelta | np.timedelta64),
+    ("int", numbers.Integral),
+    ("float", numbers.Real | decimal.Decimal),
+    ("datetime", datetime.datetime | np.datetime64),
+    ("date", datetime.date),
+    ("time", datetime.time),
+)
+
+
+def _kind_of(cls: type) -> str:
+    for kind, bases in _KINDS:
+        if issubclass(cls, bases):
+            return kind
+    # A category is stored as its text, which must not be an address or a rendered container.
+    if issubclass(cls, complex) or cls.__str__ is object.__str__:
+        raise UnsupportedColumn(cls.__name__)
+    return "text"
+
+
+def _numbers_from(levels: Sequence[Any], kinds: set[str]) -> np.ndarray:
+    if kinds == {"bool"}:
+        return np.array(levels, dtype=np.bool_)
+    if "float" not in kinds and min(levels) >= -(2**63) and max(levels) < 2**63:
+        return np.array(levels, dtype=np.int64)
+    # Through Decimal, an integer beyond float64 becomes infinite and is refused as such.
+    return np.array([decimal.Decimal(v) if type(v) is int else v for v in levels], dtype=np.float64)
+
+
+def _as_numpy_time(value: Any) -> np.datetime64 | np.timedelta64:
+    if hasattr(value, "to_numpy"):  # pandas' scalars, which have nanoseconds
+        return value.to_numpy()
+    if isinstance(value, datetime.time):
+        value = datetime.datetime.combine(datetime.date.min, value, None) - datetime.datetime.min
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return np.timedelta64(value)
+    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
+        value = value.astimezone(datetime.UTC).replace(tzinfo=None)
+    return np.datetime64(value)

@@ -1,0 +1,204 @@
+"""A table ready for training or prediction: what stands behind a DMatrix."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from lumenboost._data.adapters import refuse_bare_timestamps
+from lumenboost._data.checks import check_category_codes
+from lumenboost._data.columns import Column, Levels, Numbers, Times, take_rows
+from lumenboost._data.dense import ArrayFeatures
+from lumenboost._data.encoding import encode_column_views, match_columns
+from lumenboost._data.features import DenseFeatures, Features, SparseFeatures
+from lumenboost._data.schema import Schema
+from lumenboost._data.sparse import CsrFeatures, compress, select_columns, select_rows
+from lumenboost._data.targets import Targets
+from lumenboost._errors import XGBoostError
+from lumenboost._types import Longs
+
+_COUNTED_CELLS = 1 << 22
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What the source knew and float32 features do not, kept to re-encode them for a model."""
+
+    # Times and large numbers, unrounded.
+    exact: Mapping[int, Numbers | Times] = field(default_factory=dict)
+    # Columns whose categories were found in the data, so that their codes are our own invention.
+    inferred: frozenset[int] = frozenset()
+    # Whether the columns had types. In a bare array, categories are given by their codes.
+    typed: bool = False
+    # A LIBSVM file does not say how wide it is: its last columns may merely be empty.
+    open_ended: bool = False
+
+
+@dataclass(eq=False)
+class Dataset:
+    """Features, their schema, and the targets."""
+
+    features: Features
+    schema: Schema
+    given: Targets  # as the user set them; the engine reads `targets`
+    missing: float = math.nan
+    was_sparse: bool = False
+    n_threads: int = 1
+    provenance: Provenance = field(default_factory=Provenance)
+    binned: Any = None  # a QuantileDMatrix's `Binned`
+    cache: dict[Any, Any] = field(default_factory=dict)  # for whatever is made from the features
+
+    _settled: tuple[Targets, Targets] | None = field(default=None, init=False)
+    _aligned: tuple[Schema, Schema, bool, "Dataset | None"] | None = field(default=None, init=False)
+
+    @property
+    def n_rows(self) -> int:
+        return self.features.n_rows
+
+    @property
+    def targets(self) -> Targets:
+        """The targets, checked against each other. The same object until one of them changes."""
+        given, settled = self.given, self._settled
+        if settled is None or settled[0] is not given:
+            settled = self._settled = given, given.settled()
+        return settled[1]
+
+    @targets.setter
+    def targets(self, targets: Targets) -> None:
+        self.given = targets
+
+    @property
+    def cuts(self) -> Any:
+        """A QuantileDMatrix's `Cuts`, or those that a grower left in the cache, or None."""
+        return self.cache.get("cuts") if self.binned is None else self.binned.cuts
+
+    def set_schema(self, schema: Schema) -> None:
+        """Rename or retype the features."""
+        if not np.array_equal(schema.is_categorical, self.schema.is_categorical):
+            if self.binned is not None:
+                raise XGBoostError(
+                    "feature_types cannot change which features of a QuantileDMatrix are "
+                    "categorical, since they are binned already. Pass them to the constructor."
+                )
+            self.cache = {}
+        self.schema = schema
+
+    def check_codes(self) -> None:
+        """Refuse categorical values that cannot be binned. (Prediction accepts any number.)"""
+        if self.binned is None and "codes checked" not in self.cache:
+            check_category_codes(self.features, self.schema)
+            self.cache["codes checked"] = True
+
+    def features_for(self, model_schema: Schema, validate: bool = True) -> Features:
+        """Return the features as that model reads them: columns by name, categories by value."""
+        return (self._alignment(model_schema, validate) or self).features
+
+    def aligned_with(self, model_schema: Schema, validate: bool = True) -> "Dataset":
+        """Return a dataset with `features_for(model_schema)`: this one, if nothing differs."""
+        aligned = self._alignment(model_schema, validate)
+        if aligned is None:
+            return self
+        if aligned.cache.get("targets from") is not self.given:
+            weights = self.given.feature_weights
+            if weights is not None:
+                padded = np.pad(weights, (0, model_schema.n_features), constant_values=1)
+                weights = padded[list(self._positions(model_schema, validate))]
+            aligned.given = replace(self.given, feature_weights=weights)
+            aligned.cache["targets from"] = self.given
+        return aligned
+
+    def _alignment(self, schema: Schema, validate: bool) -> "Dataset | None":
+        if schema is self.schema:
+            return None
+        last = self._aligned
+        if last is None or last[:3] != (schema, self.schema, validate):
+            features = self._conformed(schema, validate)
+            aligned = None
+            if features is not self.features:
+                aligned = Dataset(
+                    features, schema, self.given, self.missing, self.was_sparse, self.n_threads
+                )
+            last = self._aligned = schema, self.schema, validate, aligned
+        return last[3]
+
+    def _positions(self, schema: Schema, validate: bool) -> Sequence[int]:
+        own = self.schema
+        if validate and schema.names and own.names is None:
+            raise XGBoostError(
+                f"The training data had feature names ({', '.join(schema.names[:3])}, ...), but "
+                "this data has none. Set its feature_names, or pass validate_features=False."
+            )
+        if self.provenance.open_ended and own.names is None and own.n_features < schema.n_features:
+            return range(schema.n_features)
+        return match_columns(own.names, own.n_features, schema, validate)
+
+    def _conformed(self, schema: Schema, validate: bool) -> Features:
+        features, positions = self.features, self._positions(schema, validate)
+        in_place = isinstance(positions, range)
+        if not self.provenance.typed:
+            refuse_bare_timestamps(schema)
+        if isinstance(features, SparseFeatures) and not self.provenance.typed:
+            if not in_place:
+                return select_columns(features, positions)
+            as_wide = features.n_columns == schema.n_features
+            return features if as_wide else CsrFeatures(compress(features), schema.n_features)
+        differing = self._differing(schema, positions)
+        if in_place and not differing:
+            return features
+        sources = {index: self.source_column(positions[index]) for index in differing}
+        numbers = [self.column(position) for position in positions]
+        return encode_column_views(numbers, sources, self.n_rows, schema, self.n_threads)
+
+    def _differing(self, schema: Schema, positions: Sequence[int]) -> list[int]:
+        own = self.schema
+        if not self.provenance.typed or not (own.encoded or schema.encoded):
+            return []
+        return [i for i, at in enumerate(positions) if not schema.encodes_like(i, own, at)]
+
+    def column(self, index: int) -> np.ndarray:
+        """Return one feature's float32 values."""
+        features = self.features
+        if isinstance(features, ArrayFeatures) and self.binned is None:
+            return features.array[:, index]
+        if isinstance(features, DenseFeatures):
+            return features.columns(index, index + 1)[0]
+        starts, columns, values = compress(features)
+        entries = np.flatnonzero(columns == index)
+        numbers = np.full(self.n_rows, np.nan, dtype=np.float32)
+        numbers[np.searchsorted(starts, entries, side="right") - 1] = values[entries]
+        return numbers
+
+    def source_column(self, index: int) -> Column:
+        """Recover a column as its source had it."""
+        if (exact := self.provenance.exact.get(index)) is not None:
+            return exact
+        numbers, levels = self.column(index), self.schema.categories[index]
+        if levels is None:
+            return Numbers(numbers)
+        codes = np.nan_to_num(numbers, nan=-1).astype(np.int32)
+        return Levels(codes, levels, declared=index not in self.provenance.inferred)
+
+    def take(self, rows: Longs) -> "Dataset":
+        """Return a dataset of some rows, which must be in range. Groups are dropped."""
+        features: Features
+        if isinstance(self.features, SparseFeatures):
+            features = select_rows(self.features, rows)
+        else:
+            assert isinstance(self.features, ArrayFeatures)
+            features = ArrayFeatures(self.features.array[rows], n_threads=self.n_threads)
+        exact: dict = {i: take_rows(column, rows) for i, column in self.provenance.exact.items()}
+        provenance = replace(self.provenance, exact=exact)
+        targets = self.given.take(rows)
+        return replace(self, features=features, given=targets, provenance=provenance, cache={})
+
+    def count_present(self) -> int:
+        features = self.features
+        if self.binned is not None:
+            return int(self.binned.n_present)
+        if not isinstance(features, DenseFeatures):
+            return len(compress(features).values)
+        step = max(1, _COUNTED_CELLS // max(1, features.n_columns))
+        blocks = (features.rows(start, start + step) for start in range(0, self.n_rows, step))
+        return sum(int(np.count_nonzero(block == block)) for block in blocks)

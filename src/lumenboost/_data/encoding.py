@@ -1,0 +1,197 @@
+"""From columns to a schema, and from columns and a schema to the numbers that trees compare."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from lumenboost._data.blocks import to_float32
+from lumenboost._data.categories import MAX_CATEGORIES, categories_of, encode_levels, report_unseen
+from lumenboost._data.columns import (
+    Column,
+    Frame,
+    Levels,
+    Numbers,
+    Times,
+    UnsupportedColumn,
+    column_from_objects,
+    is_empty,
+)
+from lumenboost._data.dense import ColumnFeatures
+from lumenboost._data.schema import Schema
+from lumenboost._data.times import can_read, choose_clock, encode_times
+from lumenboost._errors import XGBoostError, did_you_mean, warn
+
+TYPE_OF_DTYPE_KIND = {"f": "float", "i": "int", "u": "int", "b": "i"}
+
+
+def read_columns(frame: Frame, positions: Sequence[int]) -> list[Column]:
+    columns = []
+    for position in positions:
+        try:
+            columns.append(frame.read(position))
+        except UnsupportedColumn as error:
+            name = repr(frame.names[position]) if frame.names else position
+            raise XGBoostError(
+                f"Column {name} holds values of type {error}, which cannot be a feature. Features "
+                "are numbers, booleans, text, categories, dates, times and durations."
+            ) from None
+    return columns
+
+
+def infer_schema(names: tuple[str, ...] | None, columns: Sequence[Column]) -> Schema:
+    schema = Schema(
+        len(columns),
+        names,
+        types=tuple(map(_type_of, columns)),
+        categories=tuple(categories_of(c) if isinstance(c, Levels) else None for c in columns),
+        clocks={i: choose_clock(c) for i, c in enumerate(columns) if isinstance(c, Times)},
+    )
+    for index, (column, values) in enumerate(zip(columns, schema.categories, strict=True)):
+        if values is not None and len(values) > MAX_CATEGORIES:
+            raise XGBoostError(
+                f"The {schema.describe(index)} has {len(values):,} categories; "
+                f"the most allowed is {MAX_CATEGORIES:,}."
+            )
+        if isinstance(column, Levels) and column.mixed:
+            warn(
+                f"The {schema.describe(index)} mixes numbers with other values, so all of them are "
+                "read as categories. Convert it to numbers, or to a categorical type."
+            )
+    return schema
+
+
+def _type_of(column: Column) -> str:
+    if isinstance(column, Numbers):
+        return TYPE_OF_DTYPE_KIND[column.values.dtype.kind]
+    return "c" if isinstance(column, Levels) else "float"
+
+
+def match_columns(
+    names: tuple[str, ...] | None, n_columns: int, schema: Schema, by_name: bool
+) -> Sequence[int]:
+    """Return where each of the schema's features is in a table: a `range` if nothing moves."""
+    if by_name and names is not None and schema.names is not None and names != schema.names:
+        positions = {name: position for position, name in enumerate(names)}
+        try:
+            return [positions[name] for name in schema.names]
+        except KeyError:
+            raise _absent_columns_error(names, schema.names) from None
+    check_width(n_columns, schema)
+    return range(n_columns)
+
+
+def check_width(n_columns: int, schema: Schema) -> None:
+    if n_columns != schema.n_features:
+        amount = "few" if n_columns < schema.n_features else "many"
+        raise XGBoostError(
+            f"The data has too {amount} columns: {n_columns}, where the training data had "
+            f"{schema.n_features} features."
+        )
+
+
+def _absent_columns_error(names: tuple[str, ...], expected: tuple[str, ...]) -> XGBoostError:
+    present = set(names)
+    absent = [name for name in expected if name not in present]
+    more = f" and {len(absent) - 10} more" if len(absent) > 10 else ""
+    return XGBoostError(
+        f"The data's feature names lack {'a column' if len(absent) == 1 else 'columns'} that the "
+        f"training data had: {', '.join(map(repr, absent[:10]))}{more}."
+        + did_you_mean(absent[0], sorted(present.difference(expected)))
+    )
+
+
+def encode_columns(
+    columns: Sequence[Column], n_rows: int, schema: Schema, missing: float, n_threads: int
+) -> ColumnFeatures:
+    """Encode one column for each feature of the schema. Plain numbers are not copied."""
+    unseen: dict[int, list] = {}
+    encoded = schema.encoded
+    arrays = []
+    for index, column in enumerate(columns):
+        if type(column) is Numbers and index not in encoded:
+            arrays.append(_encode_numbers(column, missing))
+        else:
+            arrays.append(_encode(column, schema, index, missing, unseen))
+    if unseen:
+        report_unseen(schema, unseen)
+    return ColumnFeatures(arrays, n_rows, n_threads)
+
+
+def encode_column_views(
+    numbers: Sequence[np.ndarray],
+    sources: Mapping[int, Column],
+    n_rows: int,
+    schema: Schema,
+    n_threads: int,
+) -> ColumnFeatures:
+    """Encode some columns afresh from their `sources`, and keep the `numbers` of the others."""
+    unseen: dict[int, list] = {}
+    arrays = list(numbers)
+    for index, column in sources.items():
+        arrays[index] = _encode(column, schema, index, math.nan, unseen)
+    report_unseen(schema, unseen)
+    return ColumnFeatures(arrays, n_rows, n_threads)
+
+
+def _encode_numbers(column: Numbers, missing: float) -> np.ndarray:
+    if column.absent is None and missing != missing:
+        return column.values
+    return to_float32(column.values, missing, column.absent)
+
+
+def _encode(
+    column: Column, schema: Schema, index: int, missing: float, unseen: dict[int, list]
+) -> np.ndarray:
+    clock = schema.clocks.get(index)
+    if schema.categories[index] is not None:
+        if isinstance(column, Numbers):
+            column = _numbers_as_levels(column, missing)
+        elif isinstance(column, Times):
+            column = _times_as_levels(column)
+        return encode_levels(column, schema, index, unseen)
+    if isinstance(column, Levels) and column.declared:
+        if schema.is_categorical[index]:
+            # The model was trained on bare codes, so the user's own order is all there is.
+            return to_float32(column.codes, -1.0)
+        column = _levels_as_values(column)
+    if isinstance(column, Times) and clock is not None and can_read(clock, column):
+        return encode_times(column.values, clock)
+    if isinstance(column, Numbers) and clock is None:
+        return _encode_numbers(column, missing)
+    if is_empty(column):
+        return np.full(len(column[0]), np.nan, dtype=np.float32)
+    expected = "category codes" if schema.is_categorical[index] else "numbers"
+    raise XGBoostError(
+        f"The {schema.describe(index)} holds {_describe_values(column)}, but in the training data "
+        f"it held {f'{clock.kind} values' if clock else expected}."
+    )
+
+
+def _describe_values(column: Column) -> str:
+    if isinstance(column, Levels):
+        row = int(np.argmax(column.codes >= 0))
+        return f"text or categories ({column.levels[column.codes[row]]!r} in row {row})"
+    return f"{column.kind} values" if isinstance(column, Times) else "numbers"
+
+
+def _numbers_as_levels(column: Numbers, missing: float) -> Levels:
+    levels, codes = np.unique(column.values, return_inverse=True)
+    codes[np.isnan(to_float32(column.values, missing, column.absent))] = -1
+    # Through its shortest text, a float32 0.1 meets the category that a float64 0.1 made.
+    return Levels(codes, levels.astype(str).astype(float) if levels.dtype == np.float32 else levels)
+
+
+def _times_as_levels(column: Times) -> Levels:
+    levels, codes = np.unique(column.values, return_inverse=True)
+    unit = "D" if column.kind == "date" else "us"
+    return Levels(codes, levels.astype(f"{levels.dtype.kind}8[{unit}]").astype(object))
+
+
+def _levels_as_values(column: Levels) -> Column:
+    """Undo a categorical type that was put on numbers or times."""
+    levels = [*column.levels.tolist(), None]
+    try:
+        return column_from_objects([levels[code] for code in column.codes.tolist()])
+    except UnsupportedColumn:
+        return column

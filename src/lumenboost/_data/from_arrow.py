@@ -1,0 +1,69 @@
+"""Read a PyArrow Table or RecordBatch."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lumenboost._data.columns import (
+    FEW_ROWS,
+    Column,
+    Frame,
+    Levels,
+    Numbers,
+    Times,
+    UnsupportedColumn,
+    column_from_array,
+    column_from_levels,
+    column_from_objects,
+    object_array,
+    unique_names,
+)
+
+
+def read_frame(data: Any) -> Frame:
+    if isinstance(data, pa.RecordBatchReader):
+        data = data.read_all()
+    elif isinstance(data, pa.Array | pa.ChunkedArray):
+        data = pa.table({"0": data})
+    names = unique_names(data.schema.names)
+    return Frame(data.num_rows, len(names), names, lambda index: read_column(data.column(index)))
+
+
+def read_column(array: Any) -> Column:
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    kind, types = array.type, pa.types
+    if types.is_floating(kind):
+        return Numbers(_to_numpy(array))
+    if types.is_integer(kind) or types.is_boolean(kind):
+        if not array.null_count:
+            return Numbers(_to_numpy(array))
+        filled = array.fill_null(False if types.is_boolean(kind) else 0)
+        return Numbers(_to_numpy(filled), _to_numpy(array.is_null()))
+    if types.is_dictionary(kind):
+        return Levels(_codes_of(array), object_array(array.dictionary.to_pylist()), declared=True)
+    if types.is_decimal(kind):
+        return Numbers(_to_numpy(array.cast(pa.float64())))
+    if types.is_date(kind):
+        return Times(_to_numpy(array), "date")
+    if types.is_timestamp(kind) or types.is_duration(kind):
+        return column_from_array(_to_numpy(array))
+    if types.is_time(kind):
+        nanoseconds = array.cast(pa.time64("ns")).cast(pa.int64())
+        return Times(_to_numpy(nanoseconds.cast(pa.duration("ns"))), "time")
+    if types.is_nested(kind):
+        raise UnsupportedColumn(str(kind))
+    if len(array) > FEW_ROWS and kind in (pa.string(), pa.large_string(), pa.string_view()):
+        encoded = array.dictionary_encode()
+        return column_from_levels(_codes_of(encoded), encoded.dictionary.to_pylist())
+    return column_from_objects(array.to_pylist())
+
+
+def _to_numpy(array: Any) -> np.ndarray:
+    return array.to_numpy(zero_copy_only=False)
+
+
+def _codes_of(array: Any) -> np.ndarray:
+    indices = array.indices
+    return _to_numpy(indices.cast(pa.int64()).fill_null(-1) if indices.null_count else indices)

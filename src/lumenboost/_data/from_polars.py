@@ -1,0 +1,65 @@
+"""Read a Polars DataFrame, LazyFrame or Series, or any table that exports an Arrow stream."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from lumenboost._data.columns import (
+    FEW_ROWS,
+    Column,
+    Frame,
+    Levels,
+    Numbers,
+    Times,
+    UnsupportedColumn,
+    column_from_levels,
+    column_from_objects,
+    object_array,
+)
+
+_NUMPY_TYPES = {
+    *(pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64),
+    *(pl.Float32, pl.Float64, pl.Boolean),
+}
+_TIME_KINDS = {pl.Date: "date", pl.Datetime: "datetime", pl.Duration: "duration"}
+
+
+def read_frame(data: Any) -> Frame:
+    if isinstance(data, pl.LazyFrame):
+        data = data.collect()
+    elif not isinstance(data, pl.DataFrame):
+        data = pl.DataFrame(data)
+    names = tuple(data.columns)
+    return Frame(data.height, len(names), names, lambda index: _read(data.to_series(index)))
+
+
+def _read(series: pl.Series) -> Column:
+    dtype = type(series.dtype)
+    if dtype in _NUMPY_TYPES:
+        if not series.null_count():
+            return Numbers(series.to_numpy())
+        filled = series.fill_null(False if dtype is pl.Boolean else 0)
+        return Numbers(filled.to_numpy(), series.is_null().to_numpy())
+    if dtype in _TIME_KINDS:
+        return Times(series.to_numpy(), _TIME_KINDS[dtype])
+    if dtype is pl.Time:
+        return Times(series.cast(pl.Int64).cast(pl.Duration("ns")).to_numpy(), "time")
+    if isinstance(series.dtype, pl.Enum):
+        levels = object_array(series.dtype.categories.to_list())
+        return Levels(_codes_of(series), levels, declared=True)
+    # A Categorical's own codes depend on what else the process has read, so it counts as text.
+    if dtype in (pl.String, pl.Categorical) and len(series) > FEW_ROWS:
+        text = series.cast(pl.String)
+        distinct = text.unique().drop_nulls()
+        return column_from_levels(_codes_of(text.cast(pl.Enum(distinct))), distinct.to_list())
+    if dtype in (pl.String, pl.Categorical, pl.Binary, pl.Object, pl.Null):
+        return column_from_objects(series.to_list())
+    if series.dtype.is_numeric():
+        return Numbers(series.cast(pl.Float64).to_numpy())
+    raise UnsupportedColumn(str(series.dtype))
+
+
+def _codes_of(series: pl.Series) -> np.ndarray:
+    physical = series.to_physical()
+    return (physical.cast(pl.Int32).fill_null(-1) if series.null_count() else physical).to_numpy()
