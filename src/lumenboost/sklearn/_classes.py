@@ -1,0 +1,131 @@
+"""Class labels: from what users have to the codes that the engine takes, and their weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lumenboost._data.adapters import is_sparse
+from lumenboost._data.fields import as_array, read_floats
+from lumenboost._data.labels import classes_from_json, encode_labels
+from lumenboost._errors import XGBoostError
+from lumenboost._types import Doubles, Floats
+
+if TYPE_CHECKING:
+    from lumenboost._model.model import Model
+
+
+def classes_of(model: Model) -> np.ndarray:
+    """Return the labels that a model's codes stand for."""
+    n_classes = max(model.num_class, 2)
+    if "classes" not in model.extras:
+        return np.arange(n_classes)
+    classes = classes_from_json(model.extras["classes"])
+    if len(classes) != n_classes:
+        raise XGBoostError(f"The model has {n_classes} classes, but {len(classes)} class labels.")
+    return classes
+
+
+def are_codes(classes: np.ndarray) -> bool:
+    """Tell whether the labels are the numbers 0, 1, 2..., the only ones that XGBoost takes."""
+    return classes.dtype.kind in "iuf" and np.array_equal(classes, np.arange(len(classes)))
+
+
+def encode_training_labels(y: Any, earlier: Model | None) -> tuple[np.ndarray, np.ndarray]:
+    """Return (codes, classes). The codes have two dimensions if y is multi-label."""
+    labels = _as_labels(y)
+    if labels.ndim == 2:
+        return labels, _indicator_classes(labels)
+    codes, found = encode_labels(labels)
+    classes = _choose_classes(found, earlier)
+    if classes.tolist() != found.tolist():
+        codes, _ = encode_labels(labels, classes)
+    return codes, classes
+
+
+def encode_evaluation_labels(y: Any, classes: np.ndarray) -> np.ndarray:
+    """Encode an evaluation set's labels as the training labels were."""
+    labels = _as_labels(y)
+    if labels.ndim == 2:
+        _indicator_classes(labels)
+        return labels
+    return encode_labels(labels, classes)[0]
+
+
+def _as_labels(y: Any) -> np.ndarray:
+    labels = as_array(y.toarray() if is_sparse(y) else y, "y")
+    return labels[:, 0] if labels.shape[1:] == (1,) else labels
+
+
+def _indicator_classes(labels: np.ndarray) -> np.ndarray:
+    """Check a multi-label matrix, and return its two values."""
+    wrong = np.argwhere((labels != 0) & (labels != 1))
+    if len(wrong):
+        row, column = wrong[0]
+        raise XGBoostError(
+            f"A y of several columns is multi-label and may hold only 0 and 1, but row {row}, "
+            f"column {column} has {labels[row, column]}. For several multi-class targets, "
+            "use scikit-learn's MultiOutputClassifier."
+        )
+    return np.array([False, True]) if labels.dtype == bool else np.arange(2)
+
+
+def _choose_classes(found: np.ndarray, earlier: Model | None) -> np.ndarray:
+    """Return the classes of a model fitted to the labels `found`, perhaps after an earlier one."""
+    if found.dtype.kind == "f" and (fractions := found[found % 1 != 0]).size:
+        raise XGBoostError(
+            f"Unknown label type: y is continuous, with values such as {fractions[0]}, but a "
+            "classifier needs class labels. To predict numbers, use XGBRegressor."
+        )
+    if earlier is not None:
+        known = classes_of(earlier)
+        # A model trained without labels leaves them open, if their number is right.
+        if "classes" in earlier.extras or len(found) != len(known):
+            return known
+    if len(found) == 1 and found.tolist()[0] in (0, 1):
+        # A small fold can lack one of two classes, and it is plain which.
+        return np.array([False, True]) if found.dtype == bool else np.arange(2)
+    if len(found) < 2:
+        held = f"one class, {found.tolist()[0]!r}" if len(found) else "no labels"
+        raise XGBoostError(f"A classifier needs at least two classes, but y has {held}.")
+    return np.arange(len(found)) if are_codes(found) else found
+
+
+def row_weights(class_weight: Any, classes: np.ndarray, codes: np.ndarray, given: Any) -> Doubles:
+    """Multiply the `given` weights, if any, by the weight of each row's class."""
+    if codes.ndim == 2:
+        raise XGBoostError("class_weight needs one label per row, but y is multi-label.")
+    if given is None:
+        return _class_weights(class_weight, classes, codes, None)[codes]
+    weights = read_floats(as_array(given, "sample_weight"), "weight", len(codes))
+    if len(weights) != len(codes):
+        raise XGBoostError(f"sample_weight has {len(weights)} values, but y has {len(codes)}.")
+    return _class_weights(class_weight, classes, codes, weights)[codes] * weights
+
+
+def _class_weights(
+    class_weight: Any, classes: np.ndarray, codes: np.ndarray, weights: Floats | None
+) -> Doubles:
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        totals = np.bincount(codes, weights, len(classes))
+        share = totals.sum() / max(np.count_nonzero(totals), 1)
+        return np.divide(share, totals, out=np.ones(len(classes)), where=totals > 0)
+    if not isinstance(class_weight, Mapping):
+        raise XGBoostError(
+            f'class_weight must be "balanced" or a dict of weights by label, not {class_weight!r}.'
+        )
+    labels = classes.tolist()
+    strangers = class_weight.keys() - labels
+    # A label may be absent from one fold. It is a mistake only if some class is left unweighted.
+    if strangers and labels - class_weight.keys():
+        raise XGBoostError(f"class_weight names {strangers.pop()!r}, but the classes are {labels}.")
+    for label, weight in class_weight.items():
+        if not isinstance(weight, Real) or not 0 <= float(weight) < math.inf:
+            raise XGBoostError(
+                f"class_weight for {label!r} must be a finite number of 0 or more, not {weight!r}."
+            )
+    return np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
