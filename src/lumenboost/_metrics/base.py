@@ -34,7 +34,10 @@ class Metric(ABC):
             raise XGBoostError(
                 f"{self.name} was given {margins.shape[1]} predictions for {targets.n_rows} rows."
             )
-        return self.measure(objective.scores(margins, n_threads), targets, n_threads)
+        return self.measure(self.scores(margins, objective, n_threads), targets, n_threads)
+
+    def scores(self, margins: Floats, objective: Objective, n_threads: int) -> Floats:
+        return objective.scores(margins, n_threads)
 
     @abstractmethod
     def measure(self, scores: Floats, targets: Targets, n_threads: int) -> float:

@@ -50,7 +50,7 @@ class PointwiseMetric(Metric):
 def mean_term(
     term: Term, scores: Floats, labels: Floats, targets: Targets, n_threads: int
 ) -> float:
-    """Return the weighted mean of a term over the rows of all workers; NaN if they weigh nothing."""
+    """Return the weighted mean of a term over all workers; NaN if their rows weigh nothing."""
     formula, constants = term
     weights = row_weights(targets)
     block_sums = np.empty(count_blocks(len(scores)))
@@ -65,9 +65,11 @@ def mean_term(
         np.empty((max(n_threads, 1), BLOCK)),
         block_sums,
     )
-    return ratio(
-        sum(current_communicator().allgather(sum(block_sums.tolist()))), weight_sum(targets)
-    )
+    return ratio(sum_over_workers(sum(block_sums.tolist())), weight_sum(targets))
+
+
+def sum_over_workers(value: float) -> float:
+    return sum(current_communicator().allgather(value))
 
 
 def ratio(numerator: float, denominator: float) -> float:

@@ -25,9 +25,9 @@ _CLASSES = {
     "multi:softmax": ("softmax", "SoftmaxClass"),
     "survival:cox": ("cox", "Cox"),
     "survival:aft": ("aft", "AcceleratedFailureTime"),
-    "rank:pairwise": ("ranking", "PairwiseRanking"),
-    "rank:ndcg": ("ranking", "NdcgRanking"),
-    "rank:map": ("ranking", "MapRanking"),
+    "rank:pairwise": ("ranking.losses", "PairwiseRanking"),
+    "rank:ndcg": ("ranking.losses", "NdcgRanking"),
+    "rank:map": ("ranking.losses", "MapRanking"),
 }
 
 

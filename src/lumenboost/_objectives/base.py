@@ -105,12 +105,13 @@ class Objective(ABC):
                     f"these labels, but the model gives {len(array)} for {array.shape[1]}."
                 )
 
-    def not_finite_error(self, margins: Floats, gradients: Floats, hessians: Floats) -> Exception:
-        """Describe the first row whose derivatives are not finite."""
-        is_bad = ~(np.isfinite(gradients) & np.isfinite(hessians))
-        output, row = np.unravel_index(np.argmax(is_bad), is_bad.shape)
-        return XGBoostError(
-            f"The gradient of {self.name} is not finite in float32 at row {row}, whose margin is "
-            f"{margins[output, row]:g}. Rescale the labels, weights or base_margin; or, if the "
-            "fit has diverged, lower learning_rate or set max_delta_step."
-        )
+    def require_finite(self, margins: Floats, gradients: Floats, hessians: Floats) -> None:
+        """Name the first row whose derivatives are not finite. Fast loops call this on a hint."""
+        is_finite = np.isfinite(gradients) & np.isfinite(hessians)
+        if not is_finite.all():
+            output, row = np.unravel_index(np.argmin(is_finite), is_finite.shape)
+            raise XGBoostError(
+                f"The gradient of {self.name} is not finite in float32 at row {row}, whose margin "
+                f"is {margins[output, row]:g}. Rescale the labels, weights or base_margin; or, if "
+                "the fit has diverged, lower learning_rate or set max_delta_step."
+            )

@@ -1,5 +1,6 @@
 """Losses in which each margin answers to one label, and the loop that they share."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeAlias
@@ -12,6 +13,7 @@ from lumenboost._objectives.blocks import BLOCK, UNIT_WEIGHTS, count_blocks
 from lumenboost._objectives.elementary import ONE, ZERO, is_finite
 from lumenboost._objectives.labels import labels_of, row_weights
 from lumenboost._objectives.statistics import weighted_means
+from lumenboost._params import Params
 from lumenboost._runtime import get_team, parallel
 from lumenboost._types import Flags, Floats
 
@@ -23,14 +25,14 @@ Derivatives: TypeAlias = tuple[Formula, tuple[float, ...]]  # a formula and its 
 class PointwiseObjective(Objective):
     """One output for each column of labels. Unless overridden, the intercept is their mean."""
 
-    def __init__(self, params: Any) -> None:
+    def __init__(self, params: Params) -> None:
         super().__init__(params)
         reads_it = "scale_pos_weight" in self.saved_names
         self.positive_weight = params.scale_pos_weight if reads_it else 1.0
 
-    def derivatives(self, targets: Targets, output: int, margins: Floats, n_threads: int) -> Any:
-        """Return the `Derivatives` of one output, given its margins this round."""
-        raise NotImplementedError
+    @abstractmethod
+    def derivatives(self, targets: Targets, output: int, margins: Floats) -> Derivatives:
+        """Return the formula for one output, given its margins this round."""
 
     def n_outputs(self, targets: Targets) -> int:
         return self.params.num_target if targets.labels is None else len(targets.labels)
@@ -57,7 +59,7 @@ class PointwiseObjective(Objective):
         weights = row_weights(targets)
         overflowed = np.zeros(1, np.bool_)
         for output in range(len(margins)):
-            formula, constants = self.derivatives(targets, output, margins[output], n_threads)
+            formula, constants = self.derivatives(targets, output, margins[output])
             _gradient_loop(formula)(
                 get_team(n_threads),
                 count_blocks(targets.n_rows),
@@ -71,8 +73,8 @@ class PointwiseObjective(Objective):
                 hessians_out[output],
                 overflowed,
             )
-            if overflowed[0]:
-                raise self.not_finite_error(margins, gradients_out, hessians_out)
+        if overflowed[0]:
+            self.require_finite(margins, gradients_out, hessians_out)
 
 
 @cache

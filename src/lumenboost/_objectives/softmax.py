@@ -71,7 +71,7 @@ class SoftmaxProbabilities(Objective):
             overflowed,
         )
         if overflowed[0]:
-            raise self.not_finite_error(margins, gradients_out, hessians_out)
+            self.require_finite(margins, gradients_out, hessians_out)
 
     def transform(self, margins: Floats, n_threads: int) -> Floats:
         margins = np.ascontiguousarray(margins)

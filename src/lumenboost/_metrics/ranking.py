@@ -1,0 +1,104 @@
+"""Metrics of the order within each query group, averaged by group weight."""
+
+import sys
+from abc import abstractmethod
+
+import numpy as np
+
+from lumenboost._data.targets import Targets
+from lumenboost._errors import XGBoostError
+from lumenboost._metrics.base import Metric, required_label
+from lumenboost._metrics.pointwise import ratio, sum_over_workers
+from lumenboost._objectives.groups import (
+    Groups,
+    discounted_gain,
+    groups_of,
+    ndcg_gains,
+    summarise,
+)
+from lumenboost._objectives.labels import BINARY, once_per_targets
+from lumenboost._objectives.order import payload_of
+from lumenboost._runtime import inline_kernel
+from lumenboost._types import Doubles, Floats, Longs
+
+_DEFAULT_CUT = 32
+
+
+class _RankingMetric(Metric):
+    """The argument is the cut, then "-" if a group with nothing relevant scores 0 and not 1."""
+
+    maximize = True
+    takes_argument = True
+
+    def read_argument(self, argument: str) -> None:
+        digits = argument.removesuffix("-")
+        self.empty_score = 1.0 if digits == argument else 0.0
+        if not digits:
+            # Only the default metric of an objective that draws random pairs is uncut.
+            is_default = self.name not in self.params.eval_metric and not argument
+            is_uncut = is_default and self.params.lambdarank_pair_method == "mean"
+            self.cut = sys.maxsize if is_uncut else _DEFAULT_CUT
+        elif digits.isdecimal() and 0 < int(digits) <= sys.maxsize:
+            self.cut = int(digits)
+            self.name += f"@{self.cut}"
+        else:
+            raise XGBoostError(
+                f"The metric {self.name} needs a whole number above 0 after '@', not {digits!r}."
+            )
+        self.name += argument[len(digits) :]
+
+    @abstractmethod
+    def by_group(self, scores: Floats, targets: Targets, groups: Groups, n_threads: int) -> Doubles:
+        """Return each group's score."""
+
+    def measure(self, scores: Floats, targets: Targets, n_threads: int) -> float:
+        groups = groups_of(targets, self.name)
+        values = self.by_group(self.only_output(scores), targets, groups, n_threads)
+        weighted = sum_over_workers(float((values * groups.weights).sum()))
+        return ratio(weighted, sum_over_workers(float(groups.weights.sum())))
+
+
+class Ndcg(_RankingMetric):
+    def by_group(self, scores: Floats, targets: Targets, groups: Groups, n_threads: int) -> Doubles:
+        gains, ideal = ndcg_gains(targets, self.params.ndcg_exp_gain, self.cut, self.name)
+        reached = summarise(discounted_gain, scores, gains, self.cut, groups, n_threads)
+        return np.divide(reached, ideal, out=np.full_like(ideal, self.empty_score), where=ideal > 0)
+
+
+@once_per_targets
+def relevance(targets: Targets, user: str) -> Floats:
+    """Return labels of 0 and 1, in group order."""
+    return required_label(targets, BINARY, user)[groups_of(targets, user).rows]
+
+
+@inline_kernel
+def _average_precision(keys: Longs, labels: Floats, cut: int, _: Doubles) -> float:
+    hits = precisions = n_relevant = 0.0
+    for rank in range(min(cut, len(keys))):
+        label = labels[payload_of(keys[rank])]
+        hits += label
+        precisions += label * hits / (rank + 1)
+    for label in labels:
+        n_relevant += label
+    return precisions / min(n_relevant, cut)  # NaN if nothing is relevant
+
+
+class MeanAveragePrecision(_RankingMetric):
+    def by_group(self, scores: Floats, targets: Targets, groups: Groups, n_threads: int) -> Doubles:
+        labels = relevance(targets, self.name)
+        values = summarise(_average_precision, scores, labels, self.cut, groups, n_threads)
+        return np.where(np.isnan(values), self.empty_score, values)
+
+
+@inline_kernel
+def _precision(keys: Longs, labels: Floats, cut: int, _: Doubles) -> float:
+    hits = 0.0
+    for key in keys[:cut]:
+        hits += labels[payload_of(key)]
+    return hits / min(cut, len(keys))
+
+
+class Precision(_RankingMetric):
+    def by_group(self, scores: Floats, targets: Targets, groups: Groups, n_threads: int) -> Doubles:
+        labels = relevance(targets, self.name)
+        return summarise(_precision, scores, labels, self.cut, groups, n_threads)

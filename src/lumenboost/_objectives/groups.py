@@ -1,0 +1,136 @@
+"""Query groups, as ranking losses and metrics walk them.
+
+position   a row's place in its group, as the user gave it
+rank       its place by descending score, from 0; ties go by position
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from lumenboost._data.targets import Targets
+from lumenboost._errors import XGBoostError
+from lumenboost._objectives.labels import once_per_targets, single_label, whole_numbers
+from lumenboost._objectives.order import make_key, new_key_buffers, payload_of, sort_keys
+from lumenboost._objectives.statistics import count, require_one_worker
+from lumenboost._runtime import get_team, inline_kernel, parallel
+from lumenboost._types import Doubles, Floats, Ints, Longs
+
+_ROWS_PER_TASK = 1024
+_GRADES = whole_numbers(0, 31, ", unless ndcg_exp_gain is off")
+
+
+class Groups(NamedTuple):
+    """The groups that have weight. Arrays over rows are in group order."""
+
+    starts: Longs
+    rows: Ints
+    weights: Doubles
+    task_starts: Longs  # the first group of each task
+    discounts: Doubles  # NDCG's, for each rank of the largest group
+
+    @property
+    def sizes(self) -> Longs:
+        return np.diff(self.starts)
+
+    @property
+    def largest_size(self) -> int:
+        return len(self.discounts)
+
+    @property
+    def n_tasks(self) -> int:
+        return len(self.task_starts) - 1
+
+
+@once_per_targets
+def groups_of(targets: Targets, user: str) -> Groups:
+    """Return the groups; without any, all rows form one."""
+    starts = targets.group_starts
+    if count(starts is None and targets.n_rows > 0):
+        require_one_worker(user, "without qid, all rows form one query group")
+        if targets.weights is not None:
+            raise XGBoostError(f"{user} takes one weight per query group: pass qid= or group=.")
+    sizes = np.array([targets.n_rows]) if starts is None else np.diff(starts)
+    weights = np.ones(len(sizes))
+    if targets.weights is not None and targets.n_rows:
+        weights[:] = targets.weights
+    rows = np.arange(targets.n_rows) if targets.group_rows is None else targets.group_rows
+    is_kept = (weights > 0) & (sizes > 0)
+    kept_starts = np.r_[0, np.cumsum(sizes[is_kept])]
+    task_firsts = np.unique(kept_starts[:-1] // _ROWS_PER_TASK, return_index=True)[1]
+    return Groups(
+        kept_starts,
+        rows[np.repeat(is_kept, sizes)].astype(np.int32),
+        weights[is_kept],
+        np.r_[task_firsts, len(kept_starts) - 1],
+        1 / np.log2(np.arange(sizes.max(initial=0)) + 2),
+    )
+
+
+@inline_kernel
+def rank_rows(scores: Floats, rows: Ints, buffers: Longs) -> None:
+    """Leave a group's keys in buffers[0], by rank, with positions as their payloads."""
+    for position in range(len(rows)):
+        buffers[0, position] = make_key(scores[rows[position]], position)
+    sort_keys(buffers, len(rows))
+
+
+# An inline kernel, (a group's keys by rank, its values by position, cut, discounts) -> a number.
+Summary: TypeAlias = Callable[[Longs, Floats, int, Doubles], float]
+
+
+def summarise(
+    summary: Summary, scores: Floats, values: Floats, cut: int, groups: Groups, n_threads: int
+) -> Doubles:
+    """Rank each group by score and return its summary."""
+    results = np.empty(len(groups.weights))
+    buffers = new_key_buffers(n_threads, groups.largest_size)
+    _summary_loop(summary)(
+        get_team(n_threads), groups.n_tasks, scores, values, cut, groups, buffers, results
+    )
+    return results
+
+
+@cache
+def _summary_loop(summary: Summary) -> Callable[..., None]:
+    @parallel
+    def summarise_groups(
+        task: int,
+        thread: int,
+        scores: Floats,
+        values: Floats,
+        cut: int,
+        groups: Groups,
+        buffers: Longs,
+        results_out: Doubles,
+    ) -> None:
+        for group in range(groups.task_starts[task], groups.task_starts[task + 1]):
+            start, stop = groups.starts[group], groups.starts[group + 1]
+            rank_rows(scores, groups.rows[start:stop], buffers[thread])
+            keys = buffers[thread, 0][: stop - start]
+            results_out[group] = summary(keys, values[start:stop], cut, groups.discounts)
+
+    return summarise_groups
+
+
+@inline_kernel
+def discounted_gain(keys: Longs, gains: Floats, cut: int, discounts: Doubles) -> float:
+    total = 0.0
+    for rank in range(min(cut, len(keys))):
+        total += gains[payload_of(keys[rank])] * discounts[rank]
+    return total
+
+
+@once_per_targets
+def ndcg_gains(
+    targets: Targets, is_exponential: bool, cut: int, user: str
+) -> tuple[Floats, Doubles]:
+    """Return each row's gain, and the discounted gain of each group's ideal order."""
+    labels, groups = single_label(targets, user), groups_of(targets, user)
+    gains = labels[groups.rows]
+    if is_exponential:
+        _GRADES.require(labels[None], user)
+        gains = np.ldexp(np.float32(1), gains.astype(np.int32)) - np.float32(1)
+    return gains, summarise(discounted_gain, labels, gains, cut, groups, 1)

@@ -1,0 +1,1 @@
+"""LambdaMART: `losses` prepares the data, `loop` walks the groups, `pairs` has the formula."""

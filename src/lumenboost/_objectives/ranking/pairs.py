@@ -1,0 +1,192 @@
+"""LambdaMART's gradients within one query group (Burges, 2010).
+
+Two rows of different labels form a pair, with logistic loss on their difference in score. It counts
+for Δ, the change in the metric if they swapped ranks. Every metric's Δ has one form,
+
+    Δ = |gain(upper) − gain(lower)| · |upper.discount_above − lower.discount_below|
+
+where `upper` is the row with the better rank. A group's rows are copied out by rank, then paired.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba.core import types
+from numba.extending import intrinsic
+
+from lumenboost._objectives.elementary import (
+    LEAST_HESSIAN,
+    ONE,
+    TWO,
+    ZERO,
+    Single,
+    at_least,
+    at_most,
+    exp,
+    log,
+)
+from lumenboost._runtime import inline_kernel, kernel
+from lumenboost._runtime.intrinsics import INT32
+from lumenboost._runtime.random import uniform
+from lumenboost._types import Floats, Ints, Record, Records
+
+_SHARED_FIELDS = ("score", "gain", "discount_above", "gradient", "hessian", "pull")
+RANKED_ROW = np.dtype(
+    [(name, "f4") for name in (*_SHARED_FIELDS, "discount_below")] + [("position", "i4")]
+)
+
+# The top ranks, field by field, so that vector instructions pair them all with one lower row.
+_LANES = 32
+TOP_ROWS = np.dtype(
+    [(name, "f4", _LANES) for name in (*_SHARED_FIELDS, "pair_gradient", "pair_hessian")]
+)
+
+# For drawing partners. `by_label` lists a group's positions by ascending label, and a row's peers
+# are the run of that list which shares its label.
+PEERS = np.dtype([("by_label", "i4"), ("first", "i4"), ("count", "i4")])
+
+_WIDEST_GAP = np.float32(60)  # e⁻⁶⁰ is as good as 0, and products with it are not yet subnormal
+_LEAST_BIAS = np.float32(1e-16)
+
+
+class PairRule(NamedTuple):
+    """Δ is divided by slope·|difference in score| + offset, and gains differ by at most `cap`."""
+
+    slope: Single
+    offset: Single
+    cap: Single
+
+
+class Pairing(NamedTuple):
+    """One group, and all that any way of choosing its pairs needs."""
+
+    ranked: Records  # RANKED_ROW; pairs add to their gradient, hessian and pull (Σ|gradient|)
+    k: int
+    rule: PairRule
+    bias: Floats  # [2, tracked positions]: t⁺, for the row with the better label, and t⁻
+    costs: Floats  # likewise; the next bias is estimated from them
+    peers: Records
+    random_key: int
+    top: Record  # scratch
+    ranks: Ints  # scratch
+
+
+@inline_kernel
+def _pair(
+    score_gap: Single, gain_gap: Single, discount_gap: Single, rule: PairRule
+) -> tuple[Single, Single, Single, Single]:
+    """Return the upper row's gradient, both rows' hessian, Δ, and the chance of the wrong order."""
+    distance = abs(score_gap)
+    odds = exp(-at_most(distance, _WIDEST_GAP))
+    upper_wins = ONE / (ONE + odds)
+    lower_wins = odds * upper_wins
+    wrong = lower_wins if gain_gap > ZERO else upper_wins
+    delta = at_most(abs(gain_gap), rule.cap) * abs(discount_gap)
+    delta /= rule.slope * distance + rule.offset
+    hessian = TWO * delta * at_least(upper_wins * lower_wins, LEAST_HESSIAN)
+    return (-delta if gain_gap > ZERO else delta) * wrong, hessian, delta, wrong
+
+
+@kernel
+def pair_top_ranks(group: Pairing) -> None:
+    """Pair each of the first k ranks with every rank below it."""
+    ranked, top, k = group.ranked, group.top, min(group.k, len(group.ranked))
+    for first in range(0, k, _LANES):
+        n_lanes = min(_LANES, k - first)
+        for lane in range(_LANES):
+            row = ranked[first + min(lane, n_lanes - 1)]
+            top.score[lane], top.gain[lane] = row.score, row.gain
+            top.discount_above[lane] = row.discount_above
+            top.gradient[lane] = top.hessian[lane] = top.pull[lane] = ZERO
+        for rank in range(first + 1, len(ranked)):
+            _pair_lanes(top, np.int32(min(n_lanes, rank - first)), ranked[rank], group.rule)
+        for lane in range(n_lanes):
+            row = ranked[first + lane]
+            row.gradient += top.gradient[lane]
+            row.hessian += top.hessian[lane]
+            row.pull += top.pull[lane]
+
+
+@inline_kernel
+def _pair_lanes(top: Record, n_above: int, lower: Record, rule: PairRule) -> None:
+    """Every lane is computed, since a loop of fixed length has no scalar tail."""
+    score, gain, discount = lower.score, lower.gain, lower.discount_below
+    for lane in range(_LANES):
+        gain_gap = top.gain[lane] - gain
+        gain_gap = gain_gap if np.int32(lane) < n_above else ZERO
+        gradient, hessian, _, _ = _pair(
+            top.score[lane] - score, gain_gap, top.discount_above[lane] - discount, rule
+        )
+        top.gradient[lane] += gradient
+        top.hessian[lane] += hessian
+        top.pull[lane] += abs(gradient)
+        top.pair_gradient[lane], top.pair_hessian[lane] = gradient, hessian
+    lower.gradient -= _sum_lanes(top.pair_gradient)
+    lower.hessian += _sum_lanes(top.pair_hessian)
+
+
+@intrinsic
+def _sum_lanes(_: Any, lanes: Any) -> Any:
+    """Add the lanes up by halves: an order that is fixed, whatever the machine's vector width."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        data = context.make_array(lanes)(context, builder, arguments[0]).data
+        vector_type = ir.VectorType(ir.FloatType(), _LANES)
+        vector = builder.load(builder.bitcast(data, vector_type.as_pointer()), align=4)
+        while (half := vector.type.count // 2) > 0:
+            masks = [ir.VectorType(INT32, half)(list(range(i, i + half))) for i in (0, half)]
+            vector = builder.fadd(*(builder.shuffle_vector(vector, vector, m) for m in masks))
+        return builder.extract_element(vector, INT32(0))
+
+    return types.float32(lanes), emit
+
+
+@inline_kernel
+def _add_pair(upper: Record, lower: Record, group: Pairing) -> None:
+    """Add one pair, correcting for position bias (Hu et al., 2019, equations 30 and 31)."""
+    rule, bias, costs = group.rule, group.bias, group.costs
+    gain_gap = upper.gain - lower.gain
+    gradient, hessian, delta, wrong = _pair(
+        upper.score - lower.score, gain_gap, upper.discount_above - lower.discount_below, rule
+    )
+    if max(upper.position, lower.position) < costs.shape[1]:
+        better = upper.position if gain_gap > ZERO else lower.position
+        worse = upper.position + lower.position - better
+        better_bias, worse_bias = bias[0, better], bias[1, worse]
+        cost = np.float32(-log(wrong)) * delta
+        costs[0, better] += cost / worse_bias if worse_bias >= _LEAST_BIAS else ZERO
+        costs[1, worse] += cost / better_bias if better_bias >= _LEAST_BIAS else ZERO
+        if min(better_bias, worse_bias) >= _LEAST_BIAS:
+            gradient /= better_bias * worse_bias
+            hessian /= better_bias * worse_bias
+    upper.gradient += gradient
+    lower.gradient -= gradient
+    upper.hessian += hessian
+    lower.hessian += hessian
+    upper.pull += abs(gradient)
+
+
+@kernel
+def pair_top_ranks_debiased(group: Pairing) -> None:
+    ranked = group.ranked
+    for upper in range(min(group.k, len(ranked))):
+        for lower in range(upper + 1, len(ranked)):
+            if ranked[upper].gain != ranked[lower].gain:
+                _add_pair(ranked[upper], ranked[lower], group)
+
+
+@kernel
+def pair_at_random(group: Pairing) -> None:
+    """Give each row k partners, drawn evenly from the rows with other labels."""
+    ranked, k, peers, ranks = group.ranked, group.k, group.peers, group.ranks
+    for rank in range(len(ranked)):
+        ranks[ranked[rank].position] = rank
+    for position in range(len(ranked)):
+        own = peers[position]
+        n_others = len(ranked) - own.count
+        for draw in range(k if n_others else 0):
+            index = int(uniform(group.random_key, position * k + draw) * n_others)
+            partner = peers[index + own.count * (index >= own.first)].by_label
+            one, other = ranks[position], ranks[partner]
+            _add_pair(ranked[min(one, other)], ranked[max(one, other)], group)
