@@ -1,1 +1,75 @@
-"""Gradient-boosted trees with the interface of XGBoost."""
+"""Gradient-boosted trees with the interface of XGBoost: `import lumenboost as xgb`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from lumenboost._version import __version__
+
+if TYPE_CHECKING:
+    from lumenboost import interpret
+    from lumenboost._patch import patch_xgboost
+    from lumenboost.config import config_context, get_config, set_config
+    from lumenboost.core import Booster, DataIter, DMatrix, QuantileDMatrix, build_info
+    from lumenboost.plotting import plot_importance, plot_tree, to_graphviz
+    from lumenboost.sklearn import (
+        XGBClassifier,
+        XGBModel,
+        XGBRanker,
+        XGBRegressor,
+        XGBRFClassifier,
+        XGBRFRegressor,
+    )
+    from lumenboost.training import cv, train
+
+__all__ = [
+    "Booster",
+    "DMatrix",
+    "DataIter",
+    "QuantileDMatrix",
+    "XGBClassifier",
+    "XGBModel",
+    "XGBRFClassifier",
+    "XGBRFRegressor",
+    "XGBRanker",
+    "XGBRegressor",
+    "__version__",
+    "build_info",
+    "config_context",
+    "cv",
+    "get_config",
+    "interpret",
+    "patch_xgboost",
+    "plot_importance",
+    "plot_tree",
+    "set_config",
+    "to_graphviz",
+    "train",
+]
+
+# Everything is imported on first use: a script that never touches the estimators does not wait
+# for scikit-learn, and `lumenboost --help` does not wait for Numba.
+_MODULES = (
+    *("callback", "config", "core", "interpret"),
+    *("objective", "plotting", "sklearn", "training"),
+)
+_HOME = {
+    **dict.fromkeys(("Booster", "DMatrix", "DataIter", "QuantileDMatrix", "build_info"), "core"),
+    **dict.fromkeys(("cv", "train"), "training"),
+    **dict.fromkeys(("config_context", "get_config", "set_config"), "config"),
+    **dict.fromkeys(("plot_importance", "plot_tree", "to_graphviz"), "plotting"),
+    **{name: "sklearn" for name in __all__ if name.startswith("XGB")},
+    "patch_xgboost": "_patch",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name not in _HOME:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"{__name__}.{_HOME[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__, *_MODULES})

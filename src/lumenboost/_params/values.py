@@ -108,6 +108,12 @@ class Params(Table):
         )
         return params
 
+    def as_text(self, name: str) -> str:
+        """Write one parameter as it was given or, failing that, its default."""
+        default = "auto" if name == "tree_method" else getattr(self, name)
+        value = self.given.get(name, default)
+        return "" if value is None else PARAMETERS[name].kind.to_text(value)
+
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("Params is immutable: use updated().")
 

@@ -1,0 +1,132 @@
+"""The JSON of `save_config` and `load_config`, in XGBoost's layout, which other tools read."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from lumenboost._boosting.stored import UNSET_PAIR_COUNT, overlaid
+from lumenboost._boosting.task import Task
+from lumenboost._errors import XGBoostError
+from lumenboost._model.forest import Forest
+from lumenboost._model.layout import PARAMETER_GROUP
+from lumenboost._model.model import Model
+from lumenboost._model.writer import write_model
+from lumenboost._params import PARAMETERS, Params
+from lumenboost._params.table import DART, RANKING, SAMPLING, TASK, TREES
+
+_GENERIC = ("device", "fail_on_invalid_gpu_id", "nthread", "seed", "seed_per_iteration")
+_LEARNER = ("booster", "disable_default_eval_metric", "multi_strategy", "objective")
+_LINEAR = ("learning_rate", "reg_lambda", "reg_alpha", "feature_selector")
+_KEPT_ELSEWHERE = (
+    *("tree_method", "process_type", "updater"),
+    *("multi_strategy", "num_parallel_tree", "default_direction"),
+)
+_UPDATER_PARAMETERS = {
+    "grow_colmaker": ("colmaker_train_param", "default_direction", "opt_dense_col"),
+    "grow_histmaker": ("hist_train_param", "debug_synchronize", "max_cached_hist_node"),
+    "grow_quantile_histmaker": ("hist_train_param", "debug_synchronize", "max_cached_hist_node"),
+}
+
+
+def write_configuration(model: Model, task: Task, params: Params) -> str:
+    """Describe `params`, which are the booster's own, without the global settings in `task`."""
+    # With no trees to write, the model's own writer gives the shared sections at little cost.
+    document = write_model(model.copy(Forest()))
+    sections, booster = document["learner"], model.booster
+    objective = {"name": model.objective}
+    if group := PARAMETER_GROUP.get(model.objective):
+        objective[group] = sections["objective"][group]
+    learner = {
+        "generic_param": _fields(params, *_GENERIC, "validate_parameters"),
+        "gradient_booster": (
+            _tree_booster(booster, params) if isinstance(booster, Forest) else _linear(params)
+        ),
+        "learner_model_param": sections["learner_model_param"],
+        "learner_train_param": _fields(params, *_LEARNER),
+        "metrics": [_metric(metric.name, params) for metric in task.metrics],
+        "objective": objective,
+    }
+    configuration = {"learner": learner, "version": document["version"]}
+    return json.dumps(configuration, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+
+
+def _fields(params: Params, *names: str) -> dict[str, str]:
+    return {
+        spelling: params.as_text(name)
+        for name in names
+        for spelling in (name, *PARAMETERS[name].aliases)
+    }
+
+
+def _named_in(*groups: str) -> list[str]:
+    return [name for name, row in PARAMETERS.items() if row.group in groups]
+
+
+def _tree_booster(forest: Forest, params: Params) -> dict[str, Any]:
+    steps = _fields(params, "process_type", "tree_method", "updater")
+    of_trees = [name for name in _named_in(TREES, SAMPLING) if name not in _KEPT_ELSEWHERE]
+    return {
+        "name": "gbtree",
+        "dart_train_param": _fields(params, *_named_in(DART)),
+        "gbtree_model_param": {
+            **_fields(params, "num_parallel_tree"),
+            "num_trees": str(len(forest.trees)),
+        },
+        "gbtree_train_param": {**steps, "updater_seq": steps["updater"]},
+        "specified_updater": "updater" in params.given,
+        "tree_train_param": _fields(params, *of_trees, "sparse_threshold"),
+        "updater": [_updater(name, params) for name in params.updater],
+    }
+
+
+def _updater(name: str, params: Params) -> dict[str, Any]:
+    if name not in _UPDATER_PARAMETERS:
+        return {"name": name}
+    section, *names = _UPDATER_PARAMETERS[name]
+    return {"name": name, section: _fields(params, *names)}
+
+
+def _linear(params: Params) -> dict[str, Any]:
+    updater = {"linear_train_param": _fields(params, *_LINEAR)}
+    if params.updater == ("coord_descent",):
+        updater["coordinate_param"] = _fields(params, "top_k")
+    return {
+        "name": "gblinear",
+        "gblinear_train_param": _fields(params, "tolerance", "updater"),
+        "updater": updater,
+    }
+
+
+def _metric(name: str, params: Params) -> dict[str, Any]:
+    """A metric may read parameters, such as huber_slope, that the objective's section lacks."""
+    listed = (*_LEARNER, *_GENERIC, "eval_metric", "base_score", "num_class", "num_target")
+    names = [n for n in _named_in(TASK, RANKING) if n in params.given and n not in listed]
+    fields = _fields(params, *names) if params.eval_metric else {}
+    return {"name": name, "metric_param": fields} if fields else {"name": name}
+
+
+def read_configuration(text: str | bytes, current: Params) -> Params:
+    """Return the parameters in a configuration that either library wrote."""
+    try:
+        learner = json.loads(text)["learner"]
+        values = dict(_leaves(learner))
+        metrics = [item if isinstance(item, str) else item["name"] for item in learner["metrics"]]
+        # Without this flag, the updaters listed merely follow from tree_method.
+        names_updater = learner["gradient_booster"].get("specified_updater", True)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise XGBoostError(f"config is not the JSON that save_config returns: {error!r}.") from None
+    if not names_updater:
+        values.pop("updater", None)
+    if values.get("boost_from_average") != "0":  # then base_score is an estimate, not a setting
+        values.pop("base_score", None)
+    params = Params({k: v for k, v in current.given.items() if k == "verbosity"})
+    return overlaid(params, values).merged({"eval_metric": metrics or None})
+
+
+def _leaves(section: Any) -> Iterator[tuple[str, str]]:
+    """Yield every parameter found at any depth."""
+    for key, value in section.items() if isinstance(section, dict) else enumerate(section):
+        if isinstance(value, dict | list):
+            yield from _leaves(value)
+        elif key in PARAMETERS and value != UNSET_PAIR_COUNT:
+            yield key, value

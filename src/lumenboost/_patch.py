@@ -1,0 +1,61 @@
+"""Lets tools that import XGBoost by name find lumenboost instead."""
+
+import importlib
+import importlib.abc
+import importlib.util
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_THEIRS, _OURS = "xgboost", "lumenboost"
+# Tools choose their code path by this number, so it is the release whose interface we have.
+_VERSION = "3.4.1"
+
+
+def patch_xgboost() -> None:
+    """Make `import xgboost`, and imports of its submodules, give lumenboost in this process.
+
+    Tools such as shap, Optuna and MLflow recognise a model by XGBoost's classes. Call this before
+    they are imported. To convert a single model instead, use its `to_xgboost` method.
+    """
+    if any(isinstance(finder, _Alias) for finder in sys.meta_path):
+        return
+    if _THEIRS in sys.modules:
+        raise RuntimeError(
+            "XGBoost is already imported, so parts of this process would keep using it. Call "
+            "patch_xgboost() before anything imports xgboost, or use the model's to_xgboost()."
+        )
+    sys.meta_path.insert(0, _Alias())
+
+
+class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Makes each `xgboost.x` a module that looks everything up in `lumenboost.x`."""
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if fullname.partition(".")[0] != _THEIRS:
+            return None
+        if importlib.util.find_spec(_our_name(fullname)) is None:
+            return None
+        # As a package with no folder, so that no submodule is found in an installed XGBoost.
+        return ModuleSpec(fullname, self, is_package=True)
+
+    def exec_module(self, module: ModuleType) -> None:
+        ours = importlib.import_module(_our_name(module.__name__))
+
+        def look_up(name: str) -> Any:
+            return getattr(ours, name)
+
+        vars(module).update(__doc__=ours.__doc__, __getattr__=look_up, __dir__=lambda: dir(ours))
+        if module.__name__ == _THEIRS:
+            vars(module)["__version__"] = _VERSION
+            # Tools look for these in sys.modules, as XGBoost imports them itself.
+            for name in ("core", "sklearn", "training", "callback"):
+                importlib.import_module(f"{_THEIRS}.{name}")
+
+
+def _our_name(name: str) -> str:
+    return _OURS + name.removeprefix(_THEIRS)

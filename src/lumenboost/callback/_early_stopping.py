@@ -1,0 +1,110 @@
+"""Stops training once a score on an evaluation set no longer improves."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from lumenboost._errors import XGBoostError, did_you_mean
+from lumenboost._keywords import tolerates_positional
+from lumenboost.callback._base import EvalsLog, TrainingCallback, central_value
+from lumenboost.core import Booster
+
+# By the start of the name, so that a custom metric named like these is maximised too.
+_HIGHER_IS_BETTER = ("auc", "pre", "map", "ndcg", "ams@", "interval-regression-accuracy")
+
+
+class EarlyStopping(TrainingCallback):
+    """Stop after `rounds` rounds in which the score has not beaten its best by over `min_delta`.
+
+    The score is `metric_name` on the evaluation set `data_name`; each defaults to the last one.
+    `maximize` is inferred from the metric's name if not given: true for auc, aucpr, pre, map, ndcg,
+    ams and interval-regression-accuracy, and for names that start like them. The booster gets
+    `best_iteration` and `best_score`. With `save_best`, it also loses the rounds after the best.
+    One instance can serve several fits, one after another.
+    """
+
+    @tolerates_positional
+    def __init__(
+        self,
+        *,
+        rounds: int,
+        metric_name: str | None = None,
+        data_name: str | None = None,
+        maximize: bool | None = None,
+        save_best: bool | None = False,
+        min_delta: float = 0.0,
+    ) -> None:
+        if not min_delta >= 0:
+            raise ValueError(f"min_delta must be at least 0, not {min_delta}.")
+        if rounds < 0:
+            raise ValueError(f"The number of early stopping rounds is negative: {rounds}.")
+        self.rounds = rounds
+        self.metric_name = metric_name
+        self.data = data_name
+        self.maximize = maximize
+        self.save_best = save_best
+        self._min_delta = min_delta
+        self.starting_round = 0
+        self._forget()
+
+    def _forget(self) -> None:
+        self.current_rounds = 0
+        self.stopping_history: EvalsLog = {}
+        self.best_scores: EvalsLog = {}
+
+    def before_training(self, model: Any) -> Any:
+        """Start afresh, counting rounds from those that the model already has."""
+        if self.save_best and not isinstance(model, Booster):
+            raise ValueError("save_best cannot be used in cv. Use return_models instead.")
+        if self.save_best and model._params.booster == "gblinear":
+            raise XGBoostError("save_best cannot be used with booster='gblinear'.")
+        self._forget()
+        self.starting_round = model._next_round()
+        return model
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        """Record the latest score, and return True once patience has run out."""
+        if not evals_log:
+            raise ValueError(
+                "Early stopping needs at least 1 validation dataset and a metric to watch on it."
+            )
+        name = _chosen(self.data, evals_log, "data_name")
+        metric = _chosen(self.metric_name, evals_log[name], "metric_name")
+        score = evals_log[name][metric][-1]
+        self.stopping_history.setdefault(name, {}).setdefault(metric, []).append(score)
+        records = self.best_scores.setdefault(name, {}).setdefault(metric, [])
+        value = central_value(score)
+        if not records or self._improves(metric, value, central_value(records[-1])):
+            records.append(score)
+            model.set_attr(best_score=value, best_iteration=self.starting_round + epoch)
+            self.current_rounds = 0
+        else:
+            self.current_rounds += 1
+        return self.current_rounds >= self.rounds
+
+    def after_training(self, model: Any) -> Any:
+        """With `save_best`, return the model as it was at its best round."""
+        if not (self.save_best and self.best_scores):
+            return model
+        best = model[: model.best_iteration + 1]
+        best.best_iteration, best.best_score = model.best_iteration, model.best_score
+        return best
+
+    def _improves(self, metric: str, score: float, best: float) -> bool:
+        if math.isnan(best):
+            return not math.isnan(score)
+        maximize = self.maximize
+        if maximize is None:
+            maximize = metric.startswith(_HIGHER_IS_BETTER) and not metric.startswith("mape")
+        return score - self._min_delta > best if maximize else best - self._min_delta > score
+
+
+def _chosen(name: str | None, choices: Mapping[str, Any], argument: str) -> str:
+    if not name:
+        return next(reversed(choices.keys()))  # type: ignore[call-overload]
+    if name not in choices:
+        raise ValueError(
+            f"{argument} is {name!r}, but only {', '.join(choices)} can be watched."
+            + did_you_mean(name, choices)
+        )
+    return name

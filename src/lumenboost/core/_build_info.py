@@ -1,0 +1,32 @@
+"""What this installation runs on."""
+
+import platform
+from typing import Any
+
+import numpy as np
+
+from lumenboost._version import __version__
+
+_XGBOOST_BUILD_FLAGS = (
+    *("DEBUG", "USE_CUDA", "USE_DLOPEN_NCCL", "USE_FEDERATED"),
+    *("USE_NCCL", "USE_OPENMP", "USE_RMM"),
+)
+
+
+def build_info() -> dict[str, Any]:
+    """Return the versions and the processor that kernels are compiled with, for bug reports.
+
+    XGBoost's build flags, which scripts use to look for GPU support, are present and False.
+    """
+    import llvmlite.binding
+    import numba
+
+    return {
+        **dict.fromkeys(_XGBOOST_BUILD_FLAGS, False),
+        "CPU": llvmlite.binding.get_host_cpu_name(),
+        "LLVM_VERSION": list(llvmlite.binding.llvm_version_info),
+        "LUMENBOOST_VERSION": __version__,
+        "NUMBA_VERSION": numba.__version__,
+        "NUMPY_VERSION": np.__version__,
+        "PYTHON_VERSION": platform.python_version(),
+    }

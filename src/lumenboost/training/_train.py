@@ -1,0 +1,85 @@
+"""`train`: from parameters and data to a Booster."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lumenboost._keywords import tolerates_positional
+from lumenboost._params import Settings
+from lumenboost.callback import CallbackContainer, TrainingCallback
+from lumenboost.callback._base import EvalsLog
+from lumenboost.core import Booster, DMatrix
+from lumenboost.core._booster_base import dataset_of
+from lumenboost.core._booster_training import Evals, checked_evals
+from lumenboost.training._rounds import all_callbacks, run_rounds
+
+
+@tolerates_positional
+def train(
+    params: Settings,
+    dtrain: DMatrix,
+    num_boost_round: int = 10,
+    *,
+    evals: Evals | None = None,
+    obj: Callable[..., Any] | None = None,
+    maximize: bool | None = None,
+    early_stopping_rounds: int | None = None,
+    evals_result: EvalsLog | None = None,
+    verbose_eval: bool | int | None = True,
+    xgb_model: str | os.PathLike[str] | Booster | bytearray | None = None,
+    callbacks: Sequence[TrainingCallback] | None = None,
+    custom_metric: Callable[..., Any] | None = None,
+) -> Booster:
+    """Train a model and return it.
+
+    Parameters
+    ----------
+    params
+        Training parameters, as a dict or as (name, value) pairs.
+    dtrain
+        The training data.
+    num_boost_round
+        How many rounds to add.
+    evals
+        (data, name) pairs to score after every round.
+    obj
+        A custom objective, `(margins, dtrain) -> (grad, hess)`, with one value per margin.
+    maximize
+        Whether early stopping looks for a high score. By default the metric's name decides.
+    early_stopping_rounds
+        Stop once the last metric on the last of `evals` has not improved for this many rounds.
+        The model keeps all its rounds, and gains `best_iteration` and `best_score`.
+    evals_result
+        A dict that receives the scores, as `evals_result[name][metric] = [one per round]`.
+    verbose_eval
+        Print the scores every round, or every so many. False prints nothing, and also hides the
+        progress bar that a long fit shows in a terminal or notebook.
+    xgb_model
+        A model to continue from: a Booster (which is left as it is), a path, or saved bytes. Its
+        training parameters still apply, except where `params` replaces them.
+    callbacks
+        Instances of `lumenboost.callback.TrainingCallback`, run in order.
+    custom_metric
+        `(predictions, data) -> (name, score)`, or a list of such pairs. It gets margins instead of
+        predictions if `obj` is given.
+    """
+    dataset_of(dtrain, "dtrain")
+    evals = checked_evals(evals or ())
+    booster = Booster(params, [dtrain], xgb_model)
+    if range(num_boost_round):  # what an earlier fit found best says nothing of the new rounds
+        booster.set_attr(best_iteration=None, best_score=None)
+    container = CallbackContainer(
+        all_callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize),
+        metric=custom_metric,
+        output_margin=obj is not None,
+    )
+    task = booster._learner.configure()
+    show_progress = bool(verbose_eval) and task.params.verbosity > 0
+    try:
+        booster, _ = run_rounds(
+            booster, num_boost_round, dtrain, evals, obj, container, show_progress
+        )
+    finally:
+        if evals_result is not None:
+            evals_result.update(container.history)
+    return booster.reset()
