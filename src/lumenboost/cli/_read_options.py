@@ -2,8 +2,8 @@
 
 import codecs
 import re
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, Self
 
 import typer
 
@@ -41,9 +41,12 @@ class ReadOptions:
         str | None, _flag("LINES", "Lines that look like names, units or totals, but are data.")
     ] = None
     decimal: Annotated[
-        Literal["point", "comma"] | None, _flag(None, "The decimal mark, for numbers like 1,234.")
+        Literal["point", "comma"] | None,
+        _flag("MARK", "point or comma: the decimal mark, for numbers like 1,234."),
     ] = None
-    dates: Annotated[DateOrder | None, _flag(None, "The order of dates like 01/02/2024.")] = None
+    dates: Annotated[
+        DateOrder | None, _flag("ORDER", "day-first or month-first, for dates like 01/02/2024.")
+    ] = None
     na_value: Annotated[
         list[str] | None, _flag("TEXT", "Another spelling of a missing value. Repeatable.")
     ] = None
@@ -69,6 +72,10 @@ class ReadOptions:
     @property
     def delimiter(self) -> str | None:
         return _SEPARATOR_NAMES.get(self.separator or "", self.separator)
+
+    def for_another_file(self) -> Self:
+        """Keep what describes the writing, and drop what points at places in one file."""
+        return replace(self, sheet=None, skip_lines=None, keep_lines=None)
 
     def skipped(self) -> list[range]:
         return _line_ranges("--skip-lines", self.skip_lines)

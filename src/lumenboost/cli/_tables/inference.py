@@ -29,7 +29,9 @@ _TYPED_KINDS: dict[type, Kind] = {
 }
 
 
-def infer_kind(cells: pl.Series, table: Table, *, is_label: bool = False) -> Kind | None:
+def infer_kind(
+    cells: pl.Series, table: Table, *, is_label: bool = False, strays_are_text: bool = False
+) -> Kind | None:
     """Return the kind of a column, or None if it has no values."""
     if cells.dtype != pl.String:
         return _kind_of_type(cells, table) if cells.count() else None
@@ -41,6 +43,8 @@ def infer_kind(cells: pl.Series, table: Table, *, is_label: bool = False) -> Kin
         return None
     if sample.str.to_lowercase().is_in(["true", "false"]).all():
         return "boolean"
+    if strays_are_text:
+        return "number" if are_numbers(missing.blank_text(cells).drop_nulls()).all() else "category"
     for kind, recognise in _RECOGNISERS.items():
         fits = recognise(sample)
         if _all_but_strays(sample, fits):

@@ -1,0 +1,136 @@
+"""Rows with known answers, and their division into parts to learn from and to score on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from lumenboost._types import Doubles, Flags, Longs
+from lumenboost.cli._console import counted, note
+from lumenboost.cli._failures import DataError
+from lumenboost.cli._options import Task
+from lumenboost.cli._tables.table import Batch, Table
+from lumenboost.core import DMatrix
+
+
+@dataclass(frozen=True)
+class Examples:
+    task: Task
+    features: Any
+    """A Polars frame, or a SciPy CSR array."""
+    labels: Doubles
+    """Numbers, or positions among the classes."""
+    lines: Longs
+    weights: Doubles | None = None
+    groups: Longs | None = None
+    """Ascending in ranking, where a query's rows stand together."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: Longs) -> "Examples":
+        arrays = {name: getattr(self, name) for name in ("labels", "lines", "weights", "groups")}
+        taken = {name: array[rows] for name, array in arrays.items() if array is not None}
+        return replace(self, features=self.features[rows], **taken)
+
+    def matrix(self) -> DMatrix:
+        if self.task != "ranking":
+            return DMatrix(self.features, self.labels, weight=self.weights)
+        assert self.groups is not None
+        _, starts, sizes = np.unique(self.groups, return_index=True, return_counts=True)
+        weights = None if self.weights is None else self.weights[starts]
+        return DMatrix(self.features, self.labels, weight=weights, group=sizes)
+
+    def count_units(self) -> int:
+        """Count what can be held out: groups if there are any, else rows."""
+        return len(self) if self.groups is None else len(np.unique(self.groups))
+
+    def hold_out(self, share: float, seed: int) -> tuple["Examples", "Examples"]:
+        """Return (kept, held out). Each class gives that share, but never its last row."""
+        units, strata, order = self._shuffled(seed)
+        _, starts, sizes = np.unique(strata[order], return_index=True, return_counts=True)
+        quotas = np.minimum(np.rint(share * sizes), sizes - 1)
+        if not quotas.any() and sizes.max() > 1:
+            quotas[sizes.argmax()] = 1
+        held = np.empty(len(order), np.bool_)
+        held[order] = np.arange(len(order)) < np.repeat(starts + quotas, sizes)
+        return self._parts(held[units])
+
+    def folds(self, count: int, seed: int) -> Iterator[tuple["Examples", "Examples"]]:
+        """Yield (kept, held out) for each fold. Each class is dealt round the folds like cards."""
+        units, _, order = self._shuffled(seed)
+        fold_of_row = (np.argsort(order) % count)[units]
+        for fold in range(count):
+            yield self._parts(fold_of_row == fold)
+
+    def _shuffled(self, seed: int) -> tuple[Longs, Longs, Longs]:
+        """Return each row's unit, each unit's stratum, and the units shuffled within strata."""
+        units = np.arange(len(self))
+        if self.groups is not None:
+            units = np.unique(self.groups, return_inverse=True)[1]
+        strata = np.zeros(units.max() + 1, np.int64)
+        if self.task == "classification" and self.groups is None:
+            strata = self.labels.astype(np.int64)
+        order = np.random.default_rng(seed % 2**64).permutation(len(strata))
+        return units, strata, order[np.argsort(strata[order], kind="stable")]
+
+    def _parts(self, held: Flags) -> tuple["Examples", "Examples"]:
+        return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
+
+
+@dataclass(frozen=True)
+class Answers:
+    """The columns that are not features, as read. Labels are numbers, and null where unknown."""
+
+    target: str
+    labels: pl.Series
+    weights: pl.Series | None
+    groups: pl.Series | None
+
+
+def gather(task: Task, table: Table, batch: Batch, features: Any, answers: Answers) -> Examples:
+    """Check the answers, and leave out the rows that have none."""
+    known = answers.labels.is_not_null()
+    if not known.any():
+        raise DataError(f"{table.name}: column {answers.target!r} has no values.")
+    weights, groups = answers.weights, answers.groups
+    if weights is not None:
+        is_bad = known & (weights.is_null() | (weights < 0))
+        _refuse_any(table, batch, weights.name, is_bad, "a weight must be a number, 0 or more")
+    if groups is not None:
+        _refuse_any(table, batch, groups.name, known & groups.is_null(), "the group is missing")
+    if task == "ranking" and weights is not None and groups is not None:
+        differs = pl.select(weights != pl.lit(weights).first().over(groups)).to_series()
+        _refuse_any(table, batch, weights.name, differs, "a query's rows must share one weight")
+    examples = Examples(
+        task,
+        features,
+        answers.labels.cast(pl.Float64).to_numpy(),
+        batch.lines.to_numpy(),
+        None if weights is None else weights.cast(pl.Float64).to_numpy(),
+        None if groups is None else groups.to_physical().fill_null(0).cast(pl.Int64).to_numpy(),
+    )
+    if not known.all():
+        place = table.place(batch.lines.filter(~known)[0])
+        count = counted(answers.labels.null_count(), "row")
+        note(f"Left out {count} with no {answers.target!r}; the first is {place}.")
+    # Rows of weight zero have no effect, so they must not sway which rows are held out.
+    used = known if weights is None else known & (weights > 0)
+    if not used.any():
+        raise DataError(f"{table.name}: every weight is zero.")
+    if not used.all():
+        examples = examples.take(used.arg_true().to_numpy().astype(np.int64))
+    if task == "ranking" and examples.groups is not None:
+        examples = examples.take(np.argsort(examples.groups, kind="stable"))
+    return examples
+
+
+def _refuse_any(table: Table, batch: Batch, column: str, is_bad: pl.Series, rule: str) -> None:
+    if is_bad.any():
+        line = batch.lines.filter(is_bad)[0]
+        raise DataError(
+            f"{table.place(line)}, column {column!r}: {rule}. "
+            f"Correct it, or leave the row out with --skip-lines {line}."
+        )

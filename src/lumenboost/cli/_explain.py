@@ -1,0 +1,131 @@
+"""`lumenboost explain`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from lumenboost._errors import did_you_mean
+from lumenboost._types import Floats, Longs
+from lumenboost.cli._console import listed, note
+from lumenboost.cli._failures import UsageError
+from lumenboost.cli._model_table import Rows, open_rows
+from lumenboost.cli._options import RowColumns
+from lumenboost.cli._output import beside_ids, check_destination, write_rows
+from lumenboost.cli._predict import prediction_columns
+from lumenboost.cli._read_options import ReadOptions
+from lumenboost.cli._saved_model import SavedModel
+
+# SHAP values are dense, however sparse the rows.
+_VALUES_AT_ONCE = 500_000
+
+
+class Explainer:
+    """Splits each row's margin into a base, its largest effects, and the rest of them."""
+
+    def __init__(self, model: SavedModel, top: int, of: str | None) -> None:
+        self.model = model
+        self._top = min(top or model.schema.n_features, model.schema.n_features)
+        self._output = None if of is None else self._find_output(of)
+
+    def _find_output(self, wanted: str) -> int:
+        names = self.model.output_names
+        for spellings, key in ((names, wanted), ([n.casefold() for n in names], wanted.casefold())):
+            if key in spellings:
+                return spellings.index(key)
+        advice = did_you_mean(wanted, names) or f" It has {listed(names, 12)}."
+        raise UsageError(f"--of: the model has no class or output {wanted!r}.{advice}")
+
+    def explain(self, rows: Rows, nested: bool) -> Iterator[pl.DataFrame]:
+        width = self.model.n_outputs * (self.model.schema.n_features + 1)
+        for part in rows.in_parts(max(1, _VALUES_AT_ONCE // width)):
+            matrix = self.model.matrix(part.features)
+            predictions = self.model.predictions(matrix)
+            outputs, effects = self._effects(self.model.contributions(matrix), predictions)
+            columns = prediction_columns(self.model, predictions)
+            if len(self.model.output_names) > 1:
+                columns.append(pl.Series("explained", self.model.output_names).gather(outputs))
+            columns += self._reason_columns(part.features, effects, nested)
+            yield beside_ids(part.ids, columns)
+
+    def _effects(self, contributions: Floats, predictions: Floats) -> tuple[Longs, Floats]:
+        """Return what is explained in each row (by default its predicted class), and its values."""
+        model, n_rows = self.model, len(predictions)
+        outputs = np.full(n_rows, self._output or 0)
+        if self._output is None and model.classes is not None:
+            outputs = model.chosen_classes(predictions)
+        if model.classes is not None and model.n_outputs == 1:
+            # The log-odds of the first of two classes are minus those of the second.
+            return outputs, contributions[:, 0] * np.float32(2 * outputs[:, None] - 1) + 0
+        return outputs, contributions[np.arange(n_rows), outputs]
+
+    def _reason_columns(self, features: Any, effects: Floats, nested: bool) -> list[pl.Series]:
+        rows, names = np.arange(len(effects)), pl.Series(self.model.feature_names)
+        order = np.argsort(-np.abs(effects[:, :-1]), axis=1, kind="stable")
+        values = _ValueFinder(features)
+        reasons = [
+            pl.DataFrame(
+                {
+                    "feature": names.gather(chosen),
+                    "value": values.at(rows, chosen),
+                    "effect": effects[rows, chosen],
+                }
+            )
+            for chosen in order[:, : self._top].T
+        ]
+        rest = np.take_along_axis(effects, order[:, self._top :], axis=1).sum(axis=1)
+        if nested:
+            structs = [reason.to_struct() for reason in reasons]
+            middle = [pl.select(reasons=pl.concat_list(structs)).to_series()]
+        else:
+            middle = [
+                column.alias(f"{column.name}_{rank}")
+                for rank, reason in enumerate(reasons, 1)
+                for column in reason.iter_columns()
+            ]
+        return [pl.Series("base", effects[:, -1]), *middle, pl.Series("other_effects", rest)]
+
+
+class _ValueFinder:
+    """Gives the value of one feature in each row, as text, since features differ in kind."""
+
+    def __init__(self, features: Any) -> None:
+        self._n_rows = features.shape[0]
+        if isinstance(features, pl.DataFrame):
+            self._cells = pl.concat([_as_text(column) for column in features.iter_columns()])
+        else:
+            entries = features.tocoo()
+            dense = np.full(features.shape, np.nan, np.float32, order="F")
+            dense[entries.row, entries.col] = entries.data
+            self._cells = pl.Series(dense.ravel("F"), nan_to_null=True)
+
+    def at(self, rows: Longs, columns: Longs) -> pl.Series:
+        return self._cells.gather(columns * self._n_rows + rows).cast(pl.String)
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.Datetime:
+        return column.dt.to_string("%F %T%.f").str.strip_suffix(" 00:00:00")
+    if column.dtype == pl.Duration:
+        return column.dt.to_string("iso")
+    text = column.cast(pl.String)
+    return text.str.strip_suffix(".0") if column.dtype.is_float() else text
+
+
+def run_explain(
+    explainer: Explainer,
+    file: Path,
+    reading: ReadOptions,
+    columns: RowColumns,
+    output: Path | None,
+    as_json: bool,
+) -> None:
+    model = explainer.model
+    check_destination(output, "--output", file, Path(model.name))
+    nested = as_json or (output is not None and output.suffix.lower() == ".json")
+    with open_rows(model, file, reading, columns) as batches:
+        frames = (frame for rows in batches for frame in explainer.explain(rows, nested))
+        write_rows(frames, output, as_json)
+    note(f"In each row, the base and the effects add up to {model.describe_margin()}.")

@@ -1,0 +1,148 @@
+"""How `train` and `cv` turn examples into a model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lumenboost._data.labels import classes_to_json
+from lumenboost._metrics import make_metric
+from lumenboost._objectives import Objective, make_objective
+from lumenboost._params import Params
+from lumenboost.callback import EarlyStopping, TrainingCallback
+from lumenboost.cli._console import note
+from lumenboost.cli._examples import Examples
+from lumenboost.cli._failures import DataError, UsageError, blame
+from lumenboost.cli._options import Rounds, TrainingColumns
+from lumenboost.cli._progress import showing_progress
+from lumenboost.cli._read_options import ReadOptions
+from lumenboost.cli._saved_model import SavedModel
+from lumenboost.cli._training_table import TrainingTable, read_training_table
+from lumenboost.training import train
+
+TRAINING, VALIDATION, HELD_OUT = "training", "validation", "held out"
+
+Traced = Mapping[str, Examples]
+
+_FIXED_ROUNDS, _MOST_ROUNDS, _PATIENCE = 100, 5000, 20
+_VALIDATION_SHARE = 0.15
+# Below these, the validation rows would be too few to tell one round from the next.
+_FEWEST_ROWS, _FEWEST_GROUPS = 150, 10
+
+
+@dataclass(frozen=True)
+class Job:
+    """What the flags of `train` and `cv` have in common."""
+
+    file: Path
+    reading: ReadOptions
+    columns: TrainingColumns
+    parameters: Mapping[str, Any]
+    rounds: Rounds
+    quiet: bool
+
+    def read(self) -> TrainingTable:
+        return read_training_table(self.file, self.reading, self.columns, self.parameters)
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: SavedModel
+    stopped_early: bool = False
+    """If so, some of the examples served only to choose the rounds."""
+    curves: TrainingCallback.EvalsLog = field(default_factory=dict)
+
+
+class Learner:
+    """Fits models to parts of one table. Its parameters are checked against the whole of it."""
+
+    def __init__(self, table: TrainingTable, job: Job) -> None:
+        self._table, self._rounds, self._quiet = table, job.rounds, job.quiet
+        features = table.examples.features
+        with blame(UsageError):
+            self._params = Params.parse(table.parameters)
+            self._params.for_features(getattr(features, "columns", None), features.shape[1])
+            objective = make_objective(self._params)
+            for name in self._params.eval_metric:
+                make_metric(name, self._params)
+        _check_labels(table, objective)
+        self.seed = self._params.seed
+        self._patience = self._choose_patience()
+
+    def _choose_patience(self) -> int:
+        patience, params = self._rounds.early_stopping_rounds, self._params
+        # These cannot be cut back to an earlier round.
+        is_whole = params.booster == "gblinear" or params.uses_dart
+        if patience and is_whole:
+            raise UsageError("--early-stopping-rounds does not go with gblinear or DART's dropout.")
+        if patience is not None or self._rounds.rounds or is_whole:
+            return patience or 0
+        examples = self._table.examples
+        has_metric = params.eval_metric or not params.disable_default_eval_metric
+        is_enough = len(examples) >= _FEWEST_ROWS and examples.count_units() >= _FEWEST_GROUPS
+        return _PATIENCE if has_metric and is_enough else 0
+
+    def fit(self, examples: Examples, stage: str, traced: Traced | None = None) -> Fit:
+        """Fit, choosing the rounds if need be. `traced` examples are scored after every round."""
+        if not self._patience:
+            return self._boost(examples, stage, self._rounds.rounds or _FIXED_ROUNDS, traced)
+        kept, validation = examples.hold_out(_VALIDATION_SHARE, self.seed)
+        if not len(validation):
+            raise DataError(f"{self._table.name} has too few rows or groups for early stopping.")
+        limit = self._rounds.rounds or _MOST_ROUNDS
+        fit = self._boost(kept, stage, limit, traced, validation)
+        if fit.model.n_rounds == _MOST_ROUNDS and self._rounds.rounds is None:
+            note(f"The score was still improving after {limit:,} rounds. --rounds allows more.")
+        return fit
+
+    def refit(self, fit: Fit, stage: str) -> SavedModel:
+        """Fit all of the table, for as many rounds as `fit` has."""
+        return self._boost(self._table.examples, stage, fit.model.n_rounds).model
+
+    def _boost(
+        self,
+        examples: Examples,
+        stage: str,
+        rounds: int,
+        traced: Traced | None = None,
+        validation: Examples | None = None,
+    ) -> Fit:
+        matrix = examples.matrix()
+        evals = [] if traced is None else [(matrix, TRAINING)]
+        evals += [(others.matrix(), name) for name, others in (traced or {}).items()]
+        stopping: list[TrainingCallback] = []
+        if validation is not None:
+            evals.append((validation.matrix(), VALIDATION))
+            stopping.append(EarlyStopping(rounds=self._patience, save_best=True))
+        curves: TrainingCallback.EvalsLog = {}
+        with showing_progress(stage, None if stopping else rounds, self._quiet) as progress:
+            booster = train(
+                self._table.parameters,
+                matrix,
+                rounds,
+                evals=evals,
+                evals_result=curves,
+                verbose_eval=False,
+                callbacks=progress + stopping,
+            )
+        booster.set_attr(best_iteration=None, best_score=None)
+        extras = booster._model.extras
+        self._table.recipe.store(extras)
+        if self._table.classes is not None:
+            extras["classes"] = classes_to_json(np.array(self._table.classes))
+        return Fit(SavedModel(booster, "the model"), bool(stopping), curves)
+
+
+def _check_labels(table: TrainingTable, objective: Objective) -> None:
+    """Name the line at fault, where the library could only name a row of some part."""
+    examples = table.examples
+    is_outside = ~objective.domain.contains(examples.labels.astype(np.float32))
+    if is_outside.any():
+        row = is_outside.argmax()
+        raise DataError(
+            f"{table.place(examples.lines[row])}: {table.recipe.target!r} is "
+            f"{examples.labels[row]:g}, but for {objective.name} it must be "
+            f"{objective.domain.description}."
+        )

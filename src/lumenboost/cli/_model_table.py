@@ -1,0 +1,176 @@
+"""Reads a table for a model that exists: columns are found by name, and read as it knows them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from lumenboost.cli._console import counted, listed, warning
+from lumenboost.cli._examples import Examples, gather
+from lumenboost.cli._failures import DataError, UsageError
+from lumenboost.cli._options import RowColumns, TargetColumns
+from lumenboost.cli._read_options import ReadOptions
+from lumenboost.cli._recipe import Recipe
+from lumenboost.cli._saved_model import SavedModel
+from lumenboost.cli._tables import libsvm
+from lumenboost.cli._tables.columns import ColumnType, TableReader
+from lumenboost.cli._tables.files import open_table
+from lumenboost.cli._tables.table import Batch, Table
+from lumenboost.cli._training_table import answer_types_of, answers_in, find_all
+
+
+@dataclass(frozen=True)
+class Rows:
+    features: Any
+    """A Polars frame in the model's order and spelling, or a SciPy CSR array."""
+    ids: pl.Series | None
+
+    def __len__(self) -> int:
+        return self.features.shape[0]
+
+    def in_parts(self, size: int) -> Iterator["Rows"]:
+        for start in range(0, len(self), size):
+            rows = slice(start, start + size)
+            yield Rows(self.features[rows], None if self.ids is None else self.ids[rows])
+
+
+@contextmanager
+def open_rows(
+    model: SavedModel, path: Path, reading: ReadOptions, columns: RowColumns
+) -> Iterator[Iterator[Rows]]:
+    """Yield the table's rows in batches, which are read one at a time."""
+    with open_table(path, reading, model.schema.names or ()) as table:
+        if columns.id is not None:
+            id: str | None = table.require(columns.id, "--id", UsageError)
+        else:
+            id = model.recipe.id and table.find(model.recipe.id)
+        others = [id, table.find(model.recipe.target or libsvm.LABEL)]
+        reader = _FeatureReader(model, table, others, columns.drop, {})
+        yield (Rows(reader.read(b)[0], b.cells[id] if id else None) for b in table.batches)
+
+
+def read_examples(
+    model: SavedModel, path: Path, reading: ReadOptions, columns: TargetColumns
+) -> tuple[Examples, Recipe]:
+    """Read a table with known answers. The recipe says which columns were used for what."""
+    expected = [*(model.schema.names or ()), columns.target or model.recipe.target or ""]
+    with open_table(path, reading, expected) as table:
+        recipe = _roles(model, table, columns)
+        assert recipe.target is not None
+        types = answer_types_of(recipe, "number")
+        types[recipe.target] = _target_type(model)
+        reader = _FeatureReader(model, table, list(types), columns.drop, types)
+        batch = table.read_all()
+    features, frame = reader.read(batch)
+    answers = answers_in(frame, recipe, model.classes)
+    strangers = (frame[recipe.target].is_not_null() & answers.labels.is_null()).arg_true()
+    if len(strangers):
+        raise DataError(
+            f"{table.place(batch.lines[strangers[0]])}: {frame[strangers[0], recipe.target]!r} is "
+            f"not one of the model's classes ({listed(model.classes or [])})."
+        )
+    return gather(model.task, table, batch, features, answers), recipe
+
+
+def _roles(model: SavedModel, table: Table, columns: TargetColumns) -> Recipe:
+    def find(role: str, default: str | None = None) -> str | None:
+        given = getattr(columns, role)
+        if given is not None:
+            return table.require(given, f"--{role}", UsageError)
+        return table.find(getattr(model.recipe, role) or default or "")
+
+    target = find("target", libsvm.LABEL if table.is_sparse else None)
+    if target is None and model.recipe.target is not None:
+        table.require(model.recipe.target, "the target; --target names another")
+    if target is None:
+        raise UsageError(f"{model.name} does not name its target: give --target COLUMN.")
+    group = find("group", libsvm.QUERY)
+    if group is None and model.task == "ranking":
+        raise UsageError("A ranking model is scored by query: give --group COLUMN.")
+    weight = find("weight")
+    if weight is None and model.recipe.weight is not None:
+        warning(f"{table.name} has no {model.recipe.weight!r}, so all its rows count alike.")
+    return Recipe(target, weight, group if model.task == "ranking" else None)
+
+
+def _target_type(model: SavedModel) -> ColumnType:
+    if model.booster._model.num_target > 1 and not model.objective.endswith("ileerror"):
+        raise UsageError(f"{model.name} predicts several targets, which only Python can score.")
+    if model.classes is not None and isinstance(model.classes[0], str):
+        return ColumnType("category", is_label=True, categories=model.classes)
+    if model.classes is not None and isinstance(model.classes[0], bool):
+        return ColumnType("boolean", is_label=True)
+    return ColumnType(
+        "number", is_label=True, unit=model.recipe.units.get(model.recipe.target or "")
+    )
+
+
+class _FeatureReader:
+    def __init__(
+        self,
+        model: SavedModel,
+        table: Table,
+        others: list[str | None],
+        drop: list[str] | None,
+        other_types: dict[str, ColumnType],
+    ) -> None:
+        self._model, self._table = model, table
+        self._has_warned = False
+        self._sources = self._match(others, find_all(table, drop, "--drop"))
+        types = {name: model.column_type(index) for index, name in enumerate(self._sources)}
+        if clashes := types.keys() & other_types.keys():
+            raise UsageError(f"{listed(clashes)} is one of the model's features.")
+        self._reader = TableReader(table, types | other_types, training=False)
+
+    def _match(self, others: list[str | None], dropped: list[str]) -> list[str]:
+        """Return the column for each of the model's features."""
+        model, table = self._model, self._table
+        if table.is_sparse:
+            if model.schema.encoded:
+                raise DataError(
+                    f"{model.name} needs categories or dates, which LIBSVM cannot hold."
+                )
+            return []
+        if model.schema.names is None:
+            return self._by_position({*others, *dropped, table.row_numbers})
+        table = replace(table, columns=[name for name in table.columns if name not in dropped])
+        absent = [name for name in model.schema.names if table.find(name) is None]
+        if absent:
+            more = f", as it does {listed(absent[1:])}" if absent[1:] else ""
+            spare = [name for name in table.columns if name not in model.schema.names]
+            replace(table, columns=spare or table.columns).require(
+                absent[0], f"the model needs it{more}"
+            )
+        return [table.require(name, "the model needs it") for name in model.schema.names]
+
+    def _by_position(self, others: set[str | None]) -> list[str]:
+        sources = [name for name in self._table.columns if name not in others]
+        if len(sources) != self._model.schema.n_features:
+            raise DataError(
+                f"{self._model.name} has no column names, so it takes its "
+                f"{counted(self._model.schema.n_features, 'feature')} in order, but "
+                f"{self._table.name} has {len(sources)}: {listed(sources)}. --drop leaves some out."
+            )
+        return sources
+
+    def read(self, batch: Batch) -> tuple[Any, pl.DataFrame]:
+        """Return the model's features, and a frame that holds the other columns."""
+        frame = self._reader.read(batch)
+        if batch.sparse is not None:
+            return self._at_model_width(batch.sparse), frame
+        pairs = zip(self._sources, self._model.feature_names, strict=True)
+        return pl.DataFrame([frame[source].alias(name) for source, name in pairs]), frame
+
+    def _at_model_width(self, sparse: Any) -> Any:
+        width = self._model.schema.n_features
+        if sparse.shape[1] > width and not self._has_warned:
+            self._has_warned = True
+            warning(
+                f"{self._table.name} has indices up to {sparse.shape[1] - 1}, but the model knows "
+                f"none above {width - 1}. The others are ignored."
+            )
+        sparse.resize(sparse.shape[0], width)
+        return sparse

@@ -1,0 +1,86 @@
+"""Writes rows as they come, as CSV or JSON. A file appears whole or not at all."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import polars as pl
+
+from lumenboost._runtime.files import atomic_writer
+from lumenboost.cli._failures import OutputError, UsageError, blame
+
+_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+
+
+def check_destination(path: Path | None, flag: str, *inputs: Path | None) -> None:
+    """Fail now, and not after the work is done, if `path` cannot or should not be written."""
+    if path is None:
+        return
+    if path.resolve() in (other.resolve() for other in inputs if other is not None):
+        raise UsageError(f"{flag} would overwrite {path}, which this command also uses.")
+    if path.is_dir():
+        raise OutputError(f"{flag} needs the name of a file, but {path} is a folder.")
+    if not path.parent.is_dir():
+        raise OutputError(f"Cannot write {path}: there is no folder {path.parent}.")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise OutputError(f"Cannot write {path}: permission denied.")
+
+
+def write_rows(frames: Iterable[pl.DataFrame], path: Path | None, as_json: bool) -> None:
+    suffix = "" if path is None else path.suffix.lower()
+    if suffix in (".parquet", ".xlsx", ".xls", ".gz"):
+        raise UsageError(f"--output writes plain CSV, TSV or JSON, not {suffix}.")
+    if as_json or suffix == ".json":
+        chunks = _json_chunks(frames)
+    else:
+        chunks = _csv_chunks(frames, "\t" if suffix == ".tsv" else ",")
+    with blame(OutputError, path or "standard output"), _destination(path) as file:
+        for chunk in chunks:
+            file.write(chunk.encode())
+            file.flush()
+
+
+@contextmanager
+def _destination(path: Path | None) -> Iterator[BinaryIO]:
+    if path is None or str(path) == "-":
+        sys.stdout.flush()
+        yield sys.stdout.buffer
+    else:
+        with atomic_writer(path) as file:
+            yield file
+
+
+def _json_chunks(frames: Iterable[pl.DataFrame]) -> Iterator[str]:
+    """Yield one array, with a row on each line."""
+    opening = "["
+    for frame in frames:
+        yield opening + "\n" + frame.write_ndjson().rstrip("\n").replace("\n", ",\n")
+        opening = ","
+    yield "\n]\n"
+
+
+def _csv_chunks(frames: Iterable[pl.DataFrame], separator: str) -> Iterator[str]:
+    for index, frame in enumerate(frames):
+        safe = pl.DataFrame([_as_text(column) for column in frame.iter_columns()])
+        safe.columns = _as_text(pl.Series(frame.columns)).to_list()
+        yield safe.write_csv(include_header=index == 0, separator=separator)
+
+
+def _as_text(cells: pl.Series) -> pl.Series:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    if cells.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return cells
+    text = cells.cast(pl.String)
+    is_formula = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
+    return text.zip_with(~is_formula.fill_null(False), "'" + text).alias(cells.name)
+
+
+def beside_ids(ids: pl.Series | None, columns: list[pl.Series]) -> pl.DataFrame:
+    if ids is None:
+        return pl.DataFrame(columns)
+    is_taken = any(column.name == ids.name for column in columns)
+    return pl.DataFrame([ids.alias(f"{ids.name}_id") if is_taken else ids, *columns])

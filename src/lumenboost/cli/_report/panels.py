@@ -1,0 +1,167 @@
+"""The report's panels: what to draw from a trained model, and what to say about it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from lumenboost._types import Doubles
+from lumenboost.cli._console import counted
+from lumenboost.cli._examples import Examples
+from lumenboost.cli._fitting import VALIDATION
+from lumenboost.cli._outcome import Outcome, Trial
+from lumenboost.cli._report import charts
+from lumenboost.cli._report.markup import legend, panel, table
+from lumenboost.cli._saved_model import SavedModel
+
+_MOST_FEATURES, _MOST_CLASSES, _MOST_POSITIONS = 12, 12, 20
+_SHAP_ROWS, _SHAP_VALUES, _SCATTER_ROWS = 600, 20_000_000, 2500
+
+
+def learning_panel(outcome: Outcome) -> str:
+    fit = outcome.fit
+    if not fit.curves:
+        return panel("Learning curves", "Training ran with no metric.", "")
+    metric = list(next(iter(fit.curves.values())))[-1]
+    curves = {name: scores[metric] for name, scores in fit.curves.items()}
+    caption = "The score after each round. A widening gap means that the model is memorising."
+    if fit.stopped_early:
+        caption += f" The {VALIDATION} rows chose round {fit.model.n_rounds:,} (dashed)."
+    chart = charts.learning_curves(
+        curves, metric, fit.model.n_rounds if fit.stopped_early else None
+    )
+    key = legend((name.replace(" ", "-"), name) for name in curves)
+    return panel("Learning curves", caption, chart + key)
+
+
+def importance_panel(model: SavedModel) -> str:
+    shares = dict(list(model.importances().items())[:_MOST_FEATURES])
+    if not shares:
+        return panel("Importance", "The model uses no column.", "")
+    caption = "How much of the fall in training loss came from splits on each column."
+    if model.is_linear:
+        caption = "The size of each column's weights, which depends on the column's units."
+    title = "% of the weights" if model.is_linear else "% of the total gain"
+    return panel("Importance", caption, charts.importance_bars(shares, title))
+
+
+def shap_panel(trial: Trial) -> str:
+    model = trial.model
+    width = model.n_outputs * (model.schema.n_features + 1)
+    sample = _sample(trial.held_out, min(_SHAP_ROWS, max(1, _SHAP_VALUES // width)))
+    values = model.contributions(model.matrix(sample.features))[:, :, :-1]
+    # Of several classes or outputs, show the one that the columns move most.
+    output = int(np.abs(values).sum(axis=(0, 2)).argmax())
+    effects = values[:, output].T.astype(np.float64)
+    shown = np.argsort(-np.abs(effects).mean(axis=1), kind="stable")[:_MOST_FEATURES].tolist()
+    shades = np.array([_shades(sample.features, index) for index in shown])
+    names = [model.feature_names[index] for index in shown]
+    caption = (
+        f"One dot for each of {counted(len(sample), 'held-out row')}: how far the column moved "
+    )
+    caption += model.describe_margin()
+    if len(model.output_names) > 1:
+        caption += f", for {model.output_names[output if model.n_outputs > 1 else 1]!r}"
+    key = [("shade0", "low value"), (f"shade{charts.N_SHADES - 1}", "high value")]
+    chart = charts.beeswarm(names, effects[shown], shades, "effect on the row")
+    return panel(
+        "SHAP values", f"{caption}.", chart + legend([*key, ("shade-1", "text or missing")])
+    )
+
+
+def _sample(examples: Examples, size: int) -> Examples:
+    return examples.take(np.sort(np.random.default_rng(0).permutation(len(examples))[:size]))
+
+
+def _shades(features: Any, index: int) -> np.ndarray:
+    """Shade each row by the rank of its value; -1 where values have no order or are missing."""
+    if isinstance(features, pl.DataFrame):
+        column = features.to_series(index)
+    else:
+        column = pl.Series(features[:, [index]].toarray().ravel()).replace(0, None)
+    if column.dtype in (pl.String, pl.Enum):
+        return np.full(len(column), -1)
+    ranks = column.to_physical().cast(pl.Float64).rank().to_numpy()
+    low, high = np.nanmin(ranks, initial=len(ranks)), np.nanmax(ranks, initial=0)
+    shades = np.rint((charts.N_SHADES - 1) * (ranks - low) / max(high - low, 1))
+    return np.nan_to_num(shades, nan=-1).astype(np.int64)
+
+
+def fit_panels(trial: Trial) -> Iterator[str]:
+    """Yield what compares the held-out predictions with the truth, as suits the task."""
+    model, rows = trial.model, trial.held_out
+    if model.task == "regression":
+        rows = _sample(rows, _SCATTER_ROWS)
+    predictions = model.predictions(model.matrix(rows.features))
+    if model.task == "ranking":
+        yield _ranking_panel(model, rows, predictions[:, 0])
+    elif model.task == "classification":
+        if (probabilities := model.probabilities(predictions)) is not None:
+            yield _calibration_panel(model, rows, probabilities.astype(np.float64))
+        yield _confusion_panel(model, rows, model.chosen_classes(predictions))
+    elif model.objective != "survival:cox":  # A hazard ratio is not on the scale of a time.
+        yield from _residual_panels(model, rows, predictions.astype(np.float64))
+
+
+def _residual_panels(model: SavedModel, rows: Examples, predictions: Doubles) -> Iterator[str]:
+    output = model.n_outputs // 2
+    predicted, target = predictions[:, output], model.recipe.target
+    title = f"predicted {target}" + (f" ({model.output_names[output]})" if output else "")
+    chart = charts.agreement(predicted, rows.labels, (title, f"actual {target}"), joined=False)
+    caption = (
+        f"{counted(len(rows), 'held-out row')}. A perfect model would keep to the dashed line."
+    )
+    yield panel("Predicted and actual", caption, chart)
+    caption = "The errors in the same rows. A slope or a curve here is something the model missed."
+    yield panel("Residuals", caption, charts.residuals(predicted, rows.labels, title))
+
+
+def _calibration_panel(model: SavedModel, rows: Examples, probabilities: Doubles) -> str:
+    is_binary = probabilities.shape[1] == 2
+    claimed = np.ones(len(rows), np.int64) if is_binary else probabilities.argmax(axis=1)
+    confidence, is_right = probabilities[np.arange(len(rows)), claimed], rows.labels == claimed
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    bands = np.array_split(np.argsort(confidence), int(np.clip(len(rows) // 20, 1, 10)))
+    predicted, observed = (
+        np.array([np.average(values[band], weights=weights[band]) for band in bands])
+        for values in (confidence, is_right)
+    )
+    subject = repr(model.output_names[1]) if is_binary else "the predicted class"
+    titles = (f"predicted probability of {subject}", "share observed")
+    caption = (
+        f"Held-out rows in {counted(len(bands), 'equal band')}. On the dashed line, what is "
+        "given a 70% chance happens 70% of the time."
+    )
+    return panel("Calibration", caption, charts.agreement(predicted, observed, titles, joined=True))
+
+
+def _confusion_panel(model: SavedModel, rows: Examples, chosen: np.ndarray) -> str:
+    names = model.output_names
+    counts = np.zeros((len(names), len(names)), np.int64)
+    np.add.at(counts, (rows.labels.astype(np.int64), chosen), 1)
+    shown = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:_MOST_CLASSES])
+    body = [
+        (names[row], *counts[row, shown].tolist(), _share(counts[row, row], counts[row].sum()))
+        for row in shown
+    ]
+    caption = "Held-out rows by their actual class (down) and their predicted class (across)."
+    if len(shown) < len(names):
+        caption += f" Only the {len(shown)} commonest classes are shown."
+    header = ("actual", *(names[column] for column in shown), "found")
+    return panel("Confusion", caption, table(header, body, "numbers"))
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part / whole:.0%}" if whole else ""
+
+
+def _ranking_panel(model: SavedModel, rows: Examples, scores: np.ndarray) -> str:
+    frame = pl.DataFrame({"query": rows.groups, "score": scores, "label": rows.labels})
+    position = pl.col("score").rank("random", descending=True, seed=0).over("query")
+    means = frame.group_by(position=position).agg(pl.mean("label")).sort("position")["label"]
+    chart = charts.relevance_by_position(
+        means.head(_MOST_POSITIONS).to_numpy(), f"mean {model.recipe.target}"
+    )
+    caption = "What the model puts at each position in the held-out queries. Steeper is better."
+    return panel("Relevance by position", caption, chart)

@@ -1,0 +1,143 @@
+"""A model as the commands use it: with its task, its classes and the columns it needs."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from lumenboost._data.labels import classes_from_json
+from lumenboost._errors import did_you_mean
+from lumenboost._model.linear import LinearModel
+from lumenboost._types import Floats
+from lumenboost.cli._failures import ModelError, blame
+from lumenboost.cli._recipe import Recipe
+from lumenboost.cli._tables.columns import ColumnType, Kind
+from lumenboost.cli._task import task_of
+from lumenboost.core import Booster, DMatrix
+
+_CLOCK_KINDS: dict[str, Kind] = {
+    "date": "datetime",
+    "datetime": "datetime",
+    "time": "time",
+    "duration": "duration",
+}
+
+
+class SavedModel:
+    def __init__(self, booster: Booster, name: str) -> None:
+        self.booster, self.name = booster, name
+        model = booster._model
+        self.schema, self.objective = model.schema, model.objective
+        self.n_outputs, self.n_rounds = model.n_outputs, model.n_rounds
+        self.is_linear = isinstance(model.booster, LinearModel)
+        self.recipe = Recipe.stored_in(model.extras, name)
+        self.task = task_of(self.objective)
+        self.classes: list[Any] | None = None
+        if self.task == "classification" and model.num_target <= 1:
+            self.classes = self._read_classes(model.extras, max(model.num_class, 2))
+
+    @classmethod
+    def load(cls, path: Path, n_threads: int = 0) -> Self:
+        """Load a model. One that stopped early is cut to its best round, as the estimators do."""
+        if not path.exists():
+            neighbours = [file.name for file in path.parent.glob("*")]
+            raise ModelError(f"There is no model {path}.{did_you_mean(path.name, neighbours)}")
+        with blame(ModelError, path):
+            booster = Booster(model_file=bytearray(path.read_bytes()))
+            best = booster.attr("best_iteration") or ""
+            has_trees = not isinstance(booster._model.booster, LinearModel)
+            if has_trees and best.isdecimal() and int(best) + 1 < booster.num_boosted_rounds():
+                booster = booster[: int(best) + 1]
+            booster.set_param("nthread", n_threads)
+            return cls(booster, str(path))
+
+    def _read_classes(self, extras: dict[str, Any], count: int) -> list[Any]:
+        if "classes" not in extras:
+            return list(range(count))
+        classes = classes_from_json(extras["classes"]).tolist()
+        if len(classes) != count:
+            raise ModelError(f"{self.name} has {count} classes, but {len(classes)} names for them.")
+        is_plain = all(type(label) is type(classes[0]) for label in classes)
+        is_plain = is_plain and isinstance(classes[0], str | int | float)
+        return classes if is_plain else list(map(str, classes))
+
+    @cached_property
+    def feature_names(self) -> list[str]:
+        return list(self.schema.names or (f"f{index}" for index in range(self.schema.n_features)))
+
+    @cached_property
+    def output_names(self) -> list[str]:
+        """The classes, the quantiles, or else the outputs counted from 1."""
+        if self.classes is not None:
+            return [
+                str(label).lower() if isinstance(label, bool) else str(label)
+                for label in self.classes
+            ]
+        params = self.booster._params
+        levels = {
+            "reg:quantileerror": params.quantile_alpha,
+            "reg:expectileerror": params.expectile_alpha,
+        }
+        names = [f"{level:g}" for level in levels.get(self.objective) or ()]
+        is_distinct = len(set(names)) == self.n_outputs
+        return names if is_distinct else [str(index + 1) for index in range(self.n_outputs)]
+
+    def matrix(self, features: Any) -> DMatrix:
+        missing = self.booster._model.extras.get("missing", np.nan)
+        return DMatrix(features, missing=missing, feature_names=self.schema.names)
+
+    def column_type(self, index: int) -> ColumnType:
+        name, categories = self.feature_names[index], self.schema.categories[index]
+        if categories is not None:
+            return ColumnType("category", categories=list(map(str, categories.tolist())))
+        if index in self.schema.clocks:
+            kind = _CLOCK_KINDS[self.schema.clocks[index].kind]
+            return ColumnType(kind, date_order=self.recipe.date_orders.get(name))
+        if self.schema.types is not None and self.schema.types[index] == "i":
+            return ColumnType("boolean")
+        return ColumnType("number", unit=self.recipe.units.get(name))
+
+    def margins(self, matrix: DMatrix) -> Floats:
+        return self.booster.predict(matrix, output_margin=True, strict_shape=True)
+
+    def predictions(self, matrix: DMatrix) -> Floats:
+        return self.booster.predict(matrix, strict_shape=True)
+
+    def contributions(self, matrix: DMatrix) -> Floats:
+        """Return SHAP values as [rows, outputs, features + 1], the base value last."""
+        return self.booster.predict(matrix, pred_contribs=True, strict_shape=True)
+
+    def probabilities(self, predictions: Floats) -> Floats | None:
+        """Return each class's probability, if that is what `predictions` are."""
+        if self.classes is None or self.objective not in ("binary:logistic", "multi:softprob"):
+            return None
+        return np.hstack([1 - predictions, predictions]) if self.n_outputs == 1 else predictions
+
+    def chosen_classes(self, predictions: Floats) -> np.ndarray:
+        if self.objective == "multi:softprob":
+            return predictions.argmax(axis=1)
+        if self.objective == "multi:softmax":
+            return predictions[:, 0].astype(np.int64)
+        threshold = 0 if self.objective == "binary:logitraw" else 0.5
+        return (predictions[:, 0] > threshold).astype(np.int64)
+
+    def describe_margin(self) -> str:
+        """Name the scale on which SHAP values add up."""
+        if self.objective.startswith("multi:"):
+            return "the class's score, before softmax"
+        if self.objective.endswith(("logistic", "logitraw")):
+            return "the log-odds"
+        if self.objective.endswith(("poisson", "gamma", "tweedie", "cox", "aft")):
+            return "the logarithm of the prediction"
+        is_raw = self.objective in ("binary:hinge", "reg:expectileerror", "reg:quantileerror")
+        return "the model's raw output" if is_raw else "the prediction"
+
+    def importances(self) -> dict[str, float]:
+        """Return the share of the gain (or of the weights' size) of each feature used, by size."""
+        scores = self.booster.get_score(
+            importance_type="weight" if self.is_linear else "total_gain"
+        )
+        sizes = {name: float(np.abs(score).sum()) for name, score in scores.items()}
+        total = sum(sizes.values()) or 1.0
+        return {name: sizes[name] / total for name in sorted(sizes, key=lambda name: -sizes[name])}

@@ -1,0 +1,66 @@
+"""`lumenboost train`."""
+
+from pathlib import Path
+from typing import Any
+
+from lumenboost._runtime.files import write_atomically
+from lumenboost.cli._console import counted, listed, say, show_json
+from lumenboost.cli._failures import OutputError, UsageError, blame
+from lumenboost.cli._fitting import Job
+from lumenboost.cli._inspect import describe_features, show_importances, summarise
+from lumenboost.cli._options import Checking
+from lumenboost.cli._outcome import Outcome, train_and_score
+from lumenboost.cli._output import check_destination
+from lumenboost.cli._report import render_report
+from lumenboost.cli._scores import describe_baseline, scores_as_json, show_scores
+
+
+def run_train(
+    job: Job, checking: Checking, output: Path, report: Path | None, as_json: bool
+) -> None:
+    check_destination(output, "--output", job.file, checking.test)
+    check_destination(report, "--report", job.file, checking.test, output)
+    if report is not None and checking.holdout == 0 and checking.test is None:
+        raise UsageError("--report needs rows to score on: give --test, or a --holdout above 0.")
+    outcome = train_and_score(job, checking, for_report=report is not None)
+    with blame(OutputError, output):
+        form = "json" if output.suffix.lower() == ".json" else "ubj"
+        write_atomically(output, outcome.saved.booster.save_raw(form))
+    if report is not None:
+        page = render_report(outcome)
+        with blame(OutputError, report):
+            write_atomically(report, page.encode(errors="replace"))
+    if as_json:
+        show_json({"model": str(output), "report": report and str(report), **_as_json(outcome)})
+    else:
+        _show(outcome, output, report)
+
+
+def _as_json(outcome: Outcome) -> dict[str, Any]:
+    model, trial = outcome.saved, outcome.trial
+    return {
+        "task": model.task,
+        "objective": model.objective,
+        "target": model.recipe.target,
+        "classes": model.classes,
+        "rows": len(outcome.table.examples),
+        "held_out_rows": 0 if trial is None else len(trial.held_out),
+        "rounds": model.n_rounds,
+        "scores": {} if trial is None else scores_as_json(trial.scores),
+        "features": describe_features(model),
+        "left_out": outcome.table.left_out,
+    }
+
+
+def _show(outcome: Outcome, output: Path, report: Path | None) -> None:
+    model, table, trial = outcome.saved, outcome.table, outcome.trial
+    say(f"\n{summarise(model)}")
+    if table.left_out:
+        say(f"Left out: {listed(table.left_out, 10)}.", "dim")
+    if trial is not None:
+        show_scores(f"Scores on {counted(len(trial.held_out), 'held-out row')}", trial.scores)
+        say(f"  The baseline {describe_baseline(model)}.", "dim")
+    show_importances(model, 5)
+    say(f"\nSaved {output}: {outcome.describe_fit()}.")
+    if report is not None:
+        say(f"Saved {report}.")

@@ -1,0 +1,195 @@
+"""Reads a table to learn from: gives each column its role and its kind, and settles the task."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from lumenboost.cli._console import listed, note
+from lumenboost.cli._examples import Answers, Examples, gather
+from lumenboost.cli._failures import DataError, UsageError
+from lumenboost.cli._options import Task, TrainingColumns
+from lumenboost.cli._read_options import ReadOptions
+from lumenboost.cli._recipe import Recipe
+from lumenboost.cli._tables import libsvm
+from lumenboost.cli._tables.columns import ColumnType, Kind, TableReader
+from lumenboost.cli._tables.files import open_table
+from lumenboost.cli._tables.inference import infer_kind
+from lumenboost.cli._tables.table import Batch, Table
+from lumenboost.cli._task import classes_in, infer_task, stated_task, with_objective
+
+# With fewer rows than this, a real category may well not repeat.
+_ROWS_TO_TELL_IDS = 30
+
+
+@dataclass(frozen=True)
+class TrainingTable:
+    name: str
+    place: Callable[[int], str]
+    examples: Examples
+    classes: list[Any] | None
+    recipe: Recipe
+    parameters: dict[str, Any]
+    """The user's, with the objective filled in and columns spelt as the table has them."""
+    left_out: list[str]
+
+
+def read_training_table(
+    path: Path, reading: ReadOptions, columns: TrainingColumns, parameters: Mapping[str, Any]
+) -> TrainingTable:
+    task = stated_task(columns.task, parameters)
+    named = [columns.target, columns.weight, columns.group, columns.id, *(columns.drop or [])]
+    with open_table(path, reading, filter(None, named)) as table:
+        recipe = _roles(table, columns)
+        task = task or ("ranking" if table.is_sparse and recipe.group == libsvm.QUERY else None)
+        if task == "ranking" and recipe.group is None:
+            raise UsageError("Ranking needs --group COLUMN, to tell which query a row belongs to.")
+        batch = table.read_all()
+    assert recipe.target is not None
+    feature_types = _feature_types(table, batch, recipe, columns)
+    answer_types = answer_types_of(recipe, _target_kind(table, batch.cells[recipe.target], task))
+    reader = TableReader(table, feature_types | answer_types, training=True)
+    frame = reader.read(batch)
+    task = task or infer_task(frame[recipe.target])
+    classes = classes_in(frame[recipe.target]) if task == "classification" else None
+    features = batch.sparse
+    if features is None:
+        features = _without_identifiers([frame[name] for name in feature_types], columns)
+    if not features.shape[1]:
+        raise DataError(f"{table.name} has no column left to learn from.")
+    examples = gather(task, table, batch, features, answers_in(frame, recipe, classes))
+    used = {*getattr(features, "columns", ()), *answer_types, recipe.id}
+    return TrainingTable(
+        table.name,
+        table.place,
+        examples,
+        classes,
+        replace(recipe, units=reader.habits.units, date_orders=reader.habits.date_orders),
+        with_objective(_with_table_names(parameters, table), task, classes),
+        [name for name in table.columns if name not in used],
+    )
+
+
+def answer_types_of(recipe: Recipe, target_kind: Kind) -> dict[str, ColumnType]:
+    types = {
+        recipe.group: ColumnType("category"),
+        recipe.weight: ColumnType("number"),
+        recipe.target: ColumnType(target_kind, is_label=True),
+    }
+    return {name: type for name, type in types.items() if name is not None}
+
+
+def answers_in(frame: pl.DataFrame, recipe: Recipe, classes: list[Any] | None) -> Answers:
+    """Take the columns that are not features. A label that is none of `classes` becomes null."""
+    assert recipe.target is not None
+    labels = frame[recipe.target]
+    if classes is not None:
+        common = pl.String if isinstance(classes[0], str) else pl.Float64
+        if labels.dtype.is_integer() and isinstance(classes[0], int):
+            common = pl.Int64
+        known = pl.Series(classes).cast(common)
+        labels = labels.cast(common).replace_strict(known, range(len(classes)), default=None)
+    weights = None if recipe.weight is None else frame[recipe.weight]
+    groups = None if recipe.group is None else frame[recipe.group]
+    return Answers(recipe.target, labels, weights, groups)
+
+
+def find_all(table: Table, names: Iterable[str] | None, flag: str) -> list[str]:
+    """Return the columns that a flag names. A comma parts names, unless it is in one."""
+    parts = (
+        part for name in names or () for part in ([name] if table.find(name) else name.split(","))
+    )
+    return [table.require(part, flag, UsageError) for part in parts]
+
+
+def _roles(table: Table, columns: TrainingColumns) -> Recipe:
+    given = {role: getattr(columns, role) for role in ("target", "weight", "group", "id")}
+    if table.is_sparse:
+        given["target"] = given["target"] or libsvm.LABEL
+        given["weight"] = given["weight"] or table.find(libsvm.WEIGHT)
+        given["group"] = given["group"] or table.find(libsvm.QUERY)
+    if given["target"] is None:
+        raise UsageError(
+            f"Say what to predict with --target COLUMN: one of {listed(table.columns, 12)}."
+        )
+    roles = {
+        role: table.require(name, f"--{role}", UsageError)
+        for role, name in given.items()
+        if name is not None
+    }
+    for role, name in roles.items():
+        # A group may well be the id too.
+        other = next((r for r in ("target", "weight") if r != role and roles.get(r) == name), None)
+        if other is not None:
+            raise UsageError(f"--{role} and --{other} both name the column {name!r}.")
+    if roles["target"] in find_all(table, columns.drop, "--drop"):
+        raise UsageError(f"--target and --drop both name the column {roles['target']!r}.")
+    return Recipe(roles["target"], roles.get("weight"), roles.get("group"), roles.get("id"))
+
+
+def _feature_types(
+    table: Table, batch: Batch, recipe: Recipe, columns: TrainingColumns
+) -> dict[str, ColumnType]:
+    categorical = find_all(table, columns.categorical, "--categorical")
+    if recipe.target in categorical:
+        raise UsageError("--categorical is for features. For classes, give --task classification.")
+    taken = {recipe.target, recipe.weight, recipe.group, recipe.id}
+    taken.update(find_all(table, columns.drop, "--drop"))
+    if table.row_numbers not in {None, *taken, *categorical}:
+        note(f"{table.name}: the column without a name is taken for row numbers, and left out.")
+        taken.add(table.row_numbers)
+    kinds: dict[str, Kind | None] = {
+        name: "category" if name in categorical else infer_kind(batch.cells[name], table)
+        for name in table.columns
+        if name not in taken
+    }
+    if empty := [name for name, kind in kinds.items() if kind is None]:
+        note(f"{table.name}: left out for having no values: {listed(empty)}.")
+    return {name: ColumnType(kind) for name, kind in kinds.items() if kind is not None}
+
+
+def _target_kind(table: Table, cells: pl.Series, task: Task | None) -> Kind:
+    if task in ("regression", "ranking"):
+        return "number"
+    kind = infer_kind(cells, table, is_label=True, strays_are_text=task == "classification")
+    if kind in ("number", "boolean", "category", None):
+        return kind or "number"
+    if task == "classification":
+        return "category"
+    raise DataError(
+        f"{table.name}: the target {cells.name!r} holds dates or times. Predict a number, such "
+        "as the days until then, or give --task classification if they are classes."
+    )
+
+
+def _without_identifiers(features: list[pl.Series], columns: TrainingColumns) -> pl.DataFrame:
+    """Leave out text that never repeats: it can be memorised, but says nothing of new rows."""
+    names = [
+        column.name
+        for column in features
+        if isinstance(column.dtype, pl.Enum)
+        and len(column.dtype.categories) == column.count() >= _ROWS_TO_TELL_IDS
+    ]
+    if names:
+        advice = "" if columns.id else f" --id {names[0]!r} copies it beside the predictions."
+        note(f"Left out, since no value repeats: {listed(names)}.{advice}")
+    return pl.DataFrame([column for column in features if column.name not in names])
+
+
+def _with_table_names(parameters: Mapping[str, Any], table: Table) -> dict[str, Any]:
+    """Let constraints name columns as loosely as the other flags do."""
+
+    def spelt(feature: int | str) -> int | str:
+        if isinstance(feature, int) or table.is_sparse:
+            return feature
+        return table.require(feature, "in a constraint", UsageError)
+
+    changed = dict(parameters)
+    directions = parameters.get("monotone_constraints", ())
+    if directions and isinstance(directions[0], tuple):
+        changed["monotone_constraints"] = {spelt(name): sign for name, sign in directions}
+    if groups := parameters.get("interaction_constraints"):
+        changed["interaction_constraints"] = [list(map(spelt, group)) for group in groups]
+    return changed
