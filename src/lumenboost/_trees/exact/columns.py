@@ -1,0 +1,116 @@
+"""Each column sorted once, into a block that every tree reuses.
+
+An *entry* is one present value, packed with its row so that sorting integers sorts the values:
+
+    | key: 32 bits, ordered as the values are | row: 32 bits |
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from lumenboost._data.features import DenseFeatures, Features, SparseFeatures
+from lumenboost._runtime import inline_kernel, kernel
+from lumenboost._runtime.intrinsics import bits_float, float_bits
+from lumenboost._types import Floats, Ints, Longs
+
+_MAGNITUDE = 2**31 - 1
+_CELLS_PER_READ = 1 << 20  # bounds the temporary copy of a dense table
+_ENTRIES_PER_SORT_TASK = 1 << 17
+
+
+class SortedColumns(NamedTuple):
+    """Column j is `entries[starts[j] : starts[j + 1]]`, ascending. Missing values are left out."""
+
+    starts: Longs
+    entries: Longs
+
+
+@inline_kernel
+def row_of(entry: int) -> int:
+    return entry & (2**32 - 1)
+
+
+@inline_kernel
+def key_of(entry: int) -> int:
+    return entry >> 32
+
+
+@inline_kernel
+def value_of(entry: int) -> float:
+    return bits_float(_flip_if_negative(key_of(entry)))
+
+
+@inline_kernel
+def make_entry(value: float, row: int) -> int:
+    # Adding zero turns -0.0 into 0.0, so that equal values have equal keys.
+    return (_flip_if_negative(float_bits(value + np.float32(0))) << 32) | row
+
+
+@inline_kernel
+def _flip_if_negative(bits: int) -> int:
+    return bits ^ _MAGNITUDE if bits < 0 else bits
+
+
+def sort_columns(features: Features, n_threads: int) -> SortedColumns:
+    columns = _pack_dense(features) if isinstance(features, DenseFeatures) else _pack(features)
+    starts, entries = columns.starts.tolist(), columns.entries
+
+    def sort(group: Longs) -> None:
+        for column in group.tolist():
+            entries[starts[column] : starts[column + 1]].sort()  # vectorised, and frees the GIL
+
+    n_tasks = len(entries) // _ENTRIES_PER_SORT_TASK
+    unsorted = np.flatnonzero(np.diff(columns.starts) > 1)
+    if n_threads == 1 or n_tasks <= 1:
+        sort(unsorted)
+    else:
+        with ThreadPoolExecutor(n_threads) as pool:
+            list(pool.map(sort, np.array_split(unsorted, n_tasks)))
+    return columns
+
+
+def sparse_columns(features: Features) -> tuple[Longs, Ints, Floats]:
+    """Return a sparse table by column: where each one starts, then the rows and the values."""
+    from scipy.sparse import csr_matrix
+
+    assert isinstance(features, SparseFeatures)
+    row_starts, columns, values = features.rows(0, features.n_rows)
+    shape = (features.n_rows, features.n_columns)
+    table = csr_matrix((values, columns, row_starts), shape=shape).tocsc()
+    return table.indptr.astype(np.int64), table.indices.astype(np.int32, copy=False), table.data
+
+
+def _pack(features: Features) -> SortedColumns:
+    starts, rows, values = sparse_columns(features)
+    entries = np.empty(len(values), np.int64)
+    _pack_entries(rows, values, entries)
+    return SortedColumns(starts, entries)
+
+
+@kernel
+def _pack_entries(rows: Ints, values: Floats, entries_out: Longs) -> None:
+    for i in range(len(rows)):
+        entries_out[i] = make_entry(values[i], rows[i])
+
+
+def _pack_dense(features: DenseFeatures) -> SortedColumns:
+    starts = np.zeros(features.n_columns + 1, np.int64)
+    entries = np.empty(features.n_rows * features.n_columns, np.int64)  # unused pages cost nothing
+    step = max(_CELLS_PER_READ // max(features.n_rows, 1), 1)
+    for first in range(0, features.n_columns, step):
+        block = features.columns(first, min(first + step, features.n_columns))
+        _pack_block(block, starts[first:], entries)
+    return SortedColumns(starts, entries[: starts[-1]])
+
+
+@kernel
+def _pack_block(block: Floats, starts_out: Longs, entries_out: Longs) -> None:
+    end = starts_out[0]
+    for column in range(block.shape[0]):
+        for row in range(block.shape[1]):
+            value = block[column, row]
+            entries_out[end] = make_entry(value, row)
+            end += value == value
+        starts_out[column + 1] = end
