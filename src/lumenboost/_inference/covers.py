@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lumenboost._inference.packing import PackedTrees, Packing, join, value_index
+from lumenboost._errors import XGBoostError
+from lumenboost._inference.packing import PackedTrees, join, value_index
 from lumenboost._model.tree import Tree
 from lumenboost._runtime import kernel
-from lumenboost._types import Doubles, Floats, Ints
+from lumenboost._types import Doubles, Floats, Ints, Records
 
 
 class Covers(NamedTuple):
@@ -17,24 +18,30 @@ class Covers(NamedTuple):
     expected: Doubles  # [n_outputs]: the sum of the roots' means
 
 
-def weigh_nodes(trees: Sequence[Tree], packing: Packing) -> Covers:
-    packed = packing.packed
+def weigh_nodes(trees: Sequence[Tree], packed: PackedTrees) -> Covers:
     covers = Covers(
-        np.ones(len(packed.nodes)), packed.values.astype(np.float64), np.zeros(packing.n_outputs)
+        np.ones(len(packed.nodes)), packed.values.astype(np.float64), np.zeros(packed.n_outputs)
     )
     # A negative cover, which a custom objective can cause, counts as none.
     sizes = np.nan_to_num(join([tree.nodes for tree in trees])["cover"]).clip(min=0)
-    _weigh(packed, packing.node_ids, sizes, covers)
+    if np.any((sizes[packed.trees["root"]] == 0) & (packed.trees["depth"] > 0)):
+        raise XGBoostError(
+            "Contributions need the cover (sum_hessian) of each node, and this model has trees "
+            "without any. XGBoost before 3.2 saved none for vector leaves: train the model again."
+        )
+    _weigh(packed.trees, packed.nodes, packed.node_ids, sizes, covers)
     return covers
 
 
 @kernel
-def _weigh(packed: PackedTrees, node_ids: Ints, sizes: Floats, covers_out: Covers) -> None:
+def _weigh(
+    trees: Records, nodes: Records, node_ids: Ints, sizes: Floats, covers_out: Covers
+) -> None:
     fractions, means, expected = covers_out
-    for index in range(len(packed.trees)):
-        tree = packed.trees[index]
+    for index in range(len(trees)):
+        tree = trees[index]
         for position in range(tree.stop - 1, tree.root - 1, -1):
-            left = packed.nodes[position].left
+            left = nodes[position].left
             if left < position:
                 continue
             left_size = np.float64(sizes[tree.root + node_ids[left]])

@@ -3,13 +3,13 @@
 import numpy as np
 
 from lumenboost._data.features import Features, SparseRows
-from lumenboost._inference.rows import Rows, by_layout, check_columns, runs_of_rows, team_for
-from lumenboost._inference.walk import ROWS_PER_TASK, task_rows
+from lumenboost._inference.rows import RowLoop, Rows, by_layout, check_shapes, task_rows
 from lumenboost._model.linear import LinearModel
-from lumenboost._runtime import inline_kernel, kernel, parallel
+from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._types import Floats
 
-_CYCLES_PER_TERM = 2
+_ROWS_PER_TASK = 256
+_CYCLES_PER_TERM = 3
 
 
 def add_linear_margins(
@@ -25,12 +25,13 @@ def write_linear_terms(
     _run(_write_terms, model, features, terms_out, n_threads)
 
 
-def _run(loop, model: LinearModel, features: Features, out: Floats, n_threads: int) -> None:  # type: ignore[no-untyped-def]
-    check_columns(features, len(model.weights))
+def _run(
+    loop: RowLoop, model: LinearModel, features: Features, out: Floats, n_threads: int
+) -> None:
+    check_shapes(features, len(model.weights), out, len(model.bias))
+    arguments = tuple(np.require(part, np.float32, "CAW") for part in (model.weights, model.bias))
     cycles = _CYCLES_PER_TERM * model.weights.size
-    team = team_for(cycles * features.n_rows, n_threads)
-    for start, n_tasks, rows in runs_of_rows(features, ROWS_PER_TASK, cycles, n_threads):
-        loop(team, n_tasks, model.weights, model.bias, rows, out[start:])
+    loop.run(features, out, arguments, _ROWS_PER_TASK, cycles, n_threads)
 
 
 @inline_kernel
@@ -67,11 +68,11 @@ def _term(value: float, weight: float) -> float:
     return product if product == product else 0.0
 
 
-@parallel
+@RowLoop
 def _add_margins(
-    task: int, thread: int, weights: Floats, bias: Floats, rows: Rows, margins: Floats
+    task: int, thread: int, rows: Rows, margins: Floats, weights: Floats, bias: Floats
 ) -> None:
-    for row in task_rows(task, rows):
+    for row in task_rows(task, _ROWS_PER_TASK, len(margins)):
         for output in range(len(bias)):
             total = np.float64(margins[row, output]) + bias[output]
             for entry in _entries(rows, row, len(weights)):
@@ -80,11 +81,11 @@ def _add_margins(
             margins[row, output] = total
 
 
-@parallel
+@RowLoop
 def _write_terms(
-    task: int, thread: int, weights: Floats, bias: Floats, rows: Rows, terms_out: Floats
+    task: int, thread: int, rows: Rows, terms_out: Floats, weights: Floats, bias: Floats
 ) -> None:
-    for row in task_rows(task, rows):
+    for row in task_rows(task, _ROWS_PER_TASK, len(terms_out)):
         for output in range(len(bias)):
             for entry in _entries(rows, row, len(weights)):
                 feature, value = _entry(rows, row, entry)

@@ -18,80 +18,78 @@ CODE_BITS = 24  # category codes are the integers that float32 can count
 BITMAP_CODES = 1024  # a split finds smaller codes in a bitmap, and larger ones by bisection
 
 # A leaf sends every row to its "right child", which is itself, so a walk can overshoot harmlessly.
-PACKED_NODE = np.dtype(
+_NODE = np.dtype(
     [
         ("feature", np.uint32),
         ("threshold", np.float32),  # values from this up go right; NaN at a categorical split
         ("left", np.int32),
-        ("flags", np.uint32),  # 2 × the category set (0 for none) + whether missing goes right
+        ("flags", np.int32),  # 2 × the category set (0 for none) + whether missing goes right
     ],
     align=True,
 )
 
-PACKED_TREE = np.dtype(
+_TREE = np.dtype(
     [
-        ("root", np.int64),
-        ("stop", np.int64),  # one past its last node
+        ("root", np.int32),
+        ("stop", np.int32),  # one past its last node
         ("value_start", np.int64),
-        ("category_start", np.int64),  # into the categories of all trees, as they came
-        ("output", np.int64),  # the first that it adds to
-        ("leaf_size", np.int64),
-        ("depth", np.int64),
+        ("output", np.int32),  # the first that it adds to
+        ("leaf_size", np.int32),
+        ("depth", np.int32),
         ("weight", np.float32),
     ],
     align=True,
 )
 
 
+class CategorySets(NamedTuple):
+    """The codes that go right at each categorical split. Set 0 is empty."""
+
+    bitmaps: NDArray[np.uint32]  # [n_sets, BITMAP_CODES / 32]
+    members: Longs  # set << CODE_BITS | code, ascending
+
+
 class PackedTrees(NamedTuple):
-    trees: Records  # PACKED_TREE[n_trees]
-    nodes: Records  # PACKED_NODE[n_nodes]
+    trees: Records  # _TREE[n_trees]
+    nodes: Records  # _NODE[n_nodes]
     values: Floats  # [n_nodes, leaf_size] for each tree, times its weight
-    bitmaps: NDArray[np.uint32]  # [n_sets, BITMAP_CODES / 32]; set 0 is empty
-    members: Longs  # set << CODE_BITS | code, ascending, for every code that goes right
-
-
-class Packing(NamedTuple):
-    """Packed trees, with what was learnt on the way."""
-
-    packed: PackedTrees
-    node_ids: Ints  # each packed node's id in its own tree
+    categories: CategorySets | None  # with None, kernels are compiled without that part
+    node_ids: Ints  # each node's id in the tree that it came from
     n_features: int  # one more than the highest that is split on
     n_outputs: int
     total_depth: int
 
+    @property
+    def splits_per_tree(self) -> Longs:
+        return (self.trees["stop"] - self.trees["root"]).astype(np.int64) // 2
 
-_NO_CATEGORIES = np.zeros((1, BITMAP_CODES // 32), np.uint32), np.empty(0, np.int64)
+    @property
+    def split_positions(self) -> Longs:
+        return np.flatnonzero(self.nodes["left"] > np.arange(len(self.nodes)))
 
 
 def pack_trees(
     trees: Sequence[Tree], outputs: Sequence[int], weights: Sequence[float] | None
-) -> Packing:
+) -> PackedTrees:
     """Pack one or more trees."""
-    records = []
+    records = np.empty(len(trees), _TREE)
     n_nodes = n_values = n_codes = n_outputs = 0
-    for index, (tree, output) in enumerate(zip(trees, outputs, strict=True)):
+    for index, tree in enumerate(trees):
         size, leaf_size = tree.values.shape
         weight = 1.0 if weights is None else weights[index]
-        records.append((n_nodes, 0, n_values, n_codes, output, leaf_size, 0, weight))
+        records[index] = (n_nodes, 0, n_values, outputs[index], leaf_size, 0, weight)
         n_nodes += size
         n_values += size * leaf_size
         n_codes += len(tree.categories)
-        n_outputs = max(n_outputs, output + leaf_size)
-    nodes = join([tree.nodes for tree in trees])
-    values = join([tree.values for tree in trees])
-    categories = join([tree.categories for tree in trees])
-    packed = PackedTrees(
-        np.array(records, PACKED_TREE),
-        np.zeros(n_nodes, PACKED_NODE),
-        np.zeros(n_values, np.float32),
-        *(_room_for_sets(nodes) if n_codes else _NO_CATEGORIES),
+        n_outputs = max(n_outputs, outputs[index] + leaf_size)
+    sources = join([tree.nodes for tree in trees])
+    nodes, node_ids = np.zeros(n_nodes, _NODE), np.zeros(n_nodes, np.int32)
+    values = np.zeros(n_values, np.float32)
+    n_features, depth = _pack(
+        sources, join([tree.values for tree in trees]), records, nodes, values, node_ids
     )
-    node_ids = np.zeros(n_nodes, np.int32)
-    n_features, total_depth, n_members = _pack(nodes, values, categories, *packed, node_ids)
-    if n_members < len(packed.members):
-        packed = packed._replace(members=packed.members[:n_members])
-    return Packing(packed, node_ids, n_features, n_outputs, total_depth)
+    categories = _pack_categories(trees, sources, records, nodes, node_ids) if n_codes else None
+    return PackedTrees(records, nodes, values, categories, node_ids, n_features, n_outputs, depth)
 
 
 def join(arrays: Sequence[Any]) -> Any:
@@ -99,26 +97,17 @@ def join(arrays: Sequence[Any]) -> Any:
     return np.frombuffer(b"".join(arrays), arrays[0].dtype)
 
 
-def _room_for_sets(nodes: Records) -> tuple[NDArray[np.uint32], Longs]:
-    counts = nodes["category_count"]
-    bitmaps = np.zeros((np.count_nonzero(counts) + 1, BITMAP_CODES // 32), np.uint32)
-    return bitmaps, np.empty(counts.sum(dtype=np.int64), np.int64)
-
-
 @kernel
 def _pack(
-    nodes: Records,
+    sources: Records,
     values: Floats,
-    categories: Ints,
     trees: Records,
     nodes_out: Records,
     values_out: Floats,
-    bitmaps_out: NDArray[np.uint32],
-    members_out: Longs,
     node_ids_out: Ints,
-) -> tuple[int, int, int]:
+) -> tuple[int, int]:
     """Copy each tree breadth first, with `node_ids_out` as the queue."""
-    n_features = total_depth = n_sets = n_members = 0
+    n_features = total_depth = 0
     for index in range(len(trees)):
         tree = trees[index]
         position = tree.root
@@ -128,7 +117,7 @@ def _pack(
                 level_stop = stop
                 tree.depth += 1
             original = tree.root + node_ids_out[position]
-            source, node = nodes[original], nodes_out[position]
+            source, node = sources[original], nodes_out[position]
             if source.left == NO_CHILD:
                 node.left, node.threshold, node.flags = position - 1, -np.inf, 1
                 to, origin = value_index(tree, position), value_index(tree, original)
@@ -141,28 +130,58 @@ def _pack(
                 node_ids_out[stop], node_ids_out[stop + 1] = source.left, source.right
                 stop += 2
                 n_features = max(n_features, source.feature + 1)
-                if source.category_count:
-                    n_sets += 1
-                    node.threshold = np.nan
-                    node.flags += 2 * n_sets
-                for offset in range(source.category_count):
-                    code = categories[tree.category_start + source.category_start + offset]
-                    members_out[n_members] = n_sets << CODE_BITS | code
-                    n_members += 1
-                    if code < BITMAP_CODES:
-                        bitmaps_out[n_sets, code >> 5] |= 1 << (code & 31)
             position += 1
         tree.stop = stop
         total_depth += tree.depth
-    return n_features, total_depth, n_members
+    return n_features, total_depth
+
+
+def _pack_categories(
+    trees: Sequence[Tree], sources: Records, records: Records, nodes: Records, node_ids: Ints
+) -> CategorySets:
+    counts = sources["category_count"]
+    bitmaps = np.zeros((np.count_nonzero(counts) + 1, BITMAP_CODES // 32), np.uint32)
+    members = np.empty(counts.sum(dtype=np.int64), np.int64)
+    codes = join([tree.categories for tree in trees])
+    n_codes = np.array([len(tree.categories) for tree in trees], np.int64)
+    n_members = _fill_categories(
+        sources, codes, n_codes, records, node_ids, nodes, bitmaps, members
+    )
+    return CategorySets(bitmaps, members[:n_members])
+
+
+@kernel
+def _fill_categories(
+    sources: Records,
+    codes: Ints,
+    n_codes: Longs,
+    trees: Records,
+    node_ids: Ints,
+    nodes_out: Records,
+    bitmaps_out: NDArray[np.uint32],
+    members_out: Longs,
+) -> int:
+    n_sets = n_members = first_code = 0
+    for index in range(len(trees)):
+        tree = trees[index]
+        for position in range(tree.root, tree.stop):
+            source = sources[tree.root + node_ids[position]]
+            if source.left == NO_CHILD or source.category_count == 0:
+                continue
+            n_sets += 1
+            nodes_out[position].threshold = np.nan
+            nodes_out[position].flags += 2 * n_sets
+            for offset in range(source.category_count):
+                code = codes[first_code + source.category_start + offset]
+                members_out[n_members] = n_sets << CODE_BITS | code
+                n_members += 1
+                if code < BITMAP_CODES:
+                    bitmaps_out[n_sets, code >> 5] |= 1 << (code & 31)
+        first_code += n_codes[index]
+    return n_members
 
 
 @inline_kernel
 def value_index(tree: Record, position: int) -> int:
     """Return where a node's values start in `PackedTrees.values`."""
     return tree.value_start + (position - tree.root) * tree.leaf_size
-
-
-def find_splits(nodes: Records) -> Longs:
-    """Return the positions of the nodes that are not leaves."""
-    return np.flatnonzero(nodes["left"] > np.arange(len(nodes)))

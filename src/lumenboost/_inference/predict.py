@@ -10,12 +10,12 @@ import numpy as np
 
 from lumenboost._data.features import Features, SparseFeatures
 from lumenboost._inference.linear import add_linear_margins
-from lumenboost._inference.packing import Packing, pack_trees
+from lumenboost._inference.packing import pack_trees
 from lumenboost._inference.prepared import PreparedTrees, prepare
 from lumenboost._inference.row_sets import BLOCK_ROWS
-from lumenboost._inference.rows import check_columns, runs_of_rows, team_for
+from lumenboost._inference.rows import check_shapes
 from lumenboost._inference.slicing import MAX_LEAVES, add_sliced, slicing_cycles
-from lumenboost._inference.walk import ROWS_PER_TASK, add_leaves, walking_cycles, write_leaf_ids
+from lumenboost._inference.walk import add_walked, walking_cycles, write_leaf_ids
 from lumenboost._model.forest import Forest
 from lumenboost._model.linear import LinearModel
 from lumenboost._model.tree import Tree
@@ -23,7 +23,7 @@ from lumenboost._types import Floats, Ints
 
 _FEWEST_ROWS_TO_SLICE = 32
 _CYCLES_TO_INDEX = 250  # for each node
-_CYCLES_TO_START_SLICING = 30_000_000  # small jobs never compile or load its kernels
+_CYCLES_TO_START_SLICING = 30_000_000  # so that small jobs never compile or load its kernels
 
 
 def add_margins(
@@ -36,15 +36,13 @@ def add_margins(
     """Add some rounds to margins of shape [n_rows, n_outputs]. A linear model is added whole."""
     if isinstance(booster, LinearModel):
         add_linear_margins(booster, features, margins, n_threads)
-        return
-    trees = prepare(booster, rounds)
-    if trees is None:
-        return
-    check_columns(features, trees.packing.n_features)
-    if features.n_rows >= _FEWEST_ROWS_TO_SLICE and (cycles := _price_slicing(trees, features)):
-        add_sliced(trees.sliced, features, margins, cycles, n_threads)
-    else:
-        _walk(trees.packing, features, margins, margins.shape[1], 1, n_threads)
+    elif (trees := prepare(booster, rounds)) is not None:
+        packed = trees.packed
+        check_shapes(features, packed.n_features, margins, packed.n_outputs)
+        if features.n_rows >= _FEWEST_ROWS_TO_SLICE and (cycles := _price_slicing(trees, features)):
+            add_sliced(trees.sliced, features, margins, cycles, n_threads)
+        else:
+            add_walked(packed, features, margins, n_threads)
 
 
 def add_trees(
@@ -57,50 +55,33 @@ def add_trees(
 ) -> None:
     """Add a few trees to margins of shape [n_outputs, n_rows], as training keeps them."""
     if len(trees):
-        _walk(pack_trees(trees, outputs, weights), features, margins, 1, features.n_rows, n_threads)
+        packed, by_row = pack_trees(trees, outputs, weights), margins.T
+        check_shapes(features, packed.n_features, by_row, packed.n_outputs)
+        add_walked(packed, features, by_row, n_threads)
 
 
 def leaf_indices(trees: Sequence[Tree], features: Features, n_threads: int) -> Ints:
     """Return the id of the leaf that each row reaches in each tree: [n_rows, n_trees]."""
     ids = np.empty((features.n_rows, len(trees)), np.int32)
     if len(trees):
-        packing = pack_trees(trees, [0] * len(trees), None)
-        check_columns(features, packing.n_features)
-        cycles = walking_cycles(len(trees), packing.total_depth)
-        team = team_for(cycles * features.n_rows, n_threads)
-        for start, n_tasks, rows in runs_of_rows(features, ROWS_PER_TASK, cycles, n_threads):
-            write_leaf_ids(team, n_tasks, packing.packed, packing.node_ids, rows, ids[start:])
+        packed = pack_trees(trees, [0] * len(trees), None)
+        check_shapes(features, packed.n_features, ids, len(trees))
+        write_leaf_ids(packed, features, ids, n_threads)
     return ids
 
 
 def _price_slicing(trees: PreparedTrees, features: Features) -> float | None:
     """Return the cycles that slicing takes for a row, or None where walking is better."""
-    packed = trees.packing.packed
-    walking = walking_cycles(len(packed.trees), trees.packing.total_depth) * features.n_rows
+    packed = trees.packed
+    walking = walking_cycles(packed) * features.n_rows
     # Rent or buy: walk until that has cost as much as preparing to slice would.
     trees.cycles_walked += walking
     if trees.cycles_walked < max(_CYCLES_TO_START_SLICING, _CYCLES_TO_INDEX * len(packed.nodes)):
         return None
-    n_splits = (packed.trees["stop"] - packed.trees["root"]) // 2
+    n_splits = packed.splits_per_tree
     if n_splits.max() >= MAX_LEAVES:
         return None
     index = trees.sets[0]
     values_per_row = 0 if isinstance(features, SparseFeatures) else len(index.features)
     cycles = slicing_cycles(index, len(packed.trees), n_splits.sum(), values_per_row)
     return cycles if cycles * max(features.n_rows, BLOCK_ROWS) < walking else None
-
-
-def _walk(
-    packing: Packing,
-    features: Features,
-    margins: Floats,
-    row_stride: int,
-    output_stride: int,
-    n_threads: int,
-) -> None:
-    check_columns(features, packing.n_features)
-    packed, flat = packing.packed, margins.reshape(-1)
-    cycles = walking_cycles(len(packed.trees), packing.total_depth)
-    team = team_for(cycles * features.n_rows, n_threads)
-    for start, n_tasks, rows in runs_of_rows(features, ROWS_PER_TASK, cycles, n_threads):
-        add_leaves(team, n_tasks, packed, rows, flat, start, row_stride, output_stride)

@@ -21,24 +21,24 @@ class PreparedTrees:
         run = slice(ids.start, ids.stop)
         weights = None if forest.tree_weights is None else forest.tree_weights[run]
         self._trees = forest.trees[run]
-        self.packing = pack_trees(self._trees, forest.tree_outputs[run], weights)
+        self.packed = pack_trees(self._trees, forest.tree_outputs[run], weights)
         self.cycles_walked = 0  # by batches that slicing might have served
 
     @cached_property
     def sets(self) -> tuple[SetIndex, SplitSets]:
-        return index_splits(self.packing.packed)
+        return index_splits(self.packed)
 
     @cached_property
     def sliced(self) -> SlicedTrees:
-        return slice_trees(self.packing.packed, *self.sets)
+        return slice_trees(self.packed, *self.sets)
 
     @cached_property
     def covers(self) -> Covers:
-        return weigh_nodes(self._trees, self.packing)
+        return weigh_nodes(self._trees, self.packed)
 
     @cached_property
     def shap_plan(self) -> ShapPlan:
-        return plan_shap(self.packing.packed, *self.sets, self.covers)
+        return plan_shap(self.packed, *self.sets, self.covers)
 
     @cached_property
     def interaction_plan(self) -> tuple[ShapPlan, Pairs]:

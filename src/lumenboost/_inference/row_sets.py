@@ -19,9 +19,18 @@ from typing import NamedTuple
 import numpy as np
 
 from lumenboost._data.features import SparseRows
-from lumenboost._inference.packing import CODE_BITS, PackedTrees, find_splits
-from lumenboost._inference.rows import Rows, by_layout
-from lumenboost._inference.vectors import LANES, WORDS, broadcast, count_at_most, load, store
+from lumenboost._inference.packing import CODE_BITS, PackedTrees
+from lumenboost._inference.rows import Rows, by_layout, scratch
+from lumenboost._inference.vectors import (
+    LANES,
+    WORDS,
+    broadcast,
+    count_at_most,
+    count_if_at_least,
+    load,
+    stack_array,
+    store,
+)
 from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._runtime.intrinsics import fill_zero
 from lumenboost._types import Floats, Ints, Longs, Record, Records
@@ -55,11 +64,12 @@ class SplitSets(NamedTuple):
 
 
 def index_splits(packed: PackedTrees) -> tuple[SetIndex, SplitSets]:
-    splits = packed.nodes[find_splits(packed.nodes)]
+    splits = packed.nodes[packed.split_positions]
     columns = splits["feature"].astype(np.int64)
     is_numerical = splits["flags"] < 2
     thresholds = _edge_keys(columns[is_numerical], splits["threshold"][is_numerical])
-    unions, codes = _run_ends(packed.members)
+    members = np.empty(0, np.int64) if packed.categories is None else packed.categories.members
+    unions, codes = _run_ends(members)
     run_ends = _edge_keys(columns[~is_numerical][unions], codes)
     keys, edge_ids = np.unique(np.concatenate([thresholds, run_ends]), return_inverse=True)
     used, first_edges, owners = np.unique(keys >> 32, return_index=True, return_inverse=True)
@@ -111,7 +121,8 @@ def _build_search_trees(features: Records, owners: Longs, ranks: Longs, edges: F
     starts = np.cumsum(sizes).reshape(sizes.shape) - sizes
     features["search_start"] = starts[:, 0]
     features["top_shift"] = shifts[np.argmax(n_kept > 0, axis=1)]
-    search = np.full(sizes.sum(), np.nan, np.float32)
+    search = scratch(1, sizes.sum(), np.float32)[0]
+    search.fill(np.nan)
     for level in np.flatnonzero(sizes.any(axis=0)):
         kept = ranks & (1 << shifts[level]) - 1 == 0
         search[starts[owners[kept], level] + (ranks[kept] >> shifts[level]) - 1] = edges[kept]
@@ -124,37 +135,76 @@ def marking_cycles(index: SetIndex, values_per_row: float) -> float:
 
 
 @inline_kernel
-def _rank(search: Floats, feature: Record, value: float) -> int:
-    """Count the feature's edges that are at most `value`."""
-    level_start, shift = feature.search_start, feature.top_shift
-    rank = count_at_most(load(search, level_start), value)
-    while shift:
-        level_start += ((feature.n_edges >> shift + _LEVEL_BITS) + 1) * LANES
-        rank = rank * LANES + count_at_most(load(search, level_start + rank * LANES), value)
-        shift -= _LEVEL_BITS
-    return rank
+def _refine(search: Floats, level_start: int, rank: int, value: float) -> int:
+    """Turn a count of the edges at most `value` on one level into that on the next."""
+    return rank * LANES + count_at_most(load(search, level_start + rank * LANES), value)
+
+
+@inline_kernel
+def _level_size(n_edges: int, shift: int) -> int:
+    return ((n_edges >> shift + _LEVEL_BITS) + 1) * LANES
 
 
 @kernel
 def _mark_dense(rows: Floats, block: range, index: SetIndex, sets: Longs) -> None:
+    """Take a feature's values through each stage together, so that none waits for another."""
+    values, ranks = stack_array(BLOCK_ROWS, np.float32), stack_array(BLOCK_ROWS, np.int32)
+    n_rows, search = block.stop - block.start, index.search
+    fill_zero(values)
     for slot in range(len(index.features)):
         feature = index.features[slot]
-        for bit in range(block.stop - block.start):
-            value = rows[block.start + bit, feature.column]
-            word = (feature.first_set + _rank(index.search, feature, value)) * WORDS + (bit >> 6)
-            sets[word] |= (value == value) << (bit & 63)
+        column, level_start, shift = feature.column, feature.search_start, feature.top_shift
+        for bit in range(n_rows):
+            values[bit] = rows[block.start + bit, column]
+        top_level = search[level_start : level_start + (feature.n_edges >> shift)]
+        _rank_by_comparing(top_level, values, n_rows, ranks)
+        while shift:
+            level_start += _level_size(feature.n_edges, shift)
+            shift -= _LEVEL_BITS
+            for bit in range(n_rows):
+                ranks[bit] = _refine(search, level_start, ranks[bit], values[bit])
+        own = sets[feature.first_set * WORDS : (feature.first_set + feature.n_edges + 1) * WORDS]
+        fill_zero(own)
+        for bit in range(n_rows):
+            own[ranks[bit] * WORDS + (bit >> 6)] |= (values[bit] == values[bit]) << (bit & 63)
+        _accumulate(feature, sets)
+
+
+@inline_kernel
+def _rank_by_comparing(edges: Floats, values: Floats, n_rows: int, ranks_out: Ints) -> None:
+    for first in range(0, n_rows, LANES):
+        group, counts = load(values, first), broadcast(np.int32(0))
+        for edge in range(len(edges)):
+            counts = count_if_at_least(counts, group, edges[edge])
+        store(ranks_out, first, counts)
+
+
+@inline_kernel
+def _accumulate(feature: Record, sets: Longs) -> None:
+    """Turn the rows of each rank into the rows of that rank or above."""
+    first, at_least = feature.first_set, broadcast(0)
+    for rank in range(feature.n_edges, -1, -1):
+        at_least |= load(sets, (first + rank) * WORDS)
+        store(sets, (first + rank) * WORDS, at_least)
+    store(sets, first * WORDS, at_least ^ -1)
 
 
 @kernel
 def _mark_sparse(rows: SparseRows, block: range, index: SetIndex, sets: Longs) -> None:
+    fill_zero(sets[: index.first_union * WORDS])
     for bit in range(block.stop - block.start):
         row = block.start + bit
         for entry in range(rows.row_starts[row], rows.row_starts[row + 1]):
             column = rows.columns[entry]
             if column < len(index.slots) and index.slots[column]:
                 feature = index.features[index.slots[column] - 1]
-                rank = _rank(index.search, feature, rows.values[entry])
+                rank, level_start = 0, feature.search_start
+                for shift in range(feature.top_shift, -1, -_LEVEL_BITS):
+                    rank = _refine(index.search, level_start, rank, rows.values[entry])
+                    level_start += _level_size(feature.n_edges, shift)
                 sets[(feature.first_set + rank) * WORDS + (bit >> 6)] |= 1 << (bit & 63)
+    for slot in range(len(index.features)):
+        _accumulate(index.features[slot], sets)
 
 
 _mark = by_layout(_mark_dense, _mark_sparse)
@@ -163,15 +213,8 @@ _mark = by_layout(_mark_dense, _mark_sparse)
 @kernel
 def fill_sets(index: SetIndex, rows: Rows, block: range, sets_out: Longs) -> None:
     """Fill [n_sets × WORDS] words. Bits past the end of a short block act as missing rows."""
-    fill_zero(sets_out[: index.first_union * WORDS])
+    store(sets_out, 0, 0)
     _mark(rows, block, index, sets_out)
-    for slot in range(len(index.features)):
-        feature = index.features[slot]
-        at_least = broadcast(0)
-        for rank in range(feature.n_edges, -1, -1):
-            at_least |= load(sets_out, (feature.first_set + rank) * WORDS)
-            store(sets_out, (feature.first_set + rank) * WORDS, at_least)
-        store(sets_out, feature.first_set * WORDS, at_least ^ -1)
     for union in range(len(index.union_starts) - 1):
         members = broadcast(0)
         for term in range(index.union_starts[union], index.union_starts[union + 1]):

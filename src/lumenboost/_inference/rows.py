@@ -1,62 +1,97 @@
-"""Runs of rows, dense or sparse, as kernels receive them."""
+"""Running a parallel loop over a table of features, dense or sparse, a run of rows at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
+from numba import typeof
 from numba.core import types
 from numba.extending import intrinsic
 
 from lumenboost._data.features import Features, SparseFeatures, SparseRows
 from lumenboost._errors import XGBoostError
 from lumenboost._inference.vectors import VECTOR_BYTES
-from lumenboost._runtime import Team, get_team
+from lumenboost._runtime import get_team, inline_kernel, parallel
 from lumenboost._types import Floats
 
 Rows: TypeAlias = Floats | SparseRows
 
-# Work is estimated in CPU cycles. Neither figure changes any result.
+# Work is estimated in CPU cycles. None of these figures changes a result.
 CYCLES_PER_CALL = 500_000_000  # for each thread; between calls, Python can see Ctrl-C
-_CYCLES_WORTH_SHARING = 100_000
-
+_CYCLES_WORTH_SHARING = 30_000
 _CELLS_PER_THREAD = 1 << 19  # what a lazy table converts at a time stays in the cache
 
 
-def check_columns(features: Features, n_needed: int) -> None:
-    if features.n_columns < n_needed:
-        raise XGBoostError(
-            f"The data has {features.n_columns} columns, but the model reads {n_needed}."
-        )
+class RowLoop:
+    """Decorates a loop body `(task, thread, rows, out, *arguments)`; `out` is indexed by row.
+
+    It is compiled for `rows` and `out` of any strides and flags, and then called without Numba's
+    dispatcher, which would compile it again for each layout and take 2 µs to choose. So among the
+    other arguments, only the Python types may vary from call to call: None or a tuple, say.
+    """
+
+    def __init__(self, body: Callable[..., None]) -> None:
+        self._loop: Any = parallel(body)
+        self._entries: dict[tuple[type, ...], Callable[..., None]] = {}
+
+    def run(
+        self,
+        features: Features,
+        out: Any,
+        arguments: tuple[Any, ...],
+        rows_per_task: int,
+        cycles_per_row: float,
+        n_threads: int,
+    ) -> None:
+        n_rows = features.n_rows
+        if len(out) != n_rows:
+            raise ValueError(f"There is room for the results of {len(out)} rows, not {n_rows}.")
+        if n_rows <= rows_per_task:
+            if n_rows:
+                self._call(1, 1, (_read(features, 0, n_rows), out, *arguments))
+            return
+        n_threads = useful_threads(n_rows * cycles_per_row, n_threads)
+        rows_per_thread = int(CYCLES_PER_CALL / (cycles_per_row + 1))
+        if not isinstance(features, SparseFeatures):
+            rows_per_thread = min(rows_per_thread, _CELLS_PER_THREAD // (features.n_columns + 1))
+        step = (rows_per_thread // rows_per_task or 1) * rows_per_task * n_threads
+        for start in range(0, n_rows, step):
+            stop = min(start + step, n_rows)
+            run = (_read(features, start, stop), out[start:stop], *arguments)
+            self._call(n_threads, -((start - stop) // rows_per_task), run)
+
+    def _call(self, n_threads: int, n_tasks: int, arguments: tuple[Any, ...]) -> None:
+        key = (*map(type, arguments),)
+        entry = self._entries.get(key) or self._entries.setdefault(key, self._compile(*arguments))
+        entry(get_team(n_threads), n_tasks, arguments)
+
+    def _compile(self, rows: Any, out: Any, *others: Any) -> Callable[..., None]:
+        rows_type = _SPARSE_ROWS if isinstance(rows, SparseRows) else _DENSE_ROWS
+        arguments = types.Tuple([rows_type, typeof(out).copy(layout="A"), *map(typeof, others)])
+        return self._loop.compile((typeof(get_team(1)), types.int64, arguments))
 
 
-def team_for(cycles: float, n_threads: int) -> Team:
-    return get_team(n_threads if cycles >= _CYCLES_WORTH_SHARING else 1)
+_DENSE_ROWS = types.Array(types.float32, 2, "A", readonly=True)
+_SPARSE_ROWS = types.NamedTuple(
+    [
+        types.Array(item, 1, "C", readonly=True)
+        for item in (types.int64, types.int32, types.float32)
+    ],
+    SparseRows,
+)
 
 
-def runs_of_rows(
-    features: Features, rows_per_task: int, cycles_per_row: float, n_threads: int
-) -> Iterator[tuple[int, int, Rows]]:
-    """Yield (first row, number of tasks, rows) for each kernel call that the table needs."""
-    rows_per_thread = int(CYCLES_PER_CALL / max(cycles_per_row, 1))
-    if not isinstance(features, SparseFeatures):
-        rows_per_thread = min(rows_per_thread, _CELLS_PER_THREAD // max(features.n_columns, 1))
-    step = max(rows_per_thread // rows_per_task, 1) * rows_per_task * n_threads
-    for start in range(0, features.n_rows, step):
-        stop = min(start + step, features.n_rows)
-        yield start, -((start - stop) // rows_per_task), read_rows(features, start, stop)
+def _read(features: Any, start: int, stop: int) -> Rows:
+    return features.rows(start, stop)
 
 
-def read_rows(features: Any, start: int, stop: int) -> Rows:
-    """Return rows flagged as read-only: a kernel is compiled again for each mix of flags."""
-    rows = features.rows(start, stop)
-    return SparseRows(*map(_read_only, rows)) if type(rows) is SparseRows else _read_only(rows)
+def useful_threads(cycles: float, n_threads: int) -> int:
+    return n_threads if cycles >= _CYCLES_WORTH_SHARING else 1
 
 
-def _read_only(array: Any) -> Any:
-    if array.flags.writeable:
-        array = array.view()
-        array.setflags(False)
-    return array
+@inline_kernel
+def task_rows(task: int, rows_per_task: int, n_rows: int) -> range:
+    return range(task * rows_per_task, min((task + 1) * rows_per_task, n_rows))
 
 
 def by_layout(dense: Any, sparse: Any) -> Any:
@@ -78,23 +113,19 @@ def by_layout(dense: Any, sparse: Any) -> Any:
     return call
 
 
-@intrinsic
-def count_rows(_: Any, rows: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        is_dense = isinstance(rows, types.Array)
-        array_type = rows if is_dense else rows[0]
-        array = arguments[0] if is_dense else builder.extract_value(arguments[0], 0)
-        length = builder.extract_value(
-            context.make_array(array_type)(context, builder, array).shape, 0
-        )
-        return length if is_dense else builder.sub(length, length.type(1))
-
-    return types.int64(rows), emit
-
-
 def scratch(n_threads: int, length: int, dtype: Any) -> Any:
     """Return zeros of shape [n_threads, length or more], each row aligned for vector loads."""
     row_bytes = -(-length * np.dtype(dtype).itemsize // VECTOR_BYTES) * VECTOR_BYTES
     memory = np.zeros(n_threads * row_bytes + VECTOR_BYTES, np.uint8)
     start = -memory.ctypes.data % VECTOR_BYTES
     return memory[start : start + n_threads * row_bytes].reshape(n_threads, row_bytes).view(dtype)
+
+
+def check_shapes(features: Features, n_features: int, out: Any, n_outputs: int) -> None:
+    """Refuse what would take a kernel out of bounds. `out` is [n_rows, n_outputs, ...]."""
+    if features.n_columns < n_features:
+        raise XGBoostError(
+            f"The data has {features.n_columns} columns, but the model reads {n_features}."
+        )
+    if out.shape[1] < n_outputs:
+        raise XGBoostError(f"The margins have {out.shape[1]} outputs, but the model {n_outputs}.")

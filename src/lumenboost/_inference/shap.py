@@ -7,17 +7,14 @@ import numpy as np
 
 from lumenboost._data.features import Features
 from lumenboost._inference.linear import write_linear_terms
-from lumenboost._inference.packing import PackedTrees, value_index
 from lumenboost._inference.prepared import PreparedTrees, prepare
-from lumenboost._inference.rows import Rows, check_columns, runs_of_rows, team_for
+from lumenboost._inference.rows import check_shapes
 from lumenboost._inference.shap_kernels import add_shap
 from lumenboost._inference.shap_plan import no_pairs
-from lumenboost._inference.vectors import stack_array
-from lumenboost._inference.walk import ROWS_PER_TASK, step, task_rows, walking_cycles
+from lumenboost._inference.walk import credit_paths
 from lumenboost._model.forest import Forest
 from lumenboost._model.linear import LinearModel
-from lumenboost._runtime import parallel
-from lumenboost._types import Doubles, Floats
+from lumenboost._types import Floats
 
 
 def contributions(
@@ -70,11 +67,7 @@ def approximate_contributions(
     out = np.zeros((*base_margins.shape, features.n_columns + 1), np.float32)
     out[..., -1] = base_margins
     if trees := _start(booster, features, rounds, out[..., -1]):
-        packed, means = trees.packing.packed, trees.covers.means
-        cycles = 2 * walking_cycles(len(packed.trees), trees.packing.total_depth)
-        team = team_for(cycles * features.n_rows, n_threads)
-        for start, n_tasks, rows in runs_of_rows(features, ROWS_PER_TASK, cycles, n_threads):
-            _credit_paths(team, n_tasks, packed, means, rows, out[start:])
+        credit_paths(trees.packed, trees.covers.means, features, out, n_threads)
     return out
 
 
@@ -94,8 +87,8 @@ def _start(forest: Forest, features: Features, rounds: range, bias: Floats) -> P
     """Add the trees' expected output to the bias, and return them if there are any."""
     trees = prepare(forest, rounds)
     if trees is not None:
-        check_columns(features, trees.packing.n_features)
-        bias[:, : trees.packing.n_outputs] += trees.covers.expected
+        check_shapes(features, trees.packed.n_features, bias, trees.packed.n_outputs)
+        bias[:, : trees.packed.n_outputs] += trees.covers.expected
     return trees
 
 
@@ -104,22 +97,3 @@ def _as_diagonals(values: Floats) -> Floats:
     out = np.zeros((*values.shape, len(diagonal)), np.float32)
     out[..., diagonal, diagonal] = values
     return out
-
-
-@parallel
-def _credit_paths(
-    task: int, thread: int, packed: PackedTrees, means: Doubles, rows: Rows, out: Floats
-) -> None:
-    positions = stack_array(ROWS_PER_TASK, np.uint32)
-    row_range = task_rows(task, rows)
-    for index in range(len(packed.trees)):
-        tree = packed.trees[index]
-        for level in range(tree.depth):
-            for row in row_range:
-                parent = positions[row - row_range.start] if level else tree.root
-                child = positions[row - row_range.start] = step(packed, rows, row, parent)
-                feature = packed.nodes[parent].feature
-                before, after = value_index(tree, parent), value_index(tree, child)
-                for column in range(tree.leaf_size):
-                    change = means[after + column] - means[before + column]
-                    out[row, tree.output + column, feature] += change

@@ -27,14 +27,7 @@ from numpy.typing import NDArray
 
 from lumenboost._data.features import Features
 from lumenboost._inference.row_sets import BLOCK_ROWS, SetIndex, fill_sets
-from lumenboost._inference.rows import (
-    CYCLES_PER_CALL,
-    Rows,
-    count_rows,
-    runs_of_rows,
-    scratch,
-    team_for,
-)
+from lumenboost._inference.rows import CYCLES_PER_CALL, RowLoop, Rows, scratch, task_rows
 from lumenboost._inference.shap_plan import Pairs, ShapPlan
 from lumenboost._inference.vectors import (
     LANES,
@@ -46,7 +39,7 @@ from lumenboost._inference.vectors import (
     store,
     view_as,
 )
-from lumenboost._runtime import inline_kernel, kernel, parallel, team_size
+from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._runtime.intrinsics import fill_zero
 from lumenboost._types import Doubles, Floats, Longs, Record, Records
 
@@ -84,19 +77,19 @@ def add_shap(
     trees = plan.trees
     work = np.dot(trees["n_splits"] * trees["n_points"], trees["leaf_size"])
     cycles = float(work) * (1 + len(pairs.entries) / max(len(plan.splits), 1))
-    team = team_for(cycles * max(features.n_rows, LANES), n_threads)
-    n_seats, n_slots = team_size.py_func(team), len(plan.slot_features)
-    n_rows = _rows_per_task(features.n_rows / n_seats, n_slots, cycles)
+    n_slots = len(plan.slot_features)
+    n_rows = _rows_per_task(features.n_rows / n_threads, n_slots, cycles)
     n_splits = int(trees["n_splits"].max())
     space = _Scratch(
-        scratch(n_seats, index.n_sets * WORDS, np.int64),
-        scratch(n_seats, (2 * n_splits + 1) * WORDS, np.int64),
-        np.empty((n_seats, n_splits * _POINTS_PER_PASS), _FACTORS),
-        scratch(n_seats, (2 * n_splits + 1) * _POINTS_PER_PASS * LANES, np.float32),
-        scratch(n_seats, n_slots * n_rows, np.float64),
+        scratch(n_threads, index.n_sets * WORDS, np.int64),
+        scratch(n_threads, (2 * n_splits + 1) * WORDS, np.int64),
+        np.empty((n_threads, n_splits * _POINTS_PER_PASS), _FACTORS),
+        scratch(n_threads, (2 * n_splits + 1) * _POINTS_PER_PASS * LANES, np.float32),
+        scratch(n_threads, n_slots * n_rows, np.float64),
     )
-    for start, n_tasks, rows in runs_of_rows(features, n_rows, cycles, n_threads):
-        _explain_block(team, n_tasks, index, plan, pairs, rows, n_rows, space, out[start:])
+    _explain_block.run(
+        features, out, (index, plan, pairs, n_rows, space), n_rows, cycles, n_threads
+    )
 
 
 def _rows_per_task(rows_per_thread: float, n_slots: int, cycles: float) -> int:
@@ -105,19 +98,19 @@ def _rows_per_task(rows_per_thread: float, n_slots: int, cycles: float) -> int:
     return LANES * max(1, int(np.ceil(min(BLOCK_ROWS, rows_per_thread, *limits) / LANES)))
 
 
-@parallel
+@RowLoop
 def _explain_block(
     task: int,
     thread: int,
+    rows: Rows,
+    out: Floats,
     index: SetIndex,
     plan: ShapPlan,
     pairs: Pairs,
-    rows: Rows,
     rows_per_task: int,
     space: _Scratch,
-    out: Floats,
 ) -> None:
-    block = range(task * rows_per_task, min((task + 1) * rows_per_task, count_rows(rows)))
+    block = task_rows(task, rows_per_task, len(out))
     fill_sets(index, rows, block, space.sets[thread])
     n_groups = (block.stop - block.start + LANES - 1) // LANES
     for output in range(out.shape[1]):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lumenboost._inference.covers import Covers
-from lumenboost._inference.packing import PackedTrees, find_splits
+from lumenboost._inference.packing import PackedTrees
 from lumenboost._inference.row_sets import SetIndex, SplitSets
 from lumenboost._runtime import kernel
 from lumenboost._types import Doubles, Floats, Ints, Longs, Records
@@ -61,13 +61,13 @@ class Pairs(NamedTuple):
 
 
 def plan_shap(packed: PackedTrees, index: SetIndex, sets: SplitSets, covers: Covers) -> ShapPlan:
-    n_splits = (packed.trees["stop"] - packed.trees["root"]) // 2
+    n_splits = packed.splits_per_tree
     trees = np.zeros(len(n_splits), _TREE)
     trees["first_split"], trees["n_splits"] = np.cumsum(n_splits) - n_splits, n_splits
     for name in ("value_start", "output", "leaf_size"):
         trees[name] = packed.trees[name]
 
-    positions = find_splits(packed.nodes)
+    positions = packed.split_positions
     nodes = packed.nodes[positions]
     splits = np.zeros(len(positions), _SPLIT)
     splits["node"] = positions - np.repeat(packed.trees["root"], n_splits)

@@ -24,7 +24,7 @@ from lumenboost._inference.row_sets import (
     fill_sets,
     marking_cycles,
 )
-from lumenboost._inference.rows import Rows, count_rows, runs_of_rows, scratch, team_for
+from lumenboost._inference.rows import RowLoop, Rows, scratch, task_rows
 from lumenboost._inference.vectors import (
     LANES,
     WORDS,
@@ -35,7 +35,7 @@ from lumenboost._inference.vectors import (
     store,
     view_as,
 )
-from lumenboost._runtime import inline_kernel, kernel, parallel, team_size
+from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._types import Floats, Ints, Longs, Records
 
 _PLANES = 16
@@ -59,7 +59,7 @@ class SlicedTrees(NamedTuple):
 
 
 def slice_trees(packed: PackedTrees, index: SetIndex, sets: SplitSets) -> SlicedTrees:
-    n_leaves = (packed.trees["stop"] - packed.trees["root"] + 1) // 2
+    n_leaves = packed.splits_per_tree + 1
     n_values = n_leaves * packed.trees["leaf_size"]
     trees = np.empty(len(n_leaves), _TREE)
     trees["n_leaves"] = n_leaves
@@ -69,13 +69,15 @@ def slice_trees(packed: PackedTrees, index: SetIndex, sets: SplitSets) -> Sliced
     splits = np.empty(len(sets.present), _SPLIT)
     splits["present"], splits["missing"] = sets.present * WORDS, sets.missing * WORDS
     values = np.empty(n_values.sum(), np.float32)
-    _number_leaves(packed, trees, *np.zeros((2, len(packed.nodes)), np.int32), splits, values)
+    _number_leaves(*packed[:3], trees, *np.zeros((2, len(packed.nodes)), np.int32), splits, values)
     return SlicedTrees(index, trees, splits, values, int(n_leaves.max()))
 
 
 @kernel
 def _number_leaves(
-    packed: PackedTrees,
+    sources: Records,
+    nodes: Records,
+    values: Floats,
     trees: Records,
     leaf_counts: Ints,
     first_leaves: Ints,
@@ -83,17 +85,17 @@ def _number_leaves(
     values_out: Floats,
 ) -> None:
     for index in range(len(trees)):
-        source, tree = packed.trees[index], trees[index]
+        source, tree = sources[index], trees[index]
         for position in range(source.stop - 1, source.root - 1, -1):
-            left = packed.nodes[position].left
+            left = nodes[position].left
             is_leaf = left < position
             leaf_counts[position] = 1 if is_leaf else leaf_counts[left] + leaf_counts[left + 1]
         n_splits = 0
         for position in range(source.root, source.stop):
-            left, start = packed.nodes[position].left, first_leaves[position]
+            left, start = nodes[position].left, first_leaves[position]
             if left < position:
                 for column in range(tree.leaf_size):
-                    value = packed.values[value_index(source, position) + column]
+                    value = values[value_index(source, position) + column]
                     values_out[tree.first_value + column * tree.n_leaves + start] = value
                 continue
             first_leaves[left], first_leaves[left + 1] = start, start + leaf_counts[left]
@@ -112,28 +114,26 @@ def add_sliced(
     sliced: SlicedTrees, features: Features, margins: Floats, cycles: float, n_threads: int
 ) -> None:
     """Add the trees to margins of shape [n_rows, n_outputs], at about `cycles` a row."""
-    team = team_for(cycles * features.n_rows, n_threads)
-    sets = scratch(team_size.py_func(team), sliced.index.n_sets * WORDS, np.int64)
-    beyond = scratch(len(sets), (sliced.max_leaves + 1) * WORDS, np.int64)
-    sums = scratch(len(sets), margins.shape[1] * BLOCK_ROWS, np.float32)
-    for start, n_tasks, rows in runs_of_rows(features, BLOCK_ROWS, cycles, n_threads):
-        _add_block(team, n_tasks, sliced, rows, sets, beyond, sums, margins[start:])
+    sets = scratch(n_threads, sliced.index.n_sets * WORDS, np.int64)
+    beyond = scratch(n_threads, (sliced.max_leaves + 1) * WORDS, np.int64)
+    sums = scratch(n_threads, margins.shape[1] * BLOCK_ROWS, np.float32)
+    _add_block.run(features, margins, (sliced, sets, beyond, sums), BLOCK_ROWS, cycles, n_threads)
 
 
-@parallel
+@RowLoop
 def _add_block(
     task: int,
     thread: int,
-    sliced: SlicedTrees,
     rows: Rows,
+    margins: Floats,
+    sliced: SlicedTrees,
     all_sets: Longs,
     all_beyond: Longs,
     all_sums: Floats,
-    margins: Floats,
 ) -> None:
     sets, beyond, sums = all_sets[thread], all_beyond[thread], all_sums[thread]
     planes = stack_array(_PLANE_WORDS, np.int64)
-    block = range(task * BLOCK_ROWS, min((task + 1) * BLOCK_ROWS, count_rows(rows)))
+    block = task_rows(task, BLOCK_ROWS, len(margins))
     fill_sets(sliced.index, rows, block, sets)
     for output in range(margins.shape[1]):
         for row in block:

@@ -163,6 +163,18 @@ def count_at_most(_: Any, floats: Any, limit: Any) -> Any:
     return types.int64(_FLOATS, types.float32), emit
 
 
+@intrinsic
+def count_if_at_least(_: Any, counts: Any, floats: Any, limit: Any) -> Any:
+    """Add 1 to the counts in the lanes where `floats` is at least `limit`."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        limits = _as_vector(context, builder, values[2], types.float32, _FLOATS)
+        reached = builder.fcmp_ordered(">=", values[1], limits)
+        return builder.add(values[0], builder.zext(reached, values[0].type))
+
+    return counts(counts, _FLOATS, types.float32), emit
+
+
 @intrinsic(prefer_literal=True)
 def stack_array(_: Any, length: Any, item: Any) -> Any:
     """Return an uninitialised array of constant length, which lives until the kernel returns."""

@@ -1,25 +1,59 @@
 """Finding leaves by walking down from the root.
 
-One walk is a chain of dependent loads, so many (tree, row) pairs, the *lanes*, step down together
-and hide each other's latency: many trees for a single row, or many rows for a single tree.
+One walk is a chain of dependent loads, so many walks, the *lanes*, step down together and hide each
+other's latency: many rows in one tree or, when rows are few, many trees for one row.
 """
+
+from typing import Any
 
 import numpy as np
 
-from lumenboost._data.features import SparseRows
-from lumenboost._inference.packing import BITMAP_CODES, CODE_BITS, PackedTrees, value_index
-from lumenboost._inference.rows import Rows, by_layout, count_rows
+from lumenboost._data.features import Features, SparseRows
+from lumenboost._inference.packing import (
+    BITMAP_CODES,
+    CODE_BITS,
+    CategorySets,
+    PackedTrees,
+    value_index,
+)
+from lumenboost._inference.rows import RowLoop, Rows, by_layout, task_rows
 from lumenboost._inference.vectors import stack_array
-from lumenboost._runtime import inline_kernel, kernel, parallel
-from lumenboost._types import Floats, Ints, Longs
+from lumenboost._runtime import inline_kernel, kernel
+from lumenboost._types import Doubles, Floats, Ints, Longs, Record, Records
 
-ROWS_PER_TASK = 128
-_MAX_LANES = 128
+_LANES = 128
+_FEW_ROWS = 16
 
 
-def walking_cycles(n_trees: int, total_depth: int) -> int:
+def add_walked(packed: PackedTrees, features: Features, margins: Floats, n_threads: int) -> None:
+    """Add the trees to margins of shape [n_rows, n_outputs] and any strides."""
+    if features.n_rows < _FEW_ROWS and len(packed.trees) >= _FEW_ROWS:
+        _add_across_trees.run(features, margins, packed[:4], _FEW_ROWS, 0, 1)
+    else:
+        _run(_add_across_rows, packed, packed.values, features, margins, n_threads)
+
+
+def write_leaf_ids(packed: PackedTrees, features: Features, ids_out: Ints, n_threads: int) -> None:
+    _run(_write_leaf_ids, packed, packed.node_ids, features, ids_out, n_threads)
+
+
+def credit_paths(
+    packed: PackedTrees, means: Doubles, features: Features, credits: Floats, n_threads: int
+) -> None:
+    """Add each step's change in `means` to [n_rows, n_outputs, n_features], under its feature."""
+    _run(_credit_paths, packed, means, features, credits, n_threads)
+
+
+def walking_cycles(packed: PackedTrees) -> int:
     """Estimate the cost of one row."""
-    return 3 * total_depth + 5 * n_trees
+    return (3 if packed.categories is None else 7) * packed.total_depth + 3 * len(packed.trees)
+
+
+def _run(
+    loop: RowLoop, packed: PackedTrees, per_node: Any, features: Features, out: Any, n_threads: int
+) -> None:
+    arguments = packed.trees, packed.nodes, per_node, packed.categories
+    loop.run(features, out, arguments, _LANES, walking_cycles(packed), n_threads)
 
 
 @inline_kernel
@@ -34,7 +68,7 @@ def _bisect(items: Ints | Longs, start: int, stop: int, wanted: int) -> int:
 
 
 @inline_kernel
-def _dense_value(rows: Floats, row: int, feature: int) -> float:
+def _dense_value(rows: Floats, row: int, feature: int) -> np.float32:
     return rows[row, feature]
 
 
@@ -48,100 +82,152 @@ _value_at = by_layout(_dense_value, _sparse_value)
 
 
 @inline_kernel
-def step(packed: PackedTrees, rows: Rows, row: int, position: int) -> int:
-    """Return the node that a row moves on to. At a leaf, that is the leaf."""
-    node = packed.nodes[position]
+def _is_member(categories: CategorySets, category_set: int, value: np.float32) -> bool:
+    """Whether a value, rounded down, is one of a set's codes."""
+    # Numerical splits come here too, with the empty set: a branch would often be mispredicted.
+    code = np.int32(min(max(value, np.float32(-1)), np.float32(1 << CODE_BITS)))
+    wanted = code * (category_set > 0)
+    if wanted >= BITMAP_CODES:
+        key = category_set << CODE_BITS | wanted
+        members = categories.members
+        return wanted < 1 << CODE_BITS and _bisect(members, 0, len(members), key) >= 0
+    word = categories.bitmaps[category_set, (code & BITMAP_CODES - 1) >> 5]
+    return (word >> (code & 31) & 1 > 0) & (value >= 0)
+
+
+@inline_kernel
+def _step(node: Record, categories: CategorySets | None, rows: Rows, row: int) -> int:
+    """Return the node that a row moves on to."""
     value = _value_at(rows, row, node.feature)
-    if value != value:
-        return node.left + (node.flags & 1)
-    goes_right = value >= node.threshold
-    if len(packed.members):
-        goes_right |= _is_member(packed, node.flags >> 1, value)
+    goes_right = (value >= node.threshold) | (value != value) & (node.flags & 1 > 0)
+    if categories is not None:
+        goes_right |= _is_member(categories, node.flags >> 1, value)
     return node.left + goes_right
 
 
 @inline_kernel
-def _is_member(packed: PackedTrees, category_set: int, value: float) -> bool:
-    """Whether a value, rounded down, is one of a set's codes. Numerical splits have set 0."""
-    if (value >= BITMAP_CODES) & (value < 1 << CODE_BITS) & (category_set > 0):
-        key = category_set << CODE_BITS | int(value)
-        return _bisect(packed.members, 0, len(packed.members), key) >= 0
-    code = int(min(max(value, np.float32(0)), np.float32(BITMAP_CODES - 1)))
-    bit = packed.bitmaps[category_set, code >> 5] >> (code & 31) & 1
-    return (bit > 0) & (value >= 0) & (value < BITMAP_CODES)
+def _descend(
+    nodes: Records,
+    categories: CategorySets | None,
+    rows: Rows,
+    first_row: int,
+    row_step: int,
+    depth: int,
+    positions: Ints,
+) -> None:
+    """Move each lane down to its leaf."""
+    for level in range(depth):
+        for lane in range(len(positions)):
+            row = first_row + lane * row_step
+            positions[lane] = _step(nodes[positions[lane]], categories, rows, row)
+        if level & 7 == 7:  # in a lopsided tree, the lanes may all have arrived
+            last = len(positions) - 1
+            while last >= 0 and nodes[positions[last]].left < positions[last]:
+                last -= 1
+            if last < 0:
+                return
 
 
 @kernel
 def _find_leaves(
-    packed: PackedTrees, rows: Rows, trees: range, row_range: range, leaves_out: Ints
+    tree: Record, nodes: Records, categories: CategorySets | None, rows: Rows, row: int, out: Ints
 ) -> None:
-    """Write the leaf of each row in the first tree, then in the second, and so on."""
-    lane_rows = stack_array(_MAX_LANES, np.uint32)
-    n_lanes = depth = 0
-    for index in trees:
-        depth = max(depth, packed.trees[index].depth)
-        for row in row_range:
-            leaves_out[n_lanes] = packed.trees[index].root
-            lane_rows[n_lanes] = row
-            n_lanes += 1
-    for level in range(depth):
-        for lane in range(n_lanes):
-            leaves_out[lane] = step(packed, rows, lane_rows[lane], leaves_out[lane])
-        if level & 7 == 7 and _all_are_leaves(packed, leaves_out, n_lanes):
-            break
+    """Write the leaves of as many rows as `out` has room for."""
+    for lane in range(len(out)):
+        out[lane] = tree.root
+    _descend(nodes, categories, rows, row, 1, tree.depth, out)
 
 
-@inline_kernel
-def _all_are_leaves(packed: PackedTrees, positions: Ints, n_lanes: int) -> bool:
-    while n_lanes and packed.nodes[positions[n_lanes - 1]].left < positions[n_lanes - 1]:
-        n_lanes -= 1
-    return n_lanes == 0
-
-
-@inline_kernel
-def task_rows(task: int, rows: Rows) -> range:
-    return range(task * ROWS_PER_TASK, min((task + 1) * ROWS_PER_TASK, count_rows(rows)))
-
-
-@parallel
-def add_leaves(
+@RowLoop
+def _add_across_rows(
     task: int,
     thread: int,
-    packed: PackedTrees,
     rows: Rows,
     margins: Floats,
-    first_row: int,
-    row_stride: int,
-    output_stride: int,
+    trees: Records,
+    nodes: Records,
+    values: Floats,
+    categories: CategorySets | None,
 ) -> None:
-    """Add every tree to the margins, which are flat so that either layout will do."""
-    leaves = stack_array(_MAX_LANES, np.uint32)
-    row_range = task_rows(task, rows)
-    trees_per_pass = _MAX_LANES // (row_range.stop - row_range.start)
-    for first_tree in range(0, len(packed.trees), trees_per_pass):
-        trees = range(first_tree, min(first_tree + trees_per_pass, len(packed.trees)))
-        _find_leaves(packed, rows, trees, row_range, leaves)
-        lane = 0
-        for index in trees:
-            tree = packed.trees[index]
-            for row in row_range:
-                cell = (first_row + row) * row_stride + tree.output * output_stride
-                first = value_index(tree, leaves[lane])
-                margins[cell] += packed.values[first]
-                column = 1
-                while column < tree.leaf_size:
-                    margins[cell + column * output_stride] += packed.values[first + column]
-                    column += 1
-                lane += 1
+    first_row = task * _LANES
+    leaves = stack_array(_LANES, np.uint32)[: len(margins) - first_row]
+    for index in range(len(trees)):
+        tree = trees[index]
+        _find_leaves(tree, nodes, categories, rows, first_row, leaves)
+        leaf_size, origin = tree.leaf_size, value_index(tree, 0)
+        for column in range(leaf_size):
+            output = tree.output + column
+            for lane in range(len(leaves)):
+                value = values[origin + leaves[lane] * leaf_size + column]
+                margins[first_row + lane, output] += value
 
 
-@parallel
-def write_leaf_ids(
-    task: int, thread: int, packed: PackedTrees, node_ids: Ints, rows: Rows, ids_out: Ints
+@RowLoop
+def _add_across_trees(
+    task: int,
+    thread: int,
+    rows: Rows,
+    margins: Floats,
+    all_trees: Records,
+    nodes: Records,
+    values: Floats,
+    categories: CategorySets | None,
 ) -> None:
-    leaves = stack_array(_MAX_LANES, np.uint32)
-    row_range = task_rows(task, rows)
-    for index in range(len(packed.trees)):
-        _find_leaves(packed, rows, range(index, index + 1), row_range, leaves)
-        for row in row_range:
-            ids_out[row, index] = node_ids[leaves[row - row_range.start]]
+    room = stack_array(_LANES, np.uint32)
+    for first_tree in range(0, len(all_trees), _LANES):
+        trees = all_trees[first_tree : first_tree + _LANES]
+        leaves = room[: len(trees)]
+        for row in range(len(margins)):
+            depth = 0
+            for lane in range(len(trees)):
+                leaves[lane], depth = trees[lane].root, max(depth, trees[lane].depth)
+            _descend(nodes, categories, rows, row, 0, depth, leaves)
+            for lane in range(len(trees)):
+                first, output = value_index(trees[lane], leaves[lane]), trees[lane].output
+                margins[row, output] += values[first]
+                for column in range(1, trees[lane].leaf_size):
+                    margins[row, output + column] += values[first + column]
+
+
+@RowLoop
+def _write_leaf_ids(
+    task: int,
+    thread: int,
+    rows: Rows,
+    ids_out: Ints,
+    trees: Records,
+    nodes: Records,
+    node_ids: Ints,
+    categories: CategorySets | None,
+) -> None:
+    first_row = task * _LANES
+    leaves = stack_array(_LANES, np.uint32)[: len(ids_out) - first_row]
+    for index in range(len(trees)):
+        _find_leaves(trees[index], nodes, categories, rows, first_row, leaves)
+        for lane in range(len(leaves)):
+            ids_out[first_row + lane, index] = node_ids[leaves[lane]]
+
+
+@RowLoop
+def _credit_paths(
+    task: int,
+    thread: int,
+    rows: Rows,
+    credits: Floats,
+    trees: Records,
+    nodes: Records,
+    means: Doubles,
+    categories: CategorySets | None,
+) -> None:
+    positions = stack_array(_LANES, np.uint32)
+    block = task_rows(task, _LANES, len(credits))
+    for index in range(len(trees)):
+        tree = trees[index]
+        for level in range(tree.depth):
+            for row in block:
+                parent = positions[row - block.start] if level else tree.root
+                child = positions[row - block.start] = _step(nodes[parent], categories, rows, row)
+                before, after = value_index(tree, parent), value_index(tree, child)
+                for column in range(tree.leaf_size):
+                    change = means[after + column] - means[before + column]
+                    credits[row, tree.output + column, nodes[parent].feature] += change
