@@ -55,7 +55,7 @@ class Batch:
         return parents
 
     def refuse(self, is_bad: Flags, problem: str, shown: NDArray[Any] | None = None) -> None:
-        """Raise for the first bad node, if there is one. Its entry in `shown` fills in `problem`."""
+        """Raise for the first bad node, if any. Its entry in `shown` fills in `problem`."""
         if is_bad.any():
             position = int(is_bad.argmax())
             tree = self.first_id + int(np.searchsorted(self.starts, position, "right")) - 1

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lumenboost._data.schema import FEATURE_TYPES, Schema
 from lumenboost._errors import XGBoostError
-from lumenboost._model.files import accessing
+from lumenboost._paths import accessing
 
 MapPath = str | os.PathLike[str] | None
 

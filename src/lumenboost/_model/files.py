@@ -4,13 +4,13 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._model import json_text, ubjson
 from lumenboost._model.model import Model
 from lumenboost._model.reader import read_model
 from lumenboost._model.writer import write_model
+from lumenboost._paths import accessing
 from lumenboost._runtime.files import write_atomically
 
 _ENCODERS = {"json": json_text.encode, "ubj": ubjson.encode}
@@ -23,30 +23,12 @@ _OTHER_FORMATS = {
     rb"\Z": "it is empty",
     rb"\x80[\x02-\x05]": "it is a pickle, which can run code; use pickle.load if you trust it",
     rb"\x1f\x8b|PK\x03\x04|BZh|\x28\xb5\x2f\xfd": "it is compressed; unpack it first",
-    rb"booster\[0\]|\[\s*\{ \"(nodeid|bias)\"": "it is a dump; only save_model's files can be loaded",
+    rb"booster\[0\]|\[\s*\{ \"(nodeid|bias)\"": "it is a dump, not a file from save_model",
     rb"version https://git-lfs": "it is a Git LFS pointer; fetch the file itself",
     rb"binf|[\s\S]{0,200}gb(tree|linear)|[\s\S]{0,200}\0dart": (
-        "it has XGBoost's old binary format; load it with XGBoost 3.0 or earlier and save it as JSON"
+        "it has XGBoost's old binary format; load it in XGBoost 3.0 or earlier and save it as JSON"
     ),
 }
-
-
-class FileAccessError(XGBoostError, OSError):
-    """XGBoost's users catch the first, and everyone else the second."""
-
-
-@contextmanager
-def accessing(path: str | os.PathLike[str], action: str) -> Iterator[Path]:
-    """Yield the path with `~` expanded, and report a failure of the file system by that path."""
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"The file name must be a string or a path, not {type(path).__name__}.")
-    try:
-        yield Path(path).expanduser()
-    except OSError as error:
-        message = f"Cannot {action} {os.fspath(path)!r}: {error.strerror or error}."
-        failure = FileAccessError(message)
-        failure.errno = error.errno
-        raise failure from error
 
 
 def to_bytes(model: Model, raw_format: str = "ubj") -> bytes:

@@ -3,12 +3,14 @@
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from lumenboost._errors import XGBoostError
+from lumenboost._model.json_arrays import lift_arrays
 from lumenboost._model.limits import MAX_NESTING
 from lumenboost._model.number_text import join_numbers
 
@@ -18,6 +20,8 @@ _ESCAPES = {code: f"\\u{code:04x}" for code in range(32)} | str.maketrans(
 )
 # An escaped backslash, or the bare one that XGBoost leaves before a "u", as in C:\users.
 _BACKSLASH = re.compile(r"\\\\|\\(?=u(?![0-9a-fA-F]{4}))")
+# Below this many bytes the standard parser takes some 20 ms, too little to load a kernel for.
+_LARGE_TEXT = 2**20
 
 
 def encode(document: dict[str, Any]) -> bytes:
@@ -59,20 +63,28 @@ _quoted_key = lru_cache(maxsize=128)(_quoted)
 
 
 def decode(data: bytes) -> Any:
+    """Decode one value. Arrays of numbers come back as lists or as NumPy arrays."""
+    if len(data) < _LARGE_TEXT:
+        return parse(_text_of(data))
+    rest, lifted = lift_arrays(data)
+    with suppress(XGBoostError):
+        return parse(_text_of(rest), lambda word: next(lifted) if word == "NaN" else float(word))
+    return parse(_text_of(data))  # so that the error gives a position in the whole text
+
+
+def _text_of(data: bytes) -> str:
     try:
         text = data.decode("utf-8-sig", "surrogatepass")
     except UnicodeDecodeError as error:
         raise XGBoostError(f"the text at byte {error.start:,} is not UTF-8") from None
-    if "\\u" in text:
-        text = _BACKSLASH.sub(r"\\\\", text)
-    return parse(text)
+    return _BACKSLASH.sub(r"\\\\", text) if "\\u" in text else text
 
 
-def parse(text: str) -> Any:
+def parse(text: str, parse_constant: Callable[[str], Any] = float) -> Any:
     """Do as `json.loads` does, within the nesting limit and with errors that name the fault."""
     _check_nesting(text)
     try:
-        return json.loads(text, strict=False)
+        return json.loads(text, strict=False, parse_constant=parse_constant)
     except json.JSONDecodeError as error:
         if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
             raise XGBoostError(f"it is cut short after {len(text):,} characters") from None

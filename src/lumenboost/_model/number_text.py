@@ -10,8 +10,8 @@ from lumenboost._types import Bytes, Floats, Longs
 
 _ZERO, _MINUS, _POINT, _COMMA, _EXPONENT, _INFINITY, _NAN = b"0-.,EIN"
 _WIDEST_NUMBER = len("-9223372036854775808,")
-_LOWEST_POWER = -64
-_POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(_LOWEST_POWER, 65)])
+LOWEST_POWER = -64
+POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(LOWEST_POWER, 65)])
 _SMALLEST_NORMAL = float(np.finfo(np.float32).smallest_normal)
 # Digits are accepted only this far inside a float32's rounding interval, so that readers agree
 # whether they round once or go through a float64.
@@ -43,7 +43,7 @@ def _write_integer(value: int, text_out: Bytes, at: int) -> int:
 
 @kernel
 def _write_integers(values: Longs, text_out: Bytes) -> int:
-    at = np.intp(0)
+    at = 0
     for value in values:
         at = _write_integer(value, text_out, at)
         text_out[at] = _COMMA
@@ -59,7 +59,7 @@ def _shortest_decimal(value: float) -> tuple[int, int]:
     # Six digits are always safe to try first: a shorter form shows as trailing zeros.
     for n_digits in range(1 if value < _SMALLEST_NORMAL else 6, 10):
         power = leading_power + 1 - n_digits
-        unit = _POWERS_OF_TEN[power - _LOWEST_POWER]
+        unit = POWERS_OF_TEN[power - LOWEST_POWER]
         digits = int(value / unit + 0.5)
         low, high = digits * unit * (1 - _MARGIN), digits * unit * (1 + _MARGIN)
         if np.float32(low) == value and np.float32(high) == value:
@@ -71,7 +71,7 @@ def _shortest_decimal(value: float) -> tuple[int, int]:
 
 @kernel
 def _write_floats(values: Floats, text_out: Bytes) -> int:
-    at = np.intp(0)
+    at = 0
     for value in values:
         text_out[at] = _MINUS
         at += math.copysign(1.0, value) < 0 and not math.isnan(value)

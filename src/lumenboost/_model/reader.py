@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from lumenboost._data.schema import Schema
+from lumenboost._data.sparse import MAX_COLUMNS
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._model import json_text
 from lumenboost._model.categories import Categories, read_categories
@@ -16,7 +17,7 @@ from lumenboost._model.layout import (
     PARAMETER_GROUP,
     XGBOOST_VERSION,
 )
-from lumenboost._model.limits import MAX_FEATURES, MAX_OUTPUTS
+from lumenboost._model.limits import MAX_OUTPUTS
 from lumenboost._model.linear import LinearModel
 from lumenboost._model.model import Model
 from lumenboost._model.section import Section, to_float32
@@ -31,7 +32,7 @@ def read_model(document: Any) -> Model:
     learner = top.child("learner")
     version = _version(top)
     sizes = learner.child("learner_model_param")
-    n_features = sizes.count("num_feature", most=MAX_FEATURES)
+    n_features = sizes.count("num_feature", most=MAX_COLUMNS)
     num_class, num_target = _output_counts(sizes)
     n_outputs = max(num_class, num_target)
     booster, categories = _booster(

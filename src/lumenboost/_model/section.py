@@ -13,7 +13,7 @@ from lumenboost._types import Floats
 
 T = TypeVar("T")
 
-_NOUNS = {dict: "an object", list: "a list", str: "a string"}
+_NOUNS: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
 _INT32_MAX = 2**31 - 1
 
 

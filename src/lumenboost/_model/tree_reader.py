@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lumenboost._data.categories import MAX_CATEGORIES
 from lumenboost._model.batches import Batch, batch_ranges
-from lumenboost._model.limits import CATEGORY_CODE_LIMIT
 from lumenboost._model.section import Section, to_float32
 from lumenboost._model.tree import NO_CHILD, NODE, Tree
 from lumenboost._model.tree_writer import UNUSED
@@ -161,8 +161,8 @@ def _read_codes(section: Section, is_categorical: Flags, nodes_out: Records) -> 
         raise section.fault("categories_sizes", "must be positive and add up to the codes given")
     if (starts != np.cumsum(sizes) - sizes).any():
         raise section.fault("categories_segments", "disagrees with categories_sizes")
-    if codes.min() < 0 or codes.max() >= CATEGORY_CODE_LIMIT:
-        raise section.fault("categories", f"holds a code outside [0, {CATEGORY_CODE_LIMIT:,})")
+    if codes.min() < 0 or codes.max() >= MAX_CATEGORIES:
+        raise section.fault("categories", f"holds a code outside [0, {MAX_CATEGORIES:,})")
     ascends = np.diff(codes, prepend=-1) > 0
     ascends[starts] = True
     if not ascends.all():

@@ -71,7 +71,7 @@ def _node_columns(batch: Batch, nodes: Records, values: Floats) -> dict[str, NDA
     }
 
 
-_NO_CATEGORIES = {
+_NO_CATEGORIES: dict[str, NDArray[Any]] = {
     "categories": np.empty(0, np.int32),
     "categories_nodes": np.empty(0, np.int32),
     "categories_segments": np.empty(0, np.int64),

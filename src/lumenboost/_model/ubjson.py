@@ -33,6 +33,7 @@ _TAG_OF_DTYPE = {
     ]
     for name in names.split()
 }
+_TAG_BY_WHOLE_BYTES = b"iIllLLLL"  # the narrowest signed type that holds an integer
 _pack_length = struct.Struct(">q").pack
 
 
@@ -47,7 +48,8 @@ def _write(value: Any, emit: Callable[[bytes], None]) -> None:
     if isinstance(value, np.ndarray):
         tag = _TAG_OF_DTYPE[value.dtype]
         emit(b"[$%c#L%b" % (tag, _pack_length(len(value))))
-        emit(value.astype(_DTYPES[tag]).tobytes())
+        if len(value):
+            emit(value.astype(_DTYPES[tag]).tobytes())
     elif isinstance(value, str):
         emit(b"S" + _sized(value))
     elif isinstance(value, dict):
@@ -62,10 +64,9 @@ def _write(value: Any, emit: Callable[[bytes], None]) -> None:
             _write(item, emit)
     elif isinstance(value, float):
         emit(struct.pack(">cf", b"d", value))
-    elif -128 <= value < 128:
-        emit(struct.pack(">cb", b"i", value))
     else:
-        emit(b"L" + _pack_length(value))
+        tag = _TAG_BY_WHOLE_BYTES[int(value).bit_length() // 8]
+        emit(b"%c%b" % (tag, _SCALARS[tag].pack(value)))
 
 
 def _sized(text: str) -> bytes:
@@ -79,7 +80,7 @@ _sized_key = lru_cache(maxsize=128)(_sized)
 def decode(data: bytes) -> Any:
     """Decode one value. Typed arrays come back as big-endian views of `data`."""
     try:
-        value, end = _read(data, 1, data[0], 0)
+        value, end = _Decoder(data).value(0, 0)
     except (IndexError, struct.error):
         raise XGBoostError(f"it is cut short after {len(data):,} bytes") from None
     if end != len(data):
@@ -87,73 +88,73 @@ def decode(data: bytes) -> Any:
     return value
 
 
-# Each reader takes the position after its opening tag, and returns its value and the next position.
+class _Decoder:
+    """Each method takes a position, and returns what it read there and the next position."""
 
+    def __init__(self, data: bytes) -> None:
+        self.data = data
 
-def _read(data: bytes, at: int, tag: int, depth: int) -> tuple[Any, int]:
-    if tag in (_OPEN_ARRAY, _OPEN_OBJECT):
-        if depth == MAX_NESTING:
-            raise XGBoostError(f"it is nested more than {MAX_NESTING} levels deep")
-        read_container = _read_array if tag == _OPEN_ARRAY else _read_object
-        return read_container(data, at, depth + 1)
-    if tag == _STRING:
-        return _read_text(data, at)
-    if (scalar := _SCALARS.get(tag)) is not None:
-        return scalar.unpack_from(data, at)[0], at + scalar.size
-    if tag in _CONSTANTS:
-        return _CONSTANTS[tag], at
-    if tag == _CHAR:
-        return chr(data[at]), at + 1
-    raise XGBoostError(f"byte {at - 1:,} is not a UBJSON type")
+    def value(self, at: int, depth: int) -> tuple[Any, int]:
+        tag, at = self.data[at], at + 1
+        if tag == _STRING:
+            return self.text(at)
+        if (scalar := _SCALARS.get(tag)) is not None:
+            return scalar.unpack_from(self.data, at)[0], at + scalar.size
+        if tag in (_OPEN_ARRAY, _OPEN_OBJECT):
+            if depth == MAX_NESTING:
+                raise XGBoostError(f"it is nested more than {MAX_NESTING} levels deep")
+            return self.array(at, depth + 1) if tag == _OPEN_ARRAY else self.members(at, depth + 1)
+        if tag in _CONSTANTS:
+            return _CONSTANTS[tag], at
+        if tag == _CHAR:
+            return chr(self.data[at]), at + 1
+        raise XGBoostError(f"byte {at - 1:,} is not a UBJSON type")
 
+    def length(self, at: int, item_size: int) -> tuple[int, int]:
+        data = self.data
+        scalar = _LENGTHS.get(data[at])
+        if scalar is None:
+            raise XGBoostError(f"byte {at:,} does not start a UBJSON length")
+        (length,) = scalar.unpack_from(data, at + 1)
+        start = at + 1 + scalar.size
+        if not 0 <= length * item_size <= len(data) - start:
+            raise XGBoostError(
+                f"it is cut short or damaged: byte {at:,} announces {length:,} items,"
+                f" and {len(data) - start:,} bytes remain"
+            )
+        return length, start
 
-def _read_length(data: bytes, at: int, item_size: int) -> tuple[int, int]:
-    scalar = _LENGTHS.get(data[at])
-    if scalar is None:
-        raise XGBoostError(f"byte {at:,} does not start a UBJSON length")
-    (length,) = scalar.unpack_from(data, at + 1)
-    start = at + 1 + scalar.size
-    if not 0 <= length * item_size <= len(data) - start:
-        raise XGBoostError(
-            f"it is cut short or damaged: byte {at:,} announces {length:,} items,"
-            f" and {len(data) - start:,} bytes remain"
-        )
-    return length, start
+    def count(self, at: int) -> tuple[int | None, int]:
+        """A container either announces its length or ends with a bracket."""
+        return self.length(at + 1, 1) if self.data[at] == _COUNT else (None, at)
 
+    def text(self, at: int) -> tuple[str, int]:
+        length, at = self.length(at, 1)
+        try:
+            return self.data[at : at + length].decode("utf-8", "surrogatepass"), at + length
+        except UnicodeDecodeError:
+            raise XGBoostError(f"the text at byte {at:,} is not UTF-8") from None
 
-def _read_text(data: bytes, at: int) -> tuple[str, int]:
-    length, at = _read_length(data, at, 1)
-    try:
-        return data[at : at + length].decode("utf-8", "surrogatepass"), at + length
-    except UnicodeDecodeError:
-        raise XGBoostError(f"the text at byte {at:,} is not UTF-8") from None
+    def array(self, at: int, depth: int) -> tuple[Any, int]:
+        data = self.data
+        if data[at] == _TYPE:
+            dtype = _DTYPES.get(data[at + 1])
+            if dtype is None or data[at + 2] != _COUNT:
+                raise XGBoostError(f"the typed array at byte {at:,} is not a run of numbers")
+            n_numbers, at = self.length(at + 3, dtype.itemsize)
+            return np.frombuffer(data, dtype, n_numbers, at), at + n_numbers * dtype.itemsize
+        length, at = self.count(at)
+        items: list[Any] = []
+        while data[at] != _CLOSE_ARRAY if length is None else len(items) < length:
+            item, at = self.value(at, depth)
+            items.append(item)
+        return items, at + (length is None)
 
-
-def _read_array(data: bytes, at: int, depth: int) -> tuple[Any, int]:
-    if data[at] == _TYPE:
-        dtype = _DTYPES.get(data[at + 1])
-        if dtype is None or data[at + 2] != _COUNT:
-            raise XGBoostError(f"the typed array at byte {at:,} is not a counted run of numbers")
-        length, at = _read_length(data, at + 3, dtype.itemsize)
-        return np.frombuffer(data, dtype, length, at), at + length * dtype.itemsize
-    length, at = _read_count(data, at)
-    items: list[Any] = []
-    while data[at] != _CLOSE_ARRAY if length is None else len(items) < length:
-        item, at = _read(data, at + 1, data[at], depth)
-        items.append(item)
-    return items, at + (length is None)
-
-
-def _read_object(data: bytes, at: int, depth: int) -> tuple[dict[str, Any], int]:
-    length, at = _read_count(data, at)
-    members, n_read = {}, 0
-    while data[at] != _CLOSE_OBJECT if length is None else n_read < length:
-        key, at = _read_text(data, at)
-        members[key], at = _read(data, at + 1, data[at], depth)
-        n_read += 1
-    return members, at + (length is None)
-
-
-def _read_count(data: bytes, at: int) -> tuple[int | None, int]:
-    """A container either announces its length or ends with a bracket."""
-    return _read_length(data, at + 1, 1) if data[at] == _COUNT else (None, at)
+    def members(self, at: int, depth: int) -> tuple[dict[str, Any], int]:
+        length, at = self.count(at)
+        fields, n_read = {}, 0
+        while self.data[at] != _CLOSE_OBJECT if length is None else n_read < length:
+            key, at = self.text(at)
+            fields[key], at = self.value(at, depth)
+            n_read += 1
+        return fields, at + (length is None)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lumenboost._data.schema import Schema
-from lumenboost._errors import XGBoostError, warn
+from lumenboost._errors import XGBoostError
 from lumenboost._model.categories import write_categories
 from lumenboost._model.forest import Forest
 from lumenboost._model.layout import (
@@ -15,7 +15,6 @@ from lumenboost._model.layout import (
     PARAMETER_GROUP,
     XGBOOST_VERSION,
 )
-from lumenboost._model.limits import MAX_FEATURES
 from lumenboost._model.linear import LinearModel
 from lumenboost._model.model import Model
 from lumenboost._model.tree_writer import write_trees
@@ -23,8 +22,6 @@ from lumenboost._model.tree_writer import write_trees
 
 def write_model(model: Model) -> dict[str, Any]:
     booster, schema = model.booster, model.schema
-    if schema.n_features > MAX_FEATURES:
-        warn(f"With over {MAX_FEATURES:,} features, this model can be loaded only by XGBoost.")
     learner = {
         "attributes": _attributes(model),
         "feature_names": list(schema.names or ()),
