@@ -5,6 +5,7 @@ integer key, so NumPy's vectorised sort orders them, and the curve is one pass o
 """
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
@@ -97,13 +98,13 @@ def _tracer(segment_area: Callable[[float, float, float, float], float]) -> Call
 class _AreaMetric(Metric):
     maximize = True
 
+    @abstractmethod
     def area(self, keys: Longs) -> tuple[float, float]:
-        """Return the area, NaN unless both classes occur; and the positive mass."""
-        raise NotImplementedError
+        """Return the area, NaN unless both classes occur; and its weight in a mean over classes."""
 
+    @abstractmethod
     def by_group(self, scores: Floats, targets: Targets, n_threads: int) -> Doubles:
         """Return each group's area; NaN for those that have none."""
-        raise NotImplementedError
 
     def measure(self, scores: Floats, targets: Targets, n_threads: int) -> float:
         n_labels = len(labels_of(targets, self.name))
@@ -124,14 +125,13 @@ class _AreaMetric(Metric):
         return value
 
     def _one_against_rest(self, scores: Floats, targets: Targets) -> float:
-        """Average the classes' areas by their weights."""
         labels, weights = class_labels(targets, len(scores), self.name), row_weights(targets)
         weights = weights if len(weights) else np.ones_like(labels)
         areas = [
             self.area(sorted_masses(scores[k], np.where(labels == k, weights, -weights)[None]))
             for k in range(len(scores))
         ]
-        return ratio(sum(area * mass for area, mass in areas), sum(mass for _, mass in areas))
+        return ratio(sum(area * share for area, share in areas), sum(share for _, share in areas))
 
 
 @once_per_targets
@@ -186,9 +186,9 @@ _trace_precision = _tracer(_precision_integral)
 
 
 @inline_kernel
-def _precision_area(keys: Longs) -> tuple[float, float]:
+def _precision_area(keys: Longs) -> float:
     area, positives, negatives = _trace_precision(keys)
-    return (area / positives if positives > 0 and negatives > 0 else np.nan), positives
+    return area / positives if positives > 0 and negatives > 0 else np.nan
 
 
 @inline_kernel
@@ -196,12 +196,12 @@ def _group_precision_area(keys: Longs, labels: Floats, _: int, __: Doubles) -> f
     for rank in range(len(keys)):
         position = payload_of(keys[rank])
         keys[rank] += payload_of(float_bits(TWO * labels[position] - ONE)) - position
-    return _precision_area(keys)[0]
+    return _precision_area(keys)
 
 
 class PrecisionRecallArea(_AreaMetric):
     def area(self, keys: Longs) -> tuple[float, float]:
-        return _precision_area(keys)
+        return _precision_area(keys), 1.0
 
     def by_group(self, scores: Floats, targets: Targets, n_threads: int) -> Doubles:
         groups, labels = groups_of(targets, self.name), relevance(targets, self.name)

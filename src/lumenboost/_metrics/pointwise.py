@@ -1,6 +1,7 @@
 """Metrics that are a weighted mean of one term for each row and output, and their loop."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable
 from functools import cache
 from typing import TypeAlias
@@ -10,8 +11,8 @@ import numpy as np
 from lumenboost._data.targets import Targets
 from lumenboost._errors import XGBoostError
 from lumenboost._metrics.base import Metric, expected_labels
-from lumenboost._objectives.blocks import BLOCK, UNIT_WEIGHTS, count_blocks
-from lumenboost._objectives.labels import ANY, Domain, row_weights
+from lumenboost._objectives.blocks import BLOCK, block_weights, count_blocks
+from lumenboost._objectives.labels import ANY, Domain
 from lumenboost._objectives.statistics import weight_sum
 from lumenboost._runtime import get_team, inline_kernel, parallel
 from lumenboost._runtime.communicator import current_communicator
@@ -26,8 +27,8 @@ Term: TypeAlias = tuple[Formula, tuple[float, ...]]  # a formula and its constan
 class PointwiseMetric(Metric):
     domain: Domain = ANY
 
-    def term(self, targets: Targets, output: int) -> Term:
-        raise NotImplementedError
+    @abstractmethod
+    def term(self, targets: Targets, output: int) -> Term: ...
 
     def n_outputs(self, labels: Floats) -> int:
         return len(labels)
@@ -52,15 +53,13 @@ def mean_term(
 ) -> float:
     """Return the weighted mean of a term over all workers; NaN if their rows weigh nothing."""
     formula, constants = term
-    weights = row_weights(targets)
     block_sums = np.empty(count_blocks(len(scores)))
     _sum_loop(formula)(
         get_team(n_threads),
         len(block_sums),
         scores,
         labels,
-        weights if len(weights) else UNIT_WEIGHTS,
-        len(weights) > 0,
+        *block_weights(targets),
         constants,
         np.empty((max(n_threads, 1), BLOCK)),
         block_sums,

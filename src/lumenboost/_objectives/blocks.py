@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from lumenboost._data.targets import Targets
+from lumenboost._objectives.labels import once_per_targets, row_weights
 from lumenboost._runtime import get_team, parallel
 from lumenboost._types import Floats
 
@@ -13,12 +15,21 @@ from lumenboost._types import Floats
 # (and not the number of threads) can move their last bits.
 BLOCK = 4096
 
-# Every block of unweighted data reads these, which saves compiling a second loop.
-UNIT_WEIGHTS = np.ones(BLOCK, np.float32)
+_UNIT_WEIGHTS = np.ones(BLOCK, np.float32)
 
 
 def count_blocks(n_rows: int) -> int:
     return -(-n_rows // BLOCK)
+
+
+@once_per_targets
+def block_weights(targets: Targets) -> tuple[Floats, bool]:
+    """Return the rows' weights and True; or one block of ones, for every block to read, and False.
+
+    One compiled loop then serves data with and without weights.
+    """
+    weights = row_weights(targets)
+    return (weights, True) if len(weights) else (_UNIT_WEIGHTS, False)
 
 
 def map_values(formula: Callable[[Any], Any], values: Floats, n_threads: int) -> Floats:

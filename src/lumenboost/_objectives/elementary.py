@@ -26,8 +26,8 @@ _LOG2_E = np.float32(1 / _LN2)
 _LN2_HEAD = np.float32(355 / 512)  # nine bits, so its product with an exponent is exact
 _LN2_TAIL = np.float32(_LN2 - 355 / 512)
 _ROUNDER = np.float32(1.5 * 2**23)  # adding it leaves the nearest integer in the low bits
-_UNDERFLOWS, _OVERFLOWS = np.float32(-104), np.float32(89)
-_SIGMOID_LIMIT = np.float32(88.7)
+_LOWEST, _HIGHEST = np.float32(-87), np.float32(88.375)  # between these, 2ᵏ is a normal float32
+_INFINITY = np.float32(np.inf)
 _SERIES_LIMIT = np.float32(_LN2 / 2)
 _C2, _C3, _C4, _C5, _C6, _C7 = (np.float32(1 / math.factorial(n)) for n in range(2, 8))
 
@@ -62,22 +62,25 @@ def _expm1_near_zero(r: Single) -> Single:
 
 
 @inline_kernel
-def exp(x: Single) -> Single:
-    """Return eˣ in float32, to about one ulp, as 2ᵏ·eʳ with k an integer and r small."""
-    x = at_most(at_least(x, _UNDERFLOWS), _OVERFLOWS)
+def exp_in_range(x: Single) -> Single:
+    """Return eˣ for x in [−87, 88.375], to about one ulp, as 2ᵏ·eʳ with k whole and r small."""
     rounded = x * _LOG2_E + _ROUNDER
     k = rounded - _ROUNDER
     r = (x - k * _LN2_HEAD) - k * _LN2_TAIL
-    # 2ᵏ comes in two factors: alone it leaves the normal range before the result does.
-    half = float_bits(k * HALF + _ROUNDER)
-    first = bits_float(np.int32((half + 127) << 23))
-    second = bits_float(np.int32((float_bits(rounded) - half + 127) << 23))
-    return (ONE + _expm1_near_zero(r)) * first * second
+    power_of_two = bits_float(np.int32((float_bits(rounded) + 127) << 23))
+    return (ONE + _expm1_near_zero(r)) * power_of_two
+
+
+@inline_kernel
+def exp(x: Single) -> Single:
+    """Return eˣ in float32. It turns to 0 at 1.6e-38, before the slow subnormal numbers."""
+    result = exp_in_range(x)
+    return ZERO if x < _LOWEST else (_INFINITY if x > _HIGHEST else result)
 
 
 @inline_kernel
 def sigmoid(x: Single) -> Single:
-    return ONE / (ONE + exp(at_most(-x, _SIGMOID_LIMIT)))
+    return ONE / (ONE + exp_in_range(at_most(at_least(-x, _LOWEST), -_LOWEST)))
 
 
 @inline_kernel

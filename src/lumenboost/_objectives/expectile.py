@@ -32,7 +32,7 @@ class Expectile(LevelsObjective):
     default_metric = "expectile"
     saved_names = ("expectile_alpha",)
 
-    def derivatives(self, targets: Targets, output: int, margins: Floats) -> Derivatives:
+    def derivatives(self, targets: Targets, output: int, *_: object) -> Derivatives:
         return _asymmetric_square, (self.levels[output],)
 
     def gradients(

@@ -9,9 +9,9 @@ import numpy as np
 
 from lumenboost._data.targets import Targets
 from lumenboost._objectives.base import Objective
-from lumenboost._objectives.blocks import BLOCK, UNIT_WEIGHTS, count_blocks
+from lumenboost._objectives.blocks import BLOCK, block_weights, count_blocks
 from lumenboost._objectives.elementary import ONE, ZERO, is_finite
-from lumenboost._objectives.labels import labels_of, row_weights
+from lumenboost._objectives.labels import labels_of
 from lumenboost._objectives.statistics import weighted_means
 from lumenboost._params import Params
 from lumenboost._runtime import get_team, parallel
@@ -31,7 +31,9 @@ class PointwiseObjective(Objective):
         self.positive_weight = params.scale_pos_weight if reads_it else 1.0
 
     @abstractmethod
-    def derivatives(self, targets: Targets, output: int, margins: Floats) -> Derivatives:
+    def derivatives(
+        self, targets: Targets, output: int, margins: Floats, n_threads: int
+    ) -> Derivatives:
         """Return the formula for one output, given its margins this round."""
 
     def n_outputs(self, targets: Targets) -> int:
@@ -56,17 +58,15 @@ class PointwiseObjective(Objective):
     ) -> None:
         labels = labels_of(targets, self.name)
         self.check_shapes(targets, margins, gradients_out, hessians_out)
-        weights = row_weights(targets)
         overflowed = np.zeros(1, np.bool_)
         for output in range(len(margins)):
-            formula, constants = self.derivatives(targets, output, margins[output])
+            formula, constants = self.derivatives(targets, output, margins[output], n_threads)
             _gradient_loop(formula)(
                 get_team(n_threads),
                 count_blocks(targets.n_rows),
                 margins[output],
                 labels[output % len(labels)],  # quantiles and expectiles share one column
-                weights if len(weights) else UNIT_WEIGHTS,
-                len(weights) > 0,
+                *block_weights(targets),
                 self.positive_weight,
                 constants,
                 gradients_out[output],

@@ -10,19 +10,32 @@ import numpy as np
 
 from lumenboost._data.targets import Targets
 from lumenboost._errors import XGBoostError
-from lumenboost._objectives.elementary import HALF, ONE, ZERO, Single, at_least, tanh
-from lumenboost._objectives.labels import labels_of, once_per_targets, row_weights, single_label
+from lumenboost._objectives.blocks import BLOCK, block_weights, count_blocks
+from lumenboost._objectives.elementary import (
+    HALF,
+    ONE,
+    ZERO,
+    Single,
+    at_least,
+    at_most,
+    is_finite,
+    tanh,
+)
+from lumenboost._objectives.labels import labels_of, once_per_targets, single_label
 from lumenboost._objectives.pointwise import Derivatives, PointwiseObjective
 from lumenboost._objectives.statistics import (
+    count,
+    count_rows,
+    fixed_point_scale,
     quantiles,
-    total,
     weight_sum,
     weighted_mean,
     weighted_means,
 )
 from lumenboost._params import Params
-from lumenboost._runtime import inline_kernel, kernel
-from lumenboost._types import Doubles, Floats
+from lumenboost._runtime import get_team, inline_kernel, parallel
+from lumenboost._runtime.intrinsics import bits_double, double_bits
+from lumenboost._types import Doubles, Floats, Longs
 
 # Labels this many times the 5%–95% range beyond that range would set s and the mean on their own.
 _OUTLIER_DISTANCE = 1000.0
@@ -46,20 +59,40 @@ def _tamed_labels(targets: Targets) -> Floats:
     return np.clip(labels, (low - reach)[:, None], (high + reach)[:, None]).astype(np.float32)
 
 
-def _typical_residual(margins: Floats, targets: Targets, column: int) -> float:
-    """Return s."""
-    roots = np.empty(len(margins))
-    _weighted_roots(margins, _tamed_labels(targets)[column], row_weights(targets), roots)
-    weight = weight_sum(targets)
-    return (total(roots) / weight) ** 2 if weight else 0.0
+def _typical_residual(margins: Floats, targets: Targets, column: int, n_threads: int) -> float:
+    """Return s. One pass finds the largest term, and so the scale at which a second sums them."""
+    team, n_blocks = get_team(n_threads), count_blocks(len(margins))
+    data = margins, _tamed_labels(targets)[column], *block_weights(targets)
+    maxima, sums = np.empty(n_blocks), np.empty(n_blocks, np.int64)
+    _sum_roots(team, n_blocks, *data, 0.0, maxima, sums)
+    scale = fixed_point_scale(maxima, count_rows(targets))
+    _sum_roots(team, n_blocks, *data, scale, maxima, sums)
+    return (count(sum(sums.tolist())) / scale / (weight_sum(targets) or 1.0)) ** 2
 
 
-@kernel
-def _weighted_roots(margins: Floats, labels: Floats, weights: Floats, roots_out: Doubles) -> None:
-    for i in range(len(margins)):
-        roots_out[i] = math.sqrt(abs(margins[i] - labels[i]))
-    for i in range(len(weights)):
-        roots_out[i] = roots_out[i] * weights[i] if weights[i] > 0 else 0.0
+@parallel
+def _sum_roots(
+    block: int,
+    thread: int,
+    margins: Floats,
+    labels: Floats,
+    weights: Floats,
+    is_weighted: bool,
+    scale: float,
+    maxima_out: Doubles,
+    sums_out: Longs,
+) -> None:
+    """Reduce integers, which vectorises: the bits of positive floats are in the floats' order."""
+    start = block * BLOCK
+    first_weight = start if is_weighted else 0
+    maximum = total = 0
+    for i in range(min(BLOCK, len(margins) - start)):
+        weight = np.float64(weights[first_weight + i])
+        root = np.sqrt(abs(margins[start + i] - labels[start + i]))
+        term = root * weight if (weight > 0) & is_finite(root) else 0.0
+        maximum = max(maximum, double_bits(term))
+        total += double_bits(term * scale + 2.0**52) - double_bits(2.0**52)
+    maxima_out[block], sums_out[block] = bits_double(maximum), total
 
 
 @inline_kernel
@@ -74,8 +107,10 @@ def _reweighted_square(margin: Single, label: Single, width: float) -> tuple[flo
 class AbsoluteError(PointwiseObjective):
     default_metric = "mae"
 
-    def derivatives(self, targets: Targets, output: int, margins: Floats) -> Derivatives:
-        return _reweighted_square, (_typical_residual(margins, targets, output),)
+    def derivatives(
+        self, targets: Targets, output: int, margins: Floats, n_threads: int
+    ) -> Derivatives:
+        return _reweighted_square, (_typical_residual(margins, targets, output, n_threads),)
 
     def estimate_base_score(self, targets: Targets, n_threads: int) -> Floats:
         return self.newton_step(weighted_means(_tamed_labels(targets), targets), targets, n_threads)
@@ -98,10 +133,13 @@ class PseudoHuber(PointwiseObjective):
         super().__init__(params)
         self.slope = abs(float(np.float32(params.huber_slope)))
 
-    def derivatives(self, targets: Targets, output: int, margins: Floats) -> Derivatives:
+    def derivatives(
+        self, targets: Targets, output: int, margins: Floats, n_threads: int
+    ) -> Derivatives:
         if _label_spread(targets, output) <= _WIDE_LABELS * self.slope:
             return _pseudo_huber, (self.slope,)
-        return _reweighted_square, (max(_typical_residual(margins, targets, output), self.slope),)
+        typical = _typical_residual(margins, targets, output, n_threads)
+        return _reweighted_square, (max(typical, self.slope),)
 
     def estimate_base_score(self, targets: Targets, n_threads: int) -> Floats:
         """Take XGBoost's step from 0, unless it overshoots the labels."""
@@ -128,7 +166,7 @@ def _label_spread(targets: Targets, column: int) -> float:
     if weight_sum(targets) == 0:
         return 0.0
     medians = np.full(targets.n_rows, _label_median(targets, column), np.float32)
-    return _typical_residual(medians, targets, column)
+    return _typical_residual(medians, targets, column, 1)
 
 
 class LevelsObjective(PointwiseObjective):
@@ -165,8 +203,13 @@ class Quantile(LevelsObjective):
     default_metric = "quantile"
     saved_names = ("quantile_alpha",)
 
-    def derivatives(self, targets: Targets, output: int, margins: Floats) -> Derivatives:
-        return _smooth_pinball, (self.levels[output], _typical_residual(margins, targets, 0))
+    def derivatives(
+        self, targets: Targets, output: int, margins: Floats, n_threads: int
+    ) -> Derivatives:
+        return _smooth_pinball, (
+            self.levels[output],
+            _typical_residual(margins, targets, 0, n_threads),
+        )
 
     def estimate_base_score(self, targets: Targets, n_threads: int) -> Floats:
         return quantiles(single_label(targets, self.name), self.levels, targets).astype(np.float32)
@@ -178,4 +221,18 @@ class Quantile(LevelsObjective):
         return margins
 
     def scores(self, margins: Floats, n_threads: int) -> Floats:
-        return np.sort(margins, axis=0) if len(margins) > 1 else margins
+        if len(margins) == 1:
+            return margins
+        ordered = margins.copy()
+        _sort_columns(get_team(n_threads), count_blocks(margins.shape[1]), ordered)
+        return ordered
+
+
+@parallel
+def _sort_columns(block: int, thread: int, values: Floats) -> None:
+    """Insertion sort with no early exit, so that it runs on many columns at once."""
+    for last in range(1, len(values)):
+        for k in range(last, 0, -1):
+            for i in range(block * BLOCK, min((block + 1) * BLOCK, values.shape[1])):
+                first, second = values[k - 1, i], values[k, i]
+                values[k - 1, i], values[k, i] = at_most(first, second), at_least(second, first)

@@ -7,7 +7,7 @@ import numpy as np
 from lumenboost._data.targets import Targets
 from lumenboost._errors import XGBoostError
 from lumenboost._objectives.base import Objective
-from lumenboost._objectives.blocks import BLOCK, UNIT_WEIGHTS, count_blocks
+from lumenboost._objectives.blocks import BLOCK, block_weights, count_blocks
 from lumenboost._objectives.elementary import (
     LEAST_HESSIAN,
     ONE,
@@ -55,7 +55,7 @@ class SoftmaxProbabilities(Objective):
         hessians_out: Floats,
         n_threads: int,
     ) -> None:
-        labels, weights = single_label(targets, self.name), row_weights(targets)
+        labels = single_label(targets, self.name)
         self.check_shapes(targets, margins, gradients_out, hessians_out)
         overflowed = np.zeros(1, np.bool_)
         _write_gradients(
@@ -63,8 +63,7 @@ class SoftmaxProbabilities(Objective):
             count_blocks(targets.n_rows),
             margins,
             labels,
-            weights if len(weights) else UNIT_WEIGHTS,
-            len(weights) > 0,
+            *block_weights(targets),
             _new_scratch(n_threads),
             gradients_out,
             hessians_out,

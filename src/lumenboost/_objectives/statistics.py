@@ -36,6 +36,13 @@ def require_one_worker(user: str, reason: str) -> None:
 
 
 @once_per_targets
+def count_rows(targets: Targets) -> int:
+    """Return the number of rows that have weight."""
+    weights = row_weights(targets)
+    return count(int(np.count_nonzero(weights)) if len(weights) else targets.n_rows)
+
+
+@once_per_targets
 def weight_sum(targets: Targets) -> float:
     weights = row_weights(targets)
     return total(weights) + count(targets.n_rows - len(weights))
@@ -65,10 +72,14 @@ def weighted_means(columns: NDArray[Any], targets: Targets) -> Floats:
     return np.array([weighted_mean(column, targets) for column in columns], np.float32)
 
 
+def fixed_point_scale(values: NDArray[Any], n_terms: int) -> float:
+    """Return a power of two that turns these values ≥ 0 into integers, `n_terms` to an int64."""
+    return 2.0 ** min(min(62 - n_terms.bit_length(), 51) - math.frexp(largest(values))[1], 1023)
+
+
 def to_fixed_point(values: NDArray[Any], n_terms: int) -> Longs:
-    """Scale values ≥ 0 by a power of two, into integers of which `n_terms` can be added up."""
-    bits = 62 - n_terms.bit_length() - math.frexp(largest(values))[1]
-    return np.rint(np.ldexp(values, bits, dtype=np.float64)).astype(np.int64)
+    scaled = np.multiply(values, fixed_point_scale(values, n_terms), dtype=np.float64)
+    return np.rint(scaled).astype(np.int64)
 
 
 def quantiles(values: Floats, levels: Sequence[float], targets: Targets) -> Doubles:
@@ -79,7 +90,7 @@ def quantiles(values: Floats, levels: Sequence[float], targets: Targets) -> Doub
     """
     total_weight(targets)
     shares = np.array(levels, np.float64)
-    n_rows = count(targets.n_rows)
+    n_rows = count_rows(targets)
     if count(len(row_weights(targets))):
         order = np.argsort(values)
         masses = np.r_[0, np.cumsum(to_fixed_point(row_weights(targets), n_rows)[order])]

@@ -23,7 +23,7 @@ from lumenboost._objectives.elementary import (
     Single,
     at_least,
     at_most,
-    exp,
+    exp_in_range,
     log,
 )
 from lumenboost._runtime import inline_kernel, kernel
@@ -78,7 +78,7 @@ def _pair(
 ) -> tuple[Single, Single, Single, Single]:
     """Return the upper row's gradient, both rows' hessian, Δ, and the chance of the wrong order."""
     distance = abs(score_gap)
-    odds = exp(-at_most(distance, _WIDEST_GAP))
+    odds = exp_in_range(-at_most(distance, _WIDEST_GAP))
     upper_wins = ONE / (ONE + odds)
     lower_wins = odds * upper_wins
     wrong = lower_wins if gain_gap > ZERO else upper_wins

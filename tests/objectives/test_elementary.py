@@ -1,0 +1,76 @@
+"""Our own elementary functions and sort, against NumPy's."""
+
+import numpy as np
+import pytest
+from scipy import special
+
+from lumenboost._objectives import elementary
+from lumenboost._objectives.blocks import map_values
+from lumenboost._objectives.order import make_key, new_key_buffers, payload_of, sort_keys
+
+
+def arguments(low, high):
+    rng = np.random.default_rng(0)
+    near_zero = rng.choice([-1, 1], 20_000) * 10 ** rng.uniform(-30, 0, 20_000)
+    return np.r_[rng.uniform(low, high, 200_000), near_zero, low, high, 0].astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("function", "exact", "low", "high", "ulps"),
+    [
+        (elementary.exp, np.exp, -87, 88.375, 1.1),
+        (elementary.sigmoid, special.expit, -87, 100, 2.5),
+        (elementary.tanh, np.tanh, -12, 12, 4),
+        (elementary.softplus, lambda x: np.logaddexp(x, 0), -80, 100, 2.5),
+    ],
+    ids=["exp", "sigmoid", "tanh", "softplus"],
+)
+def test_float32_functions_are_accurate(function, exact, low, high, ulps):
+    x = arguments(low, high)
+    expected = exact(x.astype(np.float64))
+    errors = np.abs(map_values(function, x, 1) - expected)
+    assert (errors / np.spacing(np.abs(expected).astype(np.float32))).max() < ulps
+
+
+def test_exp_gives_the_bits_of_plain_float32_arithmetic():
+    """NumPy rounds after every operation, so a fused or reordered one would show here."""
+    x = arguments(-87, 88)
+    e = elementary
+    k = (x * e._LOG2_E + e._ROUNDER) - e._ROUNDER
+    r = (x - k * e._LN2_HEAD) - k * e._LN2_TAIL
+    expected = np.ldexp(e.ONE + e._expm1_near_zero.py_func(r), k.astype(int))
+    np.testing.assert_array_equal(map_values(e.exp, x, 1), expected)
+    in_scalar_tails = [map_values(e.exp, x[i : i + 3], 1) for i in range(0, 900, 3)]
+    np.testing.assert_array_equal(np.ravel(in_scalar_tails), expected[:900])
+
+
+def test_extreme_arguments_saturate():
+    x = np.array([-np.inf, -1e30, -88, 89, 1e30, np.inf, np.nan], np.float32)
+    np.testing.assert_array_equal(
+        map_values(elementary.exp, x, 1), [0, 0, 0, np.inf, np.inf, np.inf, np.nan]
+    )
+    np.testing.assert_allclose(
+        map_values(elementary.sigmoid, x, 1), [0, 0, 0, 1, 1, 1, np.nan], atol=1e-37
+    )
+
+
+def test_logarithms_have_ten_digits():
+    rng = np.random.default_rng(1)
+    x = np.r_[10 ** rng.uniform(-300, 300, 1000), rng.uniform(0.5, 2, 1000), 0, -1, np.inf, np.nan]
+    small = np.r_[-1, 1, 1, -1] * 10 ** rng.uniform(-12, -0.1, (300, 4))
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose([elementary.log(v) for v in x], np.log(x), rtol=1e-10)
+    np.testing.assert_allclose(
+        [elementary.log1p(v) for v in small.flat], np.log1p(small.flat), 1e-10
+    )
+
+
+@pytest.mark.parametrize("n", [0, 1, 2, 31, 32, 33, 64, 65, 100, 129, 1000])
+def test_keys_sort_by_descending_score_and_keep_ties_in_order(n):
+    choices = np.r_[-np.inf, -3e38, -1e-45, -0.0, 0.0, 1e-45, np.inf, np.linspace(-2, 2, 40)]
+    scores = np.random.default_rng(n).choice(choices, n).astype(np.float32)
+    buffers = new_key_buffers(1, n)[0]
+    buffers[0, :n] = [make_key(score, i) for i, score in enumerate(scores)]
+    sort_keys(buffers, n)
+    order = [payload_of(key) for key in buffers[0, :n]]
+    np.testing.assert_array_equal(order, np.argsort(-scores, kind="stable"))
