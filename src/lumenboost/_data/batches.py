@@ -1,19 +1,19 @@
 """Join batches of rows into the dataset that the whole table would have given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from lumenboost._data.build import Reading, build_dataset
 from lumenboost._data.categories import unite_categories
 from lumenboost._data.checks import describe_merging, warn_of_merging
-from lumenboost._data.columns import Numbers, Times, is_empty
+from lumenboost._data.columns import Column, Exact, Numbers, Times, absent_cells, is_empty
 from lumenboost._data.dataset import Dataset, Provenance
 from lumenboost._data.dense import StackedFeatures
 from lumenboost._data.encoding import match_columns
-from lumenboost._data.features import DenseFeatures
+from lumenboost._data.features import DenseFeatures, Features
 from lumenboost._data.fields import as_array, with_fields
 from lumenboost._data.schema import Schema
 from lumenboost._data.sparse import stack_sparse
@@ -21,12 +21,16 @@ from lumenboost._data.targets import Targets
 from lumenboost._data.times import choose_clock
 from lumenboost._errors import XGBoostError
 
+# Where one column is in each batch.
+Sources: TypeAlias = Sequence[tuple[Dataset, int]]
+
 
 class Batch(NamedTuple):
     """A private copy of some rows, under a schema of their own."""
 
     dataset: Dataset
     fields: dict[str, np.ndarray]  # labels and the like, by argument name, with rows first
+    features_for: Callable[[Schema], Features]
 
 
 def read_batch(data: Any, fields: Mapping[str, Any], reading: Reading) -> Batch:
@@ -39,7 +43,7 @@ def read_batch(data: Any, fields: Mapping[str, Any], reading: Reading) -> Batch:
     for name, values in (("label", targets.labels), ("base_margin", targets.base_margin)):
         if values is not None:
             copies[name] = values.T
-    return Batch(dataset, copies)
+    return Batch(dataset, copies, dataset.features_for)
 
 
 def join_batches(batches: Sequence[Batch], reading: Reading) -> Dataset:
@@ -48,7 +52,7 @@ def join_batches(batches: Sequence[Batch], reading: Reading) -> Dataset:
     batches = [batch for batch in batches if batch.dataset.n_rows] or batches[:1]
     parts = [batch.dataset for batch in batches]
     schema, provenance = _join_schemas(parts)
-    aligned = [part.features_for(schema) for part in parts]
+    aligned = [batch.features_for(schema) for batch in batches]
     dense = [features for features in aligned if isinstance(features, DenseFeatures)]
     was_sparse = len(dense) < len(aligned)
     features = stack_sparse(aligned) if was_sparse else StackedFeatures(dense)
@@ -77,30 +81,59 @@ def _join_fields(batches: Sequence[Batch]) -> dict[str, np.ndarray]:
 
 def _join_schemas(parts: Sequence[Dataset]) -> tuple[Schema, Provenance]:
     """Follow the first batch's columns, with the categories and times of them all."""
-    first = parts[0].schema
+    first, is_typed = parts[0].schema, parts[0].provenance.typed
     places = [_places_in(part, number, parts[0]) for number, part in enumerate(parts)]
-    categories, clocks = list(first.categories), dict(first.clocks)
-    types = list(first.types or ())
-    exact: dict[int, Numbers | Times] = {}
-    inferred = set()
-    is_shared = all(part.schema is first for part in parts)
-    for index in range(first.n_features):
-        sources = [(part, at[index]) for part, at in zip(parts, places, strict=True)]
-        if any(at in part.provenance.inferred for part, at in sources):
-            inferred.add(index)
-        if any(at in part.provenance.exact for part, at in sources):
-            exact[index] = column = _join_exact(sources, first.describe(index))
-            if isinstance(column, Times) and not is_shared:
-                clocks[index] = choose_clock(column)
-        found = [v for part, at in sources if (v := part.schema.categories[at]) is not None]
-        if found:
-            categories[index] = unite_categories(found)
-        if types:
-            given = {part.schema.types[at] for part, at in sources if part.schema.types}
-            types[index] = given.pop() if len(given) == 1 else "c" if "c" in given else "float"
-    schema = replace(first, types=tuple(types) or None, categories=tuple(categories), clocks=clocks)
-    provenance = Provenance(exact, frozenset(inferred), parts[0].provenance.typed)
-    return first if is_shared else schema, provenance
+    if not is_typed and not any(part.provenance.exact for part in parts):
+        return first, Provenance()
+    sources = [
+        [(part, at[index]) for part, at in zip(parts, places, strict=True)]
+        for index in range(first.n_features)
+    ]
+    exact = {
+        index: _join_exact(column, first.describe(index))
+        for index, column in enumerate(sources)
+        if any(at in part.provenance.exact for part, at in column)
+    }
+    inferred = frozenset(
+        index
+        for index, column in enumerate(sources)
+        if any(at in part.provenance.inferred for part, at in column)
+    )
+    provenance = Provenance(exact, inferred, is_typed)
+    follow_a_reference = all(part.schema.categories is first.categories for part in parts)
+    if follow_a_reference or not is_typed:
+        return first, provenance
+    schema = replace(
+        first,
+        types=tuple(map(_join_types, sources)),
+        categories=tuple(_join_categories(c, first.describe(i)) for i, c in enumerate(sources)),
+        clocks={i: choose_clock(c) for i, c in exact.items() if isinstance(c, Times)},
+        blank=frozenset(
+            i for i in first.blank if all(at in p.schema.blank for p, at in sources[i])
+        ),
+    )
+    return schema, provenance
+
+
+def _join_types(sources: Sources) -> str:
+    types = {
+        part.schema.types[at]
+        for part, at in sources
+        if part.schema.types and (at not in part.schema.blank or part.schema.types[at] == "c")
+    }
+    return types.pop() if len(types) == 1 else "c" if "c" in types else "float"
+
+
+def _join_categories(sources: Sources, name: str) -> np.ndarray | None:
+    found = [part.schema.categories[at] for part, at in sources if at not in part.schema.blank]
+    known = [values for values in found if values is not None]
+    if known and len(known) < len(found):
+        raise _disagreement(name)
+    return unite_categories(known) if known else None
+
+
+def _disagreement(name: str) -> XGBoostError:
+    return XGBoostError(f"The batches disagree on the type of {name}.")
 
 
 def _places_in(part: Dataset, number: int, first: Dataset) -> Sequence[int]:
@@ -114,23 +147,25 @@ def _places_in(part: Dataset, number: int, first: Dataset) -> Sequence[int]:
     return match_columns(own.names, own.n_features, wanted, by_name=True)
 
 
-def _join_exact(sources: Sequence[tuple[Dataset, int]], name: str) -> Numbers | Times:
-    columns = [part.source_column(at) for part, at in sources]
+def _join_exact(sources: Sources, name: str) -> Exact:
     sample = next(part.provenance.exact[at] for part, at in sources if at in part.provenance.exact)
-    pieces = []
-    for column in columns:
-        if isinstance(column, Numbers) and isinstance(sample, Numbers):
-            absent = np.isnan(column.values) if column.absent is None else column.absent
-            pieces.append(Numbers(np.where(absent, 0, column.values), absent))
-        elif isinstance(column, Times) and isinstance(sample, Times) and column.kind == sample.kind:
-            pieces.append(Numbers(column.values))
-        elif is_empty(column):
-            count = len(column[0])
-            blank = np.full(count, "NaT" if isinstance(sample, Times) else 0, sample.values.dtype)
-            pieces.append(Numbers(blank, np.ones(count, dtype=np.bool_)))
-        else:
-            raise XGBoostError(f"The batches disagree on the type of {name}.")
-    values = np.concatenate([piece.values for piece in pieces])
+    columns = [part.source_column(at) for part, at in sources]
+    values = np.concatenate([_values_like(sample, column, name) for column in columns])
     if isinstance(sample, Times):
         return Times(values, sample.kind)
-    return Numbers(values, np.concatenate([piece.absent for piece in pieces]))
+    return Numbers(values, np.concatenate([absent_cells(column) for column in columns]))
+
+
+def _values_like(sample: Exact, column: Column, name: str) -> np.ndarray:
+    dtype = sample.values.dtype
+    if is_empty(column):
+        return np.full(len(column[0]), "NaT" if isinstance(sample, Times) else 0, dtype)
+    if isinstance(column, Times) and isinstance(sample, Times) and column.kind == sample.kind:
+        return column.values
+    if not (isinstance(column, Numbers) and isinstance(sample, Numbers)):
+        raise _disagreement(name)
+    values = np.nan_to_num(column.values)
+    # Small integers were kept only as float32, and must not turn the large ones into floats.
+    if values.dtype == np.float32 and dtype.kind == "i" and (values == np.rint(values)).all():
+        return values.astype(np.int64) if np.abs(values).max() <= 2**24 else values
+    return values

@@ -1,67 +1,48 @@
-"""Threaded copies, transposes and scans of large float arrays.
+"""Threaded copies, transposes and scans of large arrays.
 
-Everything here has a plain NumPy meaning, and falls back on it for small arrays (so a small job
-compiles nothing) and for unusual dtypes and strides (so a kernel has only two signatures).
+Everything here has a plain NumPy meaning, and falls back on it for small arrays (so that a small
+job compiles nothing) and for the dtypes that kernels cannot read.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from lumenboost._runtime import get_team, inline_kernel, parallel
+from lumenboost._runtime.arrays import read_only
 from lumenboost._types import Flags, Floats
 
-# NumPy handles fewer cells than this in about a millisecond. Results do not depend on it.
-KERNEL_CELLS = 1 << 19
-# A task's share of a block. Its source rows stay in L1 while it is transposed.
+# NumPy handles fewer cells than this in about a millisecond. No constant here changes results.
+KERNEL_CELLS = 1 << 18
 _TILE_CELLS = 1 << 14
-_TILE_SIDE = 1 << 7
-_SCAN_CELLS = 1 << 16
+# A transposed tile reads one cache line for each of its columns, and they must stay in L1.
+_TRANSPOSED_WIDTH = 256
+_KERNEL_DTYPES = frozenset(map(np.dtype, "bBhHiIlLqQfd"))
 
 
-class _Window(NamedTuple):
-    """The part of a C-ordered source that is copied, and how it is cut into tiles."""
-
-    top: int
-    left: int
-    height: int
-    width: int
-    tile_height: int
-    tile_width: int
-
-
+@np.errstate(over="ignore")
 def to_float32(values: np.ndarray, missing: float, absent: Flags | None = None) -> Floats:
     """Return a C-ordered float32 copy, with NaN for the `missing` value and the `absent` cells."""
-    with np.errstate(over="ignore"):
-        out = values.astype(np.float32, order="C")
-        if not math.isnan(missing):
-            out[out == np.float32(missing)] = np.nan
+    out = values.astype(np.float32, order="C")
+    if missing == missing:
+        out[out == np.float32(missing)] = np.nan
     if absent is not None:
         out[absent] = np.nan
     return out
 
 
-def copy_block(
-    array: np.ndarray, rows: slice, columns: slice, missing: float, n_threads: int
-) -> Floats:
-    """Return `to_float32(array[rows, columns], missing)`."""
-    block = array[rows, columns]
-    if block.size < KERNEL_CELLS or not _suits_kernels(array):
+def copy_block(block: np.ndarray, missing: float, n_threads: int) -> Floats:
+    """Return `to_float32(block, missing)` for a matrix in any layout."""
+    if not _suits_kernels(block):
         return to_float32(block, missing)
     out = np.empty(block.shape, dtype=np.float32)
-    top, left = rows.start or 0, columns.start or 0
-    if array.flags.c_contiguous:
-        loop, source, window = _copy_tile, array, _tiled(top, left, *block.shape, _TILE_CELLS)
-    else:
-        loop, source, window = (
-            _transpose_tile,
-            array.T,
-            _tiled(left, top, *block.T.shape, _TILE_SIDE),
-        )
-    n_tiles = -(-window.height // window.tile_height) * -(-window.width // window.tile_width)
+    source, target = (
+        (block.reshape(1, -1), out.reshape(1, -1)) if block.flags.c_contiguous else (block, out)
+    )
+    width = min(source.shape[1], _TRANSPOSED_WIDTH if is_column_major(source) else _TILE_CELLS)
     sentinel = to_float32(np.array([missing]), math.nan)[0]
-    loop(get_team(n_threads), n_tiles, read_only(source), window, sentinel, out)
+    n_tiles = _count_tiles(source, width)
+    _copy_tile(get_team(n_threads), n_tiles, read_only(source), width, sentinel, target)
     return out
 
 
@@ -69,69 +50,58 @@ def reaches(array: np.ndarray, limit: float, n_threads: int) -> bool:
     """Tell whether any magnitude is at least `limit`. NaN is ignored."""
     if array.size == 0:
         return False
-    if array.size < KERNEL_CELLS or not _suits_kernels(array):
+    if array.dtype.kind != "f" or not _suits_kernels(array):
         low, high = np.fmin.reduce(array, axis=None), np.fmax.reduce(array, axis=None)
         return float(high) >= limit or float(low) <= -limit
-    found = np.zeros(-(-array.size // _SCAN_CELLS), dtype=np.bool_)
-    cells = read_only(array.ravel(order="K"))
-    _scan(get_team(n_threads), len(found), cells, array.dtype.type(limit), found)
+    if array.ndim == 1 or array.flags.forc:
+        array = array.reshape(1, -1, order="A")
+    elif is_column_major(array):
+        array = array.T
+    width = min(array.shape[1], _TILE_CELLS)
+    found = np.zeros(_count_tiles(array, width), dtype=np.bool_)
+    bound = array.dtype.type(limit)
+    _scan_tile(get_team(n_threads), len(found), read_only(array), width, bound, found)
     return bool(found.any())
 
 
-def read_only(array: np.ndarray) -> np.ndarray:
-    """Return a read-only view. The array itself, which may be the user's, keeps its flags."""
-    view = array.view()
-    view.setflags(write=False)
-    return view
+def is_column_major(matrix: np.ndarray) -> bool:
+    return len(matrix) > 1 and abs(matrix.strides[0]) < abs(matrix.strides[1])
 
 
 def _suits_kernels(array: np.ndarray) -> bool:
-    return array.dtype in (np.float32, np.float64) and array.flags.forc and array.flags.aligned
+    return array.size >= KERNEL_CELLS and array.dtype in _KERNEL_DTYPES and array.flags.aligned
 
 
-def _tiled(top: int, left: int, height: int, width: int, widest: int) -> _Window:
-    tile_width = min(width, widest)
-    return _Window(top, left, height, width, min(_TILE_CELLS // tile_width, 512), tile_width)
-
-
-@inline_kernel
-def _tile_bounds(tile: int, window: _Window) -> tuple[int, int, int, int]:
-    across = (window.width + window.tile_width - 1) // window.tile_width
-    top = tile // across * window.tile_height
-    left = tile % across * window.tile_width
-    bottom = min(top + window.tile_height, window.height)
-    return top, bottom, left, min(left + window.tile_width, window.width)
+def _count_tiles(matrix: np.ndarray, width: int) -> int:
+    return math.ceil(len(matrix) / (_TILE_CELLS // width)) * math.ceil(matrix.shape[1] / width)
 
 
 @inline_kernel
-def _as_feature(value: float, missing: np.float32) -> np.float32:
-    rounded = np.float32(value)
-    return np.float32(np.nan) if rounded == missing else rounded
+def _tile_bounds(tile: int, matrix: np.ndarray, width: int) -> tuple[int, int, int, int]:
+    n_rows, n_columns = matrix.shape
+    height, across = _TILE_CELLS // width, (n_columns + width - 1) // width
+    top, left = tile // across * height, tile % across * width
+    return top, min(top + height, n_rows), left, min(left + width, n_columns)
 
 
 @parallel
 def _copy_tile(
-    tile: int, thread: int, source: np.ndarray, window: _Window, missing: np.float32, out: Floats
+    tile: int, thread: int, source: np.ndarray, width: int, missing: np.float32, out: Floats
 ) -> None:
-    top, bottom, left, right = _tile_bounds(tile, window)
+    top, bottom, left, right = _tile_bounds(tile, source, width)
     for i in range(top, bottom):
         for j in range(left, right):
-            out[i, j] = _as_feature(source[window.top + i, window.left + j], missing)
+            value = np.float32(source[i, j])
+            out[i, j] = np.float32(np.nan) if value == missing else value
 
 
 @parallel
-def _transpose_tile(
-    tile: int, thread: int, source: np.ndarray, window: _Window, missing: np.float32, out: Floats
+def _scan_tile(
+    tile: int, thread: int, source: np.ndarray, width: int, limit: float, found_out: Flags
 ) -> None:
-    top, bottom, left, right = _tile_bounds(tile, window)
-    for j in range(left, right):
-        for i in range(top, bottom):
-            out[j, i] = _as_feature(source[window.top + i, window.left + j], missing)
-
-
-@parallel
-def _scan(task: int, thread: int, cells: np.ndarray, limit: float, found_out: Flags) -> None:
-    count = 0
-    for i in range(task * _SCAN_CELLS, min((task + 1) * _SCAN_CELLS, len(cells))):
-        count += abs(cells[i]) >= limit
-    found_out[task] = count > 0
+    top, bottom, left, right = _tile_bounds(tile, source, width)
+    found = False
+    for i in range(top, bottom):
+        for j in range(left, right):
+            found |= abs(source[i, j]) >= limit
+    found_out[tile] = found

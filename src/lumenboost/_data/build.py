@@ -2,16 +2,20 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from lumenboost._data.adapters import conform, open_table
+from lumenboost._data.binning import Binned, bin_features
 from lumenboost._data.checks import (
     describe_merging,
     inspect_features,
     inspect_numbers,
+    large_sparse_columns,
     warn_of_merging,
 )
-from lumenboost._data.columns import Column, Frame, Levels, Numbers, Times
+from lumenboost._data.columns import Column, Exact, Frame, Levels, Numbers, Times
+from lumenboost._data.cuts import Cuts
 from lumenboost._data.dataset import Dataset, Provenance
 from lumenboost._data.dense import ArrayFeatures, snapshot
 from lumenboost._data.encoding import encode_columns, infer_schema, match_columns, read_columns
@@ -46,31 +50,24 @@ def build_dataset(data: Any, reading: Reading, *, copy: bool, in_parts: bool = F
     )
     if isinstance(table, Frame):
         features, schema, provenance = _read_frame(table, reading)
+        roundable: Iterable[tuple[int, Exact]] = provenance.exact.items()
     else:
         features, schema = _read_numbers(table, reading)
-        large: Iterator[tuple[int, Numbers]] = inspect_features(features, schema)
-        if in_parts:
-            provenance = Provenance(dict(large))
-        else:  # one column at a time, since every column of the array might be large
-            provenance = Provenance()
-            _judge_precision(large, schema, is_new=reference is None)
-    if not in_parts:
-        _judge_precision(provenance.exact.items(), schema, is_new=reference is None)
+        # Taken one at a time and then dropped, since every column of an array might be large.
+        roundable = inspect_features(features, schema)
+        provenance = Provenance(dict(roundable) if in_parts else {})
+    if isinstance(features, SparseFeatures):
+        roundable = chain(roundable, large_sparse_columns(data, features))
+    elif in_parts:
+        roundable = ()
+    # Data that follows a schema is not trained on alone, but must still be checked for infinities.
+    warn_of_merging({i: describe_merging(c, schema, i) for i, c in roundable if reference is None})
     if copy and isinstance(features, DenseFeatures):
         features = snapshot(features, reading.n_threads)
     was_sparse = isinstance(features, SparseFeatures)
     targets = Targets(features.n_rows)
     return Dataset(
         features, schema, targets, reading.missing, was_sparse, reading.n_threads, provenance
-    )
-
-
-def _judge_precision(
-    exact: Iterable[tuple[int, Numbers | Times]], schema: Schema, is_new: bool
-) -> None:
-    """Warn of merged values, except in data that merely follows a schema."""
-    warn_of_merging(
-        {i: describe_merging(column, schema, i) if is_new else None for i, column in exact}
     )
 
 
@@ -112,7 +109,7 @@ def _read_frame(frame: Frame, reading: Reading) -> tuple[Features, Schema, Prove
     features: Features
     if frame.block is not None and in_place and not schema.encoded:
         features = ArrayFeatures(frame.block, reading.missing, reading.n_threads)
-        exact: Mapping[int, Numbers | Times] = dict(inspect_features(features, schema))
+        exact: Mapping[int, Exact] = dict(inspect_features(features, schema))
     else:
         features = encode_columns(columns, frame.n_rows, schema, reading.missing, reading.n_threads)
         exact = dict(_inspect_columns(columns, schema, reading))
@@ -122,7 +119,7 @@ def _read_frame(frame: Frame, reading: Reading) -> tuple[Features, Schema, Prove
 
 def _inspect_columns(
     columns: Sequence[Column], schema: Schema, reading: Reading
-) -> Iterator[tuple[int, Numbers | Times]]:
+) -> Iterator[tuple[int, Exact]]:
     for index, column in enumerate(columns):
         if isinstance(column, Times) and index in schema.clocks:
             yield index, column._replace(values=column.values.copy())
@@ -168,9 +165,7 @@ def quantize(dataset: Dataset, max_bin: int, reference: Dataset | None = None) -
     dataset.binned, dataset.features = binned, binned.decoded()
 
 
-def _bin(dataset: Dataset, max_bin: int, cuts: Any) -> Any:
-    from lumenboost._data.binning import bin_features
-
+def _bin(dataset: Dataset, max_bin: int, cuts: Cuts | None) -> Binned:
     dataset.check_codes()
     features, is_categorical = dataset.features, dataset.schema.is_categorical
     weights = dataset.targets.row_weights()

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from lumenboost._data.blocks import reaches, to_float32
 from lumenboost._data.categories import MAX_CATEGORIES
-from lumenboost._data.columns import Numbers, Times, present_values
+from lumenboost._data.columns import Exact, Numbers, Times, present_values
 from lumenboost._data.dense import ArrayFeatures
 from lumenboost._data.features import DenseFeatures, Features
 from lumenboost._data.schema import Schema
@@ -58,6 +59,17 @@ def inspect_features(features: Features, schema: Schema) -> Iterator[tuple[int, 
             yield index, large
 
 
+def large_sparse_columns(matrix: Any, features: Features) -> Iterator[tuple[int, Numbers]]:
+    """Yield the stored values of those columns of a SciPy matrix that float32 may round."""
+    _, columns, values = compress(features)
+    if _limit_for(matrix) == math.inf or not reaches(values, _EXACT_LIMIT, 1):
+        return
+    by_column = matrix.tocsc(copy=True)
+    by_column.sum_duplicates()
+    for index in np.unique(columns[np.abs(values) >= _EXACT_LIMIT]).tolist():
+        yield index, Numbers(by_column.data[by_column.indptr[index] : by_column.indptr[index + 1]])
+
+
 def _limit_for(values: np.ndarray) -> float:
     narrow_float = values.dtype.kind == "f" and values.dtype.itemsize <= 4
     return math.inf if narrow_float else _EXACT_LIMIT
@@ -70,7 +82,7 @@ def _infinity_error(value: float, schema: Schema, index: int, row: int) -> XGBoo
     )
 
 
-def describe_merging(column: Numbers | Times, schema: Schema, index: int) -> str | None:
+def describe_merging(column: Exact, schema: Schema, index: int) -> str | None:
     """Say how many distinct values float32 leaves of a column, if that is worth a warning."""
     distinct = np.sort(present_values(column))
     distinct = distinct[np.append(True, distinct[1:] != distinct[:-1])[: len(distinct)]]

@@ -4,8 +4,8 @@ import datetime
 import decimal
 import numbers
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -39,7 +39,9 @@ class Times(NamedTuple):
     kind: str  # one of schema.TIME_KINDS
 
 
-Column: TypeAlias = Numbers | Levels | Times
+Exact: TypeAlias = Numbers | Times  # the kinds that float32 may round
+Column: TypeAlias = Exact | Levels
+AnyColumn = TypeVar("AnyColumn", bound=Column)
 
 
 class Frame(NamedTuple):
@@ -56,30 +58,39 @@ class UnsupportedColumn(XGBoostError):
     """Raised by a reader with the column's type; the caller knows the column's name."""
 
 
+def absent_cells(column: Column) -> Flags:
+    if isinstance(column, Levels):
+        return column.codes < 0
+    absent = np.isnan(column.values)
+    if isinstance(column, Numbers) and column.absent is not None:
+        absent |= column.absent
+    return absent
+
+
 def is_empty(column: Column) -> bool:
     """Tell whether every cell is missing, in which case the column's type means nothing."""
+    # The first row nearly always settles it.
+    return bool(absent_cells(take_rows(column, slice(1))).all() and absent_cells(column).all())
+
+
+def present_values(column: Exact) -> np.ndarray:
+    return column.values[~absent_cells(column)]
+
+
+def take_rows(column: AnyColumn, rows: np.ndarray | slice) -> AnyColumn:
     if isinstance(column, Levels):
-        return bool((column.codes < 0).all())
-    return len(present_values(column)) == 0
+        taken: Column = column._replace(codes=column.codes[rows])
+    elif isinstance(column, Numbers) and column.absent is not None:
+        taken = Numbers(column.values[rows], column.absent[rows])
+    else:
+        taken = column._replace(values=column.values[rows])
+    return cast(AnyColumn, taken)
 
 
-def present_values(column: Numbers | Times) -> np.ndarray:
-    values = column.values
-    if isinstance(column, Numbers) and column.absent is not None:
-        values = values[~column.absent]
-    return values[~np.isnan(values)] if values.dtype.kind in "fmM" else values
-
-
-def take_rows(column: Column, rows: np.ndarray) -> Column:
-    if isinstance(column, Levels):
-        return column._replace(codes=column.codes[rows])
-    if isinstance(column, Numbers) and column.absent is not None:
-        return Numbers(column.values[rows], column.absent[rows])
-    return column._replace(values=column.values[rows])
-
-
-def unique_names(labels: Iterable[Any]) -> tuple[str, ...]:
+def unique_names(labels: Sequence[Any]) -> tuple[str, ...]:
     """Turn column labels into distinct strings: `("a", 1)` is `a 1`, and a second `a` is `a.1`."""
+    if set(map(type, labels)) == {str} and len(set(labels)) == len(labels):
+        return tuple(labels)
     names = [
         " ".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in labels
     ]

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from lumenboost._data.adapters import refuse_bare_timestamps
+from lumenboost._data.binning import Binned
 from lumenboost._data.checks import check_category_codes
-from lumenboost._data.columns import Column, Levels, Numbers, Times, take_rows
+from lumenboost._data.columns import Column, Exact, Levels, Numbers, take_rows
+from lumenboost._data.cuts import Cuts
 from lumenboost._data.dense import ArrayFeatures
 from lumenboost._data.encoding import encode_column_views, match_columns
 from lumenboost._data.features import DenseFeatures, Features, SparseFeatures
@@ -27,13 +29,23 @@ class Provenance:
     """What the source knew and float32 features do not, kept to re-encode them for a model."""
 
     # Times and large numbers, unrounded.
-    exact: Mapping[int, Numbers | Times] = field(default_factory=dict)
+    exact: Mapping[int, Exact] = field(default_factory=dict)
     # Columns whose categories were found in the data, so that their codes are our own invention.
     inferred: frozenset[int] = frozenset()
     # Whether the columns had types. In a bare array, categories are given by their codes.
     typed: bool = False
     # A LIBSVM file does not say how wide it is: its last columns may merely be empty.
     open_ended: bool = False
+
+    def moved(self, positions: Sequence[int], schema: Schema) -> "Provenance":
+        """Describe the columns at `positions`, once they have been encoded under `schema`."""
+        exact = {
+            index: self.exact[position]
+            for index, position in enumerate(positions)
+            if position in self.exact and schema.categories[index] is None
+        }
+        inferred = frozenset(i for i, at in enumerate(positions) if at in self.inferred)
+        return replace(self, exact=exact, inferred=inferred)
 
 
 @dataclass(eq=False)
@@ -47,7 +59,7 @@ class Dataset:
     was_sparse: bool = False
     n_threads: int = 1
     provenance: Provenance = field(default_factory=Provenance)
-    binned: Any = None  # a QuantileDMatrix's `Binned`
+    binned: Binned | None = None  # only in a QuantileDMatrix
     cache: dict[Any, Any] = field(default_factory=dict)  # for whatever is made from the features
 
     _settled: tuple[Targets, Targets] | None = field(default=None, init=False)
@@ -70,8 +82,8 @@ class Dataset:
         self.given = targets
 
     @property
-    def cuts(self) -> Any:
-        """A QuantileDMatrix's `Cuts`, or those that a grower left in the cache, or None."""
+    def cuts(self) -> Cuts | None:
+        """A QuantileDMatrix's cuts, or those that a grower left in the cache, or None."""
         return self.cache.get("cuts") if self.binned is None else self.binned.cuts
 
     def set_schema(self, schema: Schema) -> None:
@@ -117,8 +129,14 @@ class Dataset:
             features = self._conformed(schema, validate)
             aligned = None
             if features is not self.features:
-                aligned = Dataset(
-                    features, schema, self.given, self.missing, self.was_sparse, self.n_threads
+                provenance = self.provenance.moved(self._positions(schema, validate), schema)
+                aligned = replace(
+                    self,
+                    features=features,
+                    schema=schema,
+                    provenance=provenance,
+                    binned=None,
+                    cache={},
                 )
             last = self._aligned = schema, self.schema, validate, aligned
         return last[3]
@@ -188,7 +206,7 @@ class Dataset:
         else:
             assert isinstance(self.features, ArrayFeatures)
             features = ArrayFeatures(self.features.array[rows], n_threads=self.n_threads)
-        exact: dict = {i: take_rows(column, rows) for i, column in self.provenance.exact.items()}
+        exact = {i: take_rows(column, rows) for i, column in self.provenance.exact.items()}
         provenance = replace(self.provenance, exact=exact)
         targets = self.given.take(rows)
         return replace(self, features=features, given=targets, provenance=provenance, cache={})

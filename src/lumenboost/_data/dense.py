@@ -1,23 +1,22 @@
 """Dense features: one array, separate columns, or batches of rows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
+from typing import cast
 
 import numpy as np
 
-from lumenboost._data.blocks import copy_block, read_only, to_float32
-from lumenboost._data.features import DenseFeatures
+from lumenboost._data.blocks import copy_block, is_column_major, to_float32
+from lumenboost._data.features import DenseFeatures, Features
+from lumenboost._runtime.arrays import read_only
 from lumenboost._types import Flags, Floats
 
-_ALL = slice(None)
 _FLOAT32 = np.dtype(np.float32)
 
 
 class ArrayFeatures(DenseFeatures):
     """A two-dimensional array of any numeric dtype and layout, which is not copied."""
-
-    __slots__ = ("absent", "array", "missing", "n_columns", "n_rows", "n_threads")
 
     def __init__(
         self,
@@ -33,26 +32,36 @@ class ArrayFeatures(DenseFeatures):
         self.absent = absent
 
     def rows(self, start: int, stop: int) -> Floats:
-        return self._run_of(self.array, self.absent, start, stop)
+        absent = None if self.absent is None else self.absent[start:stop]
+        return self._convert(self.array[start:stop], absent)
 
     def columns(self, start: int, stop: int) -> Floats:
-        return self._run_of(
-            self.array.T, None if self.absent is None else self.absent.T, start, stop
-        )
+        absent = None if self.absent is None else self.absent.T[start:stop]
+        return self._convert(self.array.T[start:stop], absent)
 
-    def _run_of(self, array: np.ndarray, absent: Flags | None, start: int, stop: int) -> Floats:
-        run = array[start:stop]
+    def strided_rows(self, start: int, stop: int) -> Floats:
+        view, missing = self.array[start:stop], self.missing
+        if self.absent is not None:
+            return to_float32(view, missing, self.absent[start:stop])
+        if view.dtype == _FLOAT32 and missing != missing and view.flags.aligned:
+            return view
+        if is_column_major(view):
+            return copy_block(view.T, missing, self.n_threads).T
+        return copy_block(view, missing, self.n_threads)
+
+    def _convert(self, view: np.ndarray, absent: Flags | None) -> Floats:
+        missing = self.missing
         if absent is not None:
-            run = to_float32(run, self.missing, absent[start:stop])
+            view = to_float32(view, missing, absent)
         elif not (
-            run.dtype == _FLOAT32
-            and self.missing != self.missing
-            and (flags := run.flags).c_contiguous
+            view.dtype == _FLOAT32
+            and missing != missing
+            and (flags := view.flags).c_contiguous
             and flags.aligned
         ):
-            run = copy_block(array, slice(start, stop), _ALL, self.missing, self.n_threads)
-        run.setflags(write=False)
-        return run
+            view = copy_block(view, missing, self.n_threads)
+        view.setflags(write=False)
+        return view
 
 
 class ColumnFeatures(DenseFeatures):
@@ -64,12 +73,15 @@ class ColumnFeatures(DenseFeatures):
         self.n_threads = n_threads
 
     def rows(self, start: int, stop: int) -> Floats:
-        stop = min(stop, self.n_rows)
-        whole = stop - start == self.n_rows
-        pieces = self.arrays if whole else [array[start:stop] for array in self.arrays]
-        return ArrayFeatures(_stack(pieces, stop - start), n_threads=self.n_threads).columns(
-            0, stop - start
-        )
+        block = self.strided_rows(start, stop)
+        if not block.flags.c_contiguous:
+            block = copy_block(block, math.nan, self.n_threads)
+        return read_only(block)
+
+    def strided_rows(self, start: int, stop: int) -> Floats:
+        count = min(stop, self.n_rows) - start
+        pieces = self.arrays if count == self.n_rows else [a[start:stop] for a in self.arrays]
+        return _stack(pieces, count).T
 
     def columns(self, start: int, stop: int) -> Floats:
         return read_only(_stack(self.arrays[start:stop], self.n_rows))
@@ -98,6 +110,20 @@ class StackedFeatures(DenseFeatures):
         return read_only(out)
 
 
+class LazyFeatures(DenseFeatures):
+    """Dense features that are fetched each time they are read."""
+
+    def __init__(self, n_rows: int, n_columns: int, fetch: Callable[[], Features]) -> None:
+        self.n_rows, self.n_columns = n_rows, n_columns
+        self._fetch = cast(Callable[[], DenseFeatures], fetch)
+
+    def rows(self, start: int, stop: int) -> Floats:
+        return self._fetch().rows(start, stop)
+
+    def columns(self, start: int, stop: int) -> Floats:
+        return self._fetch().columns(start, stop)
+
+
 def snapshot(features: DenseFeatures, n_threads: int) -> ArrayFeatures:
     """Return a float32 copy that shares nothing with its source, keeping its layout."""
     if not isinstance(features, ArrayFeatures):
@@ -105,16 +131,16 @@ def snapshot(features: DenseFeatures, n_threads: int) -> ArrayFeatures:
     array, missing = features.array, features.missing
     if features.absent is not None:
         copy = to_float32(array, missing, features.absent)
-    elif abs(array.strides[0]) < abs(array.strides[1]):
-        copy = copy_block(array.T, _ALL, _ALL, missing, n_threads).T
+    elif is_column_major(array):
+        copy = copy_block(array.T, missing, n_threads).T
     else:
-        copy = copy_block(array, _ALL, _ALL, missing, n_threads)
+        copy = copy_block(array, missing, n_threads)
     return ArrayFeatures(copy, n_threads=n_threads)
 
 
+@np.errstate(over="ignore")
 def _stack(arrays: Sequence[np.ndarray], length: int) -> Floats:
     out = np.empty((len(arrays), length), dtype=np.float32)
     if arrays:
-        with np.errstate(over="ignore"):
-            np.concatenate(arrays, out=out.reshape(-1), casting="unsafe")
+        np.concatenate(arrays, out=out.reshape(-1), casting="unsafe")
     return out

@@ -16,13 +16,14 @@ from lumenboost._data.columns import (
     UnsupportedColumn,
     column_from_objects,
     is_empty,
+    take_rows,
 )
 from lumenboost._data.dense import ColumnFeatures
 from lumenboost._data.schema import Schema
 from lumenboost._data.times import can_read, choose_clock, encode_times
 from lumenboost._errors import XGBoostError, did_you_mean, warn
 
-TYPE_OF_DTYPE_KIND = {"f": "float", "i": "int", "u": "int", "b": "i"}
+_TYPE_OF_DTYPE_KIND = {"f": "float", "i": "int", "u": "int", "b": "i"}
 
 
 def read_columns(frame: Frame, positions: Sequence[int]) -> list[Column]:
@@ -46,6 +47,7 @@ def infer_schema(names: tuple[str, ...] | None, columns: Sequence[Column]) -> Sc
         types=tuple(map(_type_of, columns)),
         categories=tuple(categories_of(c) if isinstance(c, Levels) else None for c in columns),
         clocks={i: choose_clock(c) for i, c in enumerate(columns) if isinstance(c, Times)},
+        blank=frozenset(i for i, c in enumerate(columns) if len(c[0]) and is_empty(c)),
     )
     for index, (column, values) in enumerate(zip(columns, schema.categories, strict=True)):
         if values is not None and len(values) > MAX_CATEGORIES:
@@ -63,7 +65,7 @@ def infer_schema(names: tuple[str, ...] | None, columns: Sequence[Column]) -> Sc
 
 def _type_of(column: Column) -> str:
     if isinstance(column, Numbers):
-        return TYPE_OF_DTYPE_KIND[column.values.dtype.kind]
+        return _TYPE_OF_DTYPE_KIND[column.values.dtype.kind]
     return "c" if isinstance(column, Levels) else "float"
 
 
@@ -159,7 +161,9 @@ def _encode(
         return encode_times(column.values, clock)
     if isinstance(column, Numbers) and clock is None:
         return _encode_numbers(column, missing)
-    if is_empty(column):
+    if is_empty(column) or index in schema.blank:
+        if isinstance(column, Levels):
+            unseen[index] = column.levels[np.unique(column.codes[column.codes >= 0])].tolist()
         return np.full(len(column[0]), np.nan, dtype=np.float32)
     expected = "category codes" if schema.is_categorical[index] else "numbers"
     raise XGBoostError(
@@ -190,8 +194,8 @@ def _times_as_levels(column: Times) -> Levels:
 
 def _levels_as_values(column: Levels) -> Column:
     """Undo a categorical type that was put on numbers or times."""
-    levels = [*column.levels.tolist(), None]
     try:
-        return column_from_objects([levels[code] for code in column.codes.tolist()])
+        values = column_from_objects([*column.levels.tolist(), None])
     except UnsupportedColumn:
         return column
+    return column if isinstance(values, Levels) else take_rows(values, column.codes)

@@ -15,7 +15,7 @@ class SparseRows(NamedTuple):
 
 
 class Features(ABC):
-    """A table of numbers and category codes. What it returns is read-only and C-contiguous."""
+    """A table of numbers and category codes. Blocks are read-only and C-contiguous."""
 
     n_rows: int
     n_columns: int
@@ -31,6 +31,10 @@ class DenseFeatures(Features):
     @abstractmethod
     def columns(self, start: int, stop: int) -> Floats:
         """Return [stop - start, n_rows] values: a block of columns, transposed."""
+
+    def strided_rows(self, start: int, stop: int) -> Floats:
+        """Return the values of `rows` in whichever layout is cheapest. They may be writeable."""
+        return self.rows(start, stop)
 
 
 class SparseFeatures(Features):

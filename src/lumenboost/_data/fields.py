@@ -95,8 +95,9 @@ def as_array(value: Any, name: str) -> np.ndarray:
         array = np.asarray(value)
     except ValueError:
         raise XGBoostError(f"The rows of {name} do not all have the same length.") from None
-    # Among text, NumPy would spell a NaN out.
-    return np.asarray(value, dtype=object) if array.dtype.kind in "US" else array
+    # Among text, NumPy spells out numbers and NaN.
+    is_mixed = array.dtype.kind == "U" and not all(isinstance(item, str) for item in value)
+    return np.asarray(value, dtype=object) if is_mixed else array
 
 
 def first_missing(values: np.ndarray) -> int | None:

@@ -27,7 +27,17 @@ def read_frame(data: Any) -> Frame:
     elif isinstance(data, pa.Array | pa.ChunkedArray):
         data = pa.table({"0": data})
     names = unique_names(data.schema.names)
-    return Frame(data.num_rows, len(names), names, lambda index: read_column(data.column(index)))
+    block = _one_row_of_numbers(data) if data.num_rows == 1 and len(names) > 1 else None
+    return Frame(data.num_rows, len(names), names, lambda i: read_column(data.column(i)), block)
+
+
+def _one_row_of_numbers(data: Any) -> np.ndarray | None:
+    """Fetch the row in one call, several times faster than column by column."""
+    batch = max(data.to_batches(), key=len) if isinstance(data, pa.Table) else data
+    try:
+        return batch.to_tensor(null_to_nan=True).to_numpy()
+    except (pa.ArrowTypeError, pa.ArrowNotImplementedError):
+        return None
 
 
 def read_column(array: Any) -> Column:

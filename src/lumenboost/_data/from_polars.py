@@ -31,7 +31,14 @@ def read_frame(data: Any) -> Frame:
     elif not isinstance(data, pl.DataFrame):
         data = pl.DataFrame(data)
     names = tuple(data.columns)
-    return Frame(data.height, len(names), names, lambda index: _read(data.to_series(index)))
+    block = _one_row_of_numbers(data) if data.height == 1 and len(names) > 1 else None
+    return Frame(data.height, len(names), names, lambda i: _read(data.to_series(i)), block)
+
+
+def _one_row_of_numbers(data: pl.DataFrame) -> np.ndarray | None:
+    """Fetch the row in one call, several times faster than column by column."""
+    row = data.row(0)
+    return np.array([row], dtype=np.float64) if set(map(type, row)) <= {float, int, bool} else None
 
 
 def _read(series: pl.Series) -> Column:

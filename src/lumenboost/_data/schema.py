@@ -32,6 +32,8 @@ class Schema:
     # Per feature, None or the values in code order: integers, or strings in an object array.
     categories: tuple[np.ndarray | None, ...] = ()
     clocks: Mapping[int, Clock] = field(default_factory=dict)
+    # Dataframe columns that held no value at all, so that their true type is unknown.
+    blank: frozenset[int] = frozenset()
 
     def __post_init__(self) -> None:
         if not self.categories:
@@ -51,14 +53,15 @@ class Schema:
             raise XGBoostError(
                 f"Categories are stored for {len(categories)} features, but there are {n_features}."
             )
-        clocks = _parse_clocks(extras or {}, n_features)
-        schema = cls(n_features, categories=tuple(categories or ()), clocks=clocks)
+        clocks, blank = _parse_extras({} if extras is None else extras, n_features)
+        schema = cls(n_features, categories=tuple(categories or ()), clocks=clocks, blank=blank)
         return schema.with_names(names or None).with_types(types or None)
 
     def extras(self) -> dict[str, Any]:
         """Return what XGBoost's fields cannot hold, ready for JSON."""
         clocks = [{"feature": index, **clock._asdict()} for index, clock in self.clocks.items()]
-        return {"clocks": clocks} if clocks else {}
+        extras = {"clocks": clocks, "blank": sorted(self.blank)}
+        return {key: entries for key, entries in extras.items() if entries}
 
     def with_names(self, names: Iterable[str] | None) -> "Schema":
         """Return this schema under other feature names, which are checked."""
@@ -126,17 +129,15 @@ def _one_string_per_feature(values: Iterable[str], count: int, argument: str) ->
     return tuple(map(str, items))
 
 
-def _parse_clocks(extras: Any, n_features: int) -> dict[int, Clock]:
-    entries = extras.get("clocks", []) if isinstance(extras, Mapping) else None
-    if not isinstance(entries, list):
-        raise XGBoostError("The stored description of the time columns is damaged.")
-    clocks = {}
-    for entry in entries:
-        match entry:
-            case {"feature": int(index), "kind": str(kind), "origin": int(origin)} if (
-                0 <= index < n_features and kind in TIME_KINDS and abs(origin) < 2**63
-            ):
-                clocks[index] = Clock(kind, origin)
-            case _:
-                raise XGBoostError("The stored description of a time column is damaged.")
-    return clocks
+def _parse_extras(extras: Any, n_features: int) -> tuple[dict[int, Clock], frozenset[int]]:
+    try:
+        clocks = {e["feature"]: Clock(e["kind"], e["origin"]) for e in extras.get("clocks", ())}
+        blank = frozenset(extras.get("blank", ()))
+        if all(type(i) is int and 0 <= i < n_features for i in (*clocks, *blank)) and all(
+            kind in TIME_KINDS and type(origin) is int and abs(origin) < 2**63
+            for kind, origin in clocks.values()
+        ):
+            return clocks, blank
+    except (AttributeError, LookupError, TypeError):
+        pass
+    raise XGBoostError("The stored description of the columns is damaged.")

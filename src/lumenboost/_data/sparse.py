@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lumenboost._data.blocks import read_only, to_float32
+from lumenboost._data.blocks import to_float32
 from lumenboost._data.features import DenseFeatures, Features, SparseFeatures, SparseRows
 from lumenboost._errors import XGBoostError
+from lumenboost._runtime.arrays import read_only
 from lumenboost._types import Flags, Longs
 
 MAX_COLUMNS = 2**26  # a schema takes 8 bytes for each

@@ -61,7 +61,7 @@ def _parse_libsvm_lines(lines: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame
     _refuse(queries, pl.col("qid").is_null() | pl.col("line").is_duplicated(), "is not a sole qid")
     entries = pairs.filter(key != "qid").with_columns(
         index=key.cast(pl.Int32, strict=False),
-        value=rest.fill_null("1").cast(pl.Float32, strict=False),  # a bare index is an indicator
+        value=rest.fill_null("1").cast(pl.Float64, strict=False),  # a bare index is an indicator
     )
     in_range = pl.col("index").is_between(0, MAX_COLUMNS - 1).fill_null(False)
     rule = f"is not index:value, with an index below {MAX_COLUMNS:,}"

@@ -6,6 +6,8 @@ from urllib.parse import unquote
 
 from lumenboost._data.build import Reading, build_dataset
 from lumenboost._data.dataset import Dataset
+from lumenboost._data.dense import snapshot
+from lumenboost._data.features import DenseFeatures
 from lumenboost._data.fields import with_fields
 from lumenboost._data.matrix_file import MAGIC, matrix_from_bytes
 from lumenboost._errors import XGBoostError, did_you_mean, warn
@@ -57,7 +59,10 @@ def _read_saved(content: bytes, reading: Reading) -> Dataset:
         dataset.set_schema(dataset.schema.with_types(reading.types))
     if reading.reference is None:
         return dataset
-    return dataset.aligned_with(reading.reference, validate=dataset.schema.names is not None)
+    aligned = dataset.aligned_with(reading.reference, validate=dataset.schema.names is not None)
+    if aligned is not dataset and isinstance(aligned.features, DenseFeatures):
+        aligned.features = snapshot(aligned.features, reading.n_threads)
+    return aligned
 
 
 def _read_text(content: bytes, options: dict[str, str], reading: Reading) -> Dataset:

@@ -3,12 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from lumenboost._data.batches import Batch, join_batches, read_batch
 from lumenboost._data.build import Reading
 from lumenboost._data.dataset import Dataset
+from lumenboost._data.dense import snapshot
+from lumenboost._data.features import DenseFeatures
 from lumenboost._data.fields import FIELDS
+from lumenboost._data.replay import first_pass
 from lumenboost._errors import XGBoostError, did_you_mean
 from lumenboost.core._matrix_categories import Categories
 
@@ -17,7 +21,8 @@ class DataIter(ABC):
     """Subclass this, with `next` and `reset`, to build a matrix from batches of rows.
 
     Each batch is copied as it is handed over, so its buffers may be reused. Batches may differ in
-    their categories and in the order of their named columns.
+    their categories and in the order of their named columns. A QuantileDMatrix reads a large
+    table several times rather than hold it, so every pass must give the same batches.
 
     Parameters
     ----------
@@ -52,14 +57,18 @@ class DataIter(ABC):
         """
 
 
-def read_batches(iterator: DataIter, reading: Reading) -> Dataset:
-    """Read every batch into memory."""
+def read_batches(iterator: DataIter, reading: Reading, keep: bool) -> Dataset:
+    """Join the batches. Unless they are to be kept, large ones are read again as needed."""
     if getattr(iterator, "cache_prefix", None) is not None:
         raise XGBoostError(
             "External memory is not available. Leave cache_prefix at None, and pass the iterator "
             "to QuantileDMatrix."
         )
-    return join_batches(list(each_batch(iterator, reading)), reading)
+    passes = partial(each_batch, iterator, reading)
+    dataset = join_batches(list(passes()) if keep else first_pass(passes), reading)
+    if keep and isinstance(dataset.features, DenseFeatures):
+        dataset.features = snapshot(dataset.features, reading.n_threads)
+    return dataset
 
 
 def each_batch(iterator: DataIter, reading: Reading) -> Iterator[Batch]:

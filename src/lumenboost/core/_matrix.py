@@ -9,8 +9,6 @@ import numpy as np
 
 from lumenboost._data.build import Reading, build_dataset
 from lumenboost._data.dataset import Dataset
-from lumenboost._data.dense import snapshot
-from lumenboost._data.features import DenseFeatures
 from lumenboost._data.fields import FIELDS, FLOAT_FIELDS, read_rows, with_fields
 from lumenboost._data.sparse import to_scipy
 from lumenboost._errors import XGBoostError, did_you_mean
@@ -114,10 +112,7 @@ class DMatrix:
     @staticmethod
     def _read(data: Any, reading: Reading, copy: bool) -> Dataset:
         if isinstance(data, DataIter):
-            dataset = read_batches(data, reading)
-            if copy and isinstance(dataset.features, DenseFeatures):
-                dataset.features = snapshot(dataset.features, reading.n_threads)
-            return dataset
+            return read_batches(data, reading, keep=copy)
         if isinstance(data, str | os.PathLike):
             from lumenboost._data.uris import read_uri
 
@@ -322,10 +317,6 @@ class DMatrix:
             raise XGBoostError(
                 f"A QuantileDMatrix keeps only bins, so it cannot be {action}. Use a DMatrix."
             )
-
-
-# Pickles name the class by its public path.
-DMatrix.__module__ = "lumenboost.core"
 
 
 def _check_field(field: str, choices: Any) -> None:

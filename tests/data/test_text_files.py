@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from lumenboost import DMatrix
+from lumenboost._data import text_files
+from lumenboost._data.schema import Schema
+from lumenboost.core import XGBoostError
+from tests.support.matrices import cells_of
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+NAN = np.nan
+
+
+@pytest.fixture(params=[1, 1 << 20], ids=["line by line", "at once"])
+def load(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(text_files, "_CHUNK_BYTES", request.param)
+
+    def load(text, query, **options):
+        (tmp_path / "table").write_bytes(text.encode())
+        return DMatrix(f"{tmp_path}/table?format={query}", **options)
+
+    return load
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_libsvm(load, end):
+    lines = [
+        "\ufeff# title",
+        "+1 qid:7 2:1e1\t0:.5 # note",
+        "",
+        "-1:2.5 qid:3",
+        "0 qid:7 1 2:0",
+        "",
+    ]
+    matrix = load(end.join(lines), "libsvm")
+    assert_array_equal(cells_of(matrix), [[0.5, NAN, 10], [NAN, NAN, NAN], [NAN, 1, 0]])
+    assert matrix.get_label().tolist() == [1, -1, 0]
+    assert matrix.get_weight().tolist() == [1, 2.5, 1]
+    assert matrix.get_group().tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_csv(load, end):
+    text = end.join(["1; 2;3;9", "", "4;;6;nan", ""])
+    matrix = load(text, "csv&delimiter=;&label_column=2&weight_column=0", feature_names=["a", "b"])
+    assert_array_equal(cells_of(matrix), [[2, 9], [NAN, NAN]])
+    assert (matrix.get_label().tolist(), matrix.get_weight().tolist()) == ([3, 6], [1, 4])
+
+
+@pytest.mark.parametrize("form", ["csv", "libsvm"])
+def test_an_empty_file_has_no_rows(load, form):
+    assert load("", form).num_row() == 0
+
+
+def test_a_libsvm_file_may_be_narrower_than_the_model(load):
+    assert load("1 0:5", "libsvm")._dataset.features_for(Schema(9)).n_columns == 9
+
+
+@pytest.mark.parametrize(
+    ("text", "query", "words"),
+    [
+        ("1 0:1\nyes 0:1", "libsvm", "line 2, 'yes' is not a label"),
+        ("1 0:1\n\n1 0:x", "libsvm", "line 3, '0:x' is not index:value"),
+        ("1 -1:1", "libsvm", "'-1:1'"),
+        ("1 2000000000:1", "libsvm", "index below"),
+        ("1 qid:1 0:1\n1 0:1", "libsvm", "line 2, it has no qid"),
+        ("1 0:1", "libsvm&indexing_mode=1", "indices start at 1"),
+        ("1 0:inf", "libsvm", "column 0, row 0"),
+        ("a,b\n1,2", "csv", "line 1, 'a' is not a number"),
+        ("1,2\n3", "csv", "line 2, it does not have 2 fields"),
+        ("1,2", "csv&label_column=2", "label_column is 2"),
+        ("1,2", "csv&label_column=x", "must be an integer"),
+        ("1,2", "csv&label_colum=0", "Did you mean 'label_column'"),
+        ("1,2", "csv#cache", "not supported"),
+        ("1,2", "tsv", "format=libsvm or format=csv"),
+    ],
+)
+def test_a_bad_file_is_refused_by_line(load, text, query, words):
+    with pytest.raises(XGBoostError, match=words):
+        load(text, query)
+
+
+def test_a_text_file_needs_its_format_and_must_exist(tmp_path):
+    (tmp_path / "table").write_text("1 0:1")
+    with pytest.raises(XGBoostError, match=r"\?format=libsvm"):
+        DMatrix(tmp_path / "table")
+    with pytest.raises(XGBoostError, match="absent"):
+        DMatrix(f"{tmp_path}/absent?format=csv")
