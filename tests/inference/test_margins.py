@@ -175,8 +175,8 @@ def test_a_long_job_is_cut_into_calls(monkeypatch, layout):
     rng = np.random.default_rng(5)
     forest, table = forest_of([random_tree(rng, 20, 3)]), random_table(rng, 2100, 3)
     monkeypatch.setattr(rows, "CYCLES_PER_CALL", 1)
-    sizes, call = [], rows.RowLoop._call
-    monkeypatch.setattr(rows.RowLoop, "_call", lambda *a: (sizes.append(len(a[3][1])), call(*a)))
+    sizes, call = [], rows.RowLoop.call
+    monkeypatch.setattr(rows.RowLoop, "call", lambda *a: (sizes.append(len(a[3][1])), call(*a)))
     assert_all_methods_agree(forest, table, layout=layout, n_threads=2)
     assert max(sizes) == 1024
 

@@ -8,19 +8,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lumenboost._data.features import Features, SparseFeatures
+from lumenboost._data.features import Features
 from lumenboost._inference.linear import add_linear_margins
 from lumenboost._inference.packing import pack_trees
 from lumenboost._inference.prepared import PreparedTrees, prepare
 from lumenboost._inference.row_sets import BLOCK_ROWS
 from lumenboost._inference.rows import check_shapes
 from lumenboost._inference.slicing import MAX_LEAVES, add_sliced, slicing_cycles
-from lumenboost._inference.walk import add_walked, walking_cycles, write_leaf_ids
+from lumenboost._inference.walk import add_to_few_rows, add_walked, walking_cycles, write_leaf_ids
 from lumenboost._model.forest import Forest
 from lumenboost._model.linear import LinearModel
 from lumenboost._model.tree import Tree
 from lumenboost._types import Floats, Ints
 
+_KERNEL_DTYPES = frozenset(map(np.dtype, (np.float32, np.float64)))
 _FEWEST_ROWS_TO_SLICE = 32
 _CYCLES_TO_INDEX = 250  # for each node
 _CYCLES_TO_START_SLICING = 30_000_000  # so that small jobs never compile or load its kernels
@@ -43,6 +44,24 @@ def add_margins(
             add_sliced(trees.sliced, features, margins, cycles, n_threads)
         else:
             add_walked(packed, features, margins, n_threads)
+
+
+def single_row_margins(forest: Forest, row: np.ndarray, intercepts: Floats) -> Floats | None:
+    """Return [1, n_outputs] margins after all rounds, without the 3 µs that `Features` cost.
+
+    `row` is [1, n_features] with NaN for missing, and `intercepts` is [1, n_outputs]. None means
+    that the row or the forest is not of the usual kind, and needs `add_margins`.
+    """
+    trees = prepare(forest, range(len(forest.round_starts) - 1))
+    if trees is None or row.dtype not in _KERNEL_DTYPES:
+        return None
+    packed = trees.packed
+    n_rows, n_columns = row.shape
+    if n_rows != 1 or n_columns < packed.n_features or intercepts.shape[1] < packed.n_outputs:
+        return None
+    margins = intercepts.copy()
+    add_to_few_rows(packed, row, margins)
+    return margins
 
 
 def add_trees(
@@ -81,7 +100,5 @@ def _price_slicing(trees: PreparedTrees, features: Features) -> float | None:
     n_splits = packed.splits_per_tree
     if n_splits.max() >= MAX_LEAVES:
         return None
-    index = trees.sets[0]
-    values_per_row = 0 if isinstance(features, SparseFeatures) else len(index.features)
-    cycles = slicing_cycles(index, len(packed.trees), n_splits.sum(), values_per_row)
+    cycles = slicing_cycles(trees.sets[0], len(packed.trees), n_splits.sum(), features)
     return cycles if cycles * max(features.n_rows, BLOCK_ROWS) < walking else None

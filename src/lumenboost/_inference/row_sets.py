@@ -18,24 +18,34 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lumenboost._data.features import SparseRows
+from lumenboost._data.features import DenseFeatures, Features, SparseRows
 from lumenboost._inference.packing import CODE_BITS, PackedTrees
 from lumenboost._inference.rows import Rows, by_layout, scratch
 from lumenboost._inference.vectors import (
     LANES,
     WORDS,
+    bits_at_least,
     broadcast,
     count_at_most,
     count_if_at_least,
     load,
     stack_array,
     store,
+    view_as,
 )
 from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._runtime.intrinsics import fill_zero
 from lumenboost._types import Floats, Ints, Longs, Record, Records
 
 BLOCK_ROWS = 64 * WORDS
+GROUPS = BLOCK_ROWS // LANES  # of rows, each one vector of floats or 16 bits of a set
+
+# Up to here, comparing all rows with each edge is quicker than ranking. No result depends on it.
+_FEW_EDGES = 24
+# Dense columns are copied out a few at a time, so that a wide row is fetched less often.
+_TILE_FEATURES = 8
+_TILE_STRIDE = BLOCK_ROWS + LANES  # not a power of two, or the columns would share cache sets
+_TILE_SIZE = _TILE_FEATURES * _TILE_STRIDE
 _LEVEL_BITS = 4  # edges are searched as a tree with a vector of 16 at each node
 
 _FEATURE = np.dtype(
@@ -48,7 +58,7 @@ class SetIndex(NamedTuple):
     slots: Ints  # for each column, 1 + its place in `features`; 0 if it is not there
     search: Floats  # each feature's search tree, level by level, padded with NaN
     union_starts: Longs  # [n_unions + 1], into `union_terms`
-    union_terms: Longs
+    union_terms: Ints
     first_union: int
 
     @property
@@ -90,7 +100,7 @@ def index_splits(packed: PackedTrees) -> tuple[SetIndex, SplitSets]:
     present[is_numerical] = edge_sets[: len(thresholds)]
     present[~is_numerical] = first_union + np.arange(n_unions)
     missing = features["first_set"][slots[columns] - 1] * (splits["flags"] & 1)
-    union_terms = edge_sets[len(thresholds) :]
+    union_terms = edge_sets[len(thresholds) :].astype(np.int32)
     index = SetIndex(features, slots, search, union_starts, union_terms, first_union)
     return index, SplitSets(present, missing)
 
@@ -129,9 +139,12 @@ def _build_search_trees(features: Records, owners: Longs, ranks: Longs, edges: F
     return search
 
 
-def marking_cycles(index: SetIndex, values_per_row: float) -> float:
-    """Estimate the cost of one row."""
-    return 10 * values_per_row + (8 * index.n_sets + 2 * len(index.union_terms)) / BLOCK_ROWS
+def marking_cycles(index: SetIndex, features: Features) -> float:
+    """Estimate the cost of one row. Sparse values are left out: they cost less than any walk."""
+    cycles = (8 * index.n_sets + 2 * len(index.union_terms)) / BLOCK_ROWS
+    if isinstance(features, DenseFeatures):
+        cycles += np.minimum(2.5 + index.features["n_edges"] / 4, 10).sum()
+    return cycles
 
 
 @inline_kernel
@@ -147,27 +160,54 @@ def _level_size(n_edges: int, shift: int) -> int:
 
 @kernel
 def _mark_dense(rows: Floats, block: range, index: SetIndex, sets: Longs) -> None:
-    """Take a feature's values through each stage together, so that none waits for another."""
-    values, ranks = stack_array(BLOCK_ROWS, np.float32), stack_array(BLOCK_ROWS, np.int32)
+    tile, columns = stack_array(_TILE_SIZE, np.float32), stack_array(_TILE_FEATURES, np.int64)
+    fill_zero(tile)
     n_rows, search = block.stop - block.start, index.search
-    fill_zero(values)
-    for slot in range(len(index.features)):
-        feature = index.features[slot]
-        column, level_start, shift = feature.column, feature.search_start, feature.top_shift
+    for first_slot in range(0, len(index.features), _TILE_FEATURES):
+        features = index.features[first_slot : first_slot + _TILE_FEATURES]
+        for place in range(_TILE_FEATURES):
+            columns[place] = features[min(place, len(features) - 1)].column
         for bit in range(n_rows):
-            values[bit] = rows[block.start + bit, column]
-        top_level = search[level_start : level_start + (feature.n_edges >> shift)]
-        _rank_by_comparing(top_level, values, n_rows, ranks)
-        while shift:
-            level_start += _level_size(feature.n_edges, shift)
-            shift -= _LEVEL_BITS
-            for bit in range(n_rows):
-                ranks[bit] = _refine(search, level_start, ranks[bit], values[bit])
-        own = sets[feature.first_set * WORDS : (feature.first_set + feature.n_edges + 1) * WORDS]
-        fill_zero(own)
+            for place in range(_TILE_FEATURES):
+                tile[place * _TILE_STRIDE + bit] = rows[block.start + bit, columns[place]]
+        for place in range(len(features)):
+            feature, values = features[place], tile[place * _TILE_STRIDE :]
+            if feature.n_edges <= _FEW_EDGES:
+                _mark_by_comparing(feature, search, values, sets)
+            else:
+                _mark_by_ranking(feature, search, values, n_rows, sets)
+
+
+@kernel
+def _mark_by_comparing(feature: Record, search: Floats, values: Floats, sets: Longs) -> None:
+    first_edge = feature.search_start + (LANES if feature.top_shift else 0)
+    parts = view_as(sets[feature.first_set * WORDS :], np.uint16)
+    for rank in range(feature.n_edges + 1):
+        edge = search[first_edge + rank - 1] if rank else np.float32(-np.inf)
+        for group in range(GROUPS):
+            parts[rank * GROUPS + group] = bits_at_least(load(values, group * LANES), edge)
+    store(sets, feature.first_set * WORDS, load(sets, feature.first_set * WORDS) ^ -1)
+
+
+@kernel
+def _mark_by_ranking(
+    feature: Record, search: Floats, values: Floats, n_rows: int, sets: Longs
+) -> None:
+    """Take all the values through each stage together, so that none waits for another."""
+    ranks = stack_array(BLOCK_ROWS, np.int32)
+    level_start, shift = feature.search_start, feature.top_shift
+    top_level = search[level_start : level_start + (feature.n_edges >> shift)]
+    _rank_by_comparing(top_level, values, n_rows, ranks)
+    while shift:
+        level_start += _level_size(feature.n_edges, shift)
+        shift -= _LEVEL_BITS
         for bit in range(n_rows):
-            own[ranks[bit] * WORDS + (bit >> 6)] |= (values[bit] == values[bit]) << (bit & 63)
-        _accumulate(feature, sets)
+            ranks[bit] = _refine(search, level_start, ranks[bit], values[bit])
+    own = sets[feature.first_set * WORDS : (feature.first_set + feature.n_edges + 1) * WORDS]
+    fill_zero(own)
+    for bit in range(n_rows):
+        own[ranks[bit] * WORDS + (bit >> 6)] |= (values[bit] == values[bit]) << (bit & 63)
+    _accumulate(feature, sets)
 
 
 @inline_kernel
@@ -212,7 +252,7 @@ _mark = by_layout(_mark_dense, _mark_sparse)
 
 @kernel
 def fill_sets(index: SetIndex, rows: Rows, block: range, sets_out: Longs) -> None:
-    """Fill [n_sets × WORDS] words. Bits past the end of a short block act as missing rows."""
+    """Fill [n_sets × WORDS] words. Bits past the end of a short block mean nothing."""
     store(sets_out, 0, 0)
     _mark(rows, block, index, sets_out)
     for union in range(len(index.union_starts) - 1):

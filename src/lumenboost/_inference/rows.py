@@ -1,14 +1,14 @@
 """Running a parallel loop over a table of features, dense or sparse, a run of rows at a time."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
-from numba import typeof
+from numba import from_dtype, typeof
 from numba.core import types
 from numba.extending import intrinsic
 
-from lumenboost._data.features import Features, SparseFeatures, SparseRows
+from lumenboost._data.features import DenseFeatures, Features, SparseFeatures, SparseRows
 from lumenboost._errors import XGBoostError
 from lumenboost._inference.vectors import VECTOR_BYTES
 from lumenboost._runtime import get_team, inline_kernel, parallel
@@ -26,13 +26,13 @@ class RowLoop:
     """Decorates a loop body `(task, thread, rows, out, *arguments)`; `out` is indexed by row.
 
     It is compiled for `rows` and `out` of any strides and flags, and then called without Numba's
-    dispatcher, which would compile it again for each layout and take 2 µs to choose. So among the
-    other arguments, only the Python types may vary from call to call: None or a tuple, say.
+    dispatcher, which would compile it again for each layout and take 2 µs to choose. So only the
+    last of the other arguments may vary in type, and only by being None or not.
     """
 
     def __init__(self, body: Callable[..., None]) -> None:
         self._loop: Any = parallel(body)
-        self._entries: dict[tuple[type, ...], Callable[..., None]] = {}
+        self._entries: dict[tuple[Any, bool], Callable[..., None]] = {}
 
     def run(
         self,
@@ -46,47 +46,34 @@ class RowLoop:
         n_rows = features.n_rows
         if len(out) != n_rows:
             raise ValueError(f"There is room for the results of {len(out)} rows, not {n_rows}.")
-        if n_rows <= rows_per_task:
-            if n_rows:
-                self._call(1, 1, (_read(features, 0, n_rows), out, *arguments))
-            return
-        n_threads = useful_threads(n_rows * cycles_per_row, n_threads)
+        if n_rows <= rows_per_task or n_rows * cycles_per_row < _CYCLES_WORTH_SHARING:
+            n_threads = 1
         rows_per_thread = int(CYCLES_PER_CALL / (cycles_per_row + 1))
-        if not isinstance(features, SparseFeatures):
+        read: Callable[[int, int], Rows]
+        if isinstance(features, DenseFeatures):
+            read = features.strided_rows
             rows_per_thread = min(rows_per_thread, _CELLS_PER_THREAD // (features.n_columns + 1))
+        else:
+            read = cast(SparseFeatures, features).rows
         step = (rows_per_thread // rows_per_task or 1) * rows_per_task * n_threads
         for start in range(0, n_rows, step):
             stop = min(start + step, n_rows)
-            run = (_read(features, start, stop), out[start:stop], *arguments)
-            self._call(n_threads, -((start - stop) // rows_per_task), run)
+            n_tasks = -((start - stop) // rows_per_task)
+            self.call(n_threads, n_tasks, (read(start, stop), out[start:stop], *arguments))
 
-    def _call(self, n_threads: int, n_tasks: int, arguments: tuple[Any, ...]) -> None:
-        key = (*map(type, arguments),)
+    def call(self, n_threads: int, n_tasks: int, arguments: tuple[Any, ...]) -> None:
+        """Run the loop on rows that are already at hand."""
+        key = getattr(arguments[0], "dtype", None), arguments[-1] is None
         entry = self._entries.get(key) or self._entries.setdefault(key, self._compile(*arguments))
         entry(get_team(n_threads), n_tasks, arguments)
 
     def _compile(self, rows: Any, out: Any, *others: Any) -> Callable[..., None]:
-        rows_type = _SPARSE_ROWS if isinstance(rows, SparseRows) else _DENSE_ROWS
+        if isinstance(rows, SparseRows):
+            rows_type = types.NamedTuple([typeof(a).copy(readonly=True) for a in rows], SparseRows)
+        else:
+            rows_type = types.Array(from_dtype(rows.dtype), 2, "A", readonly=True)
         arguments = types.Tuple([rows_type, typeof(out).copy(layout="A"), *map(typeof, others)])
         return self._loop.compile((typeof(get_team(1)), types.int64, arguments))
-
-
-_DENSE_ROWS = types.Array(types.float32, 2, "A", readonly=True)
-_SPARSE_ROWS = types.NamedTuple(
-    [
-        types.Array(item, 1, "C", readonly=True)
-        for item in (types.int64, types.int32, types.float32)
-    ],
-    SparseRows,
-)
-
-
-def _read(features: Any, start: int, stop: int) -> Rows:
-    return features.rows(start, stop)
-
-
-def useful_threads(cycles: float, n_threads: int) -> int:
-    return n_threads if cycles >= _CYCLES_WORTH_SHARING else 1
 
 
 @inline_kernel

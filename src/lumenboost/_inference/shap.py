@@ -10,7 +10,6 @@ from lumenboost._inference.linear import write_linear_terms
 from lumenboost._inference.prepared import PreparedTrees, prepare
 from lumenboost._inference.rows import check_shapes
 from lumenboost._inference.shap_kernels import add_shap
-from lumenboost._inference.shap_plan import no_pairs
 from lumenboost._inference.walk import credit_paths
 from lumenboost._model.forest import Forest
 from lumenboost._model.linear import LinearModel
@@ -32,7 +31,7 @@ def contributions(
         out[..., -1] += booster.bias
     elif trees := _start(booster, features, rounds, out[..., -1]):
         tables = out.reshape(*base_margins.shape, 1, out.shape[-1])
-        add_shap(trees.sets[0], trees.shap_plan, no_pairs(), features, tables, n_threads)
+        add_shap(trees.sets[0], trees.shap_plan, None, features, tables, n_threads)
     return out
 
 

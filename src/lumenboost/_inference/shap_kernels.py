@@ -26,7 +26,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lumenboost._data.features import Features
-from lumenboost._inference.row_sets import BLOCK_ROWS, SetIndex, fill_sets
+from lumenboost._inference.row_sets import BLOCK_ROWS, GROUPS, SetIndex, fill_sets
 from lumenboost._inference.rows import CYCLES_PER_CALL, RowLoop, Rows, scratch, task_rows
 from lumenboost._inference.shap_plan import Pairs, ShapPlan
 from lumenboost._inference.vectors import (
@@ -44,7 +44,6 @@ from lumenboost._runtime.intrinsics import fill_zero
 from lumenboost._types import Doubles, Floats, Longs, Record, Records
 
 _POINTS_PER_PASS = 4  # so that memory follows the nodes, however deep they go
-_GROUPS = BLOCK_ROWS // LANES
 _SLOT_BYTES_PER_TASK = 1 << 21
 
 # For one split and one point. A factor multiplies the flow; at a leaf it includes the value.
@@ -71,12 +70,17 @@ class _Scratch(NamedTuple):
 
 
 def add_shap(
-    index: SetIndex, plan: ShapPlan, pairs: Pairs, features: Features, out: Floats, n_threads: int
+    index: SetIndex,
+    plan: ShapPlan,
+    pairs: Pairs | None,
+    features: Features,
+    out: Floats,
+    n_threads: int,
 ) -> None:
     """Add to [n_rows, n_outputs, 1, F + 1] or, given pairs, [n_rows, n_outputs, F + 1, F + 1]."""
     trees = plan.trees
     work = np.dot(trees["n_splits"] * trees["n_points"], trees["leaf_size"])
-    cycles = float(work) * (1 + len(pairs.entries) / max(len(plan.splits), 1))
+    cycles = float(work) * (1 if pairs is None else 1 + len(pairs.entries) / (len(plan.splits) + 1))
     n_slots = len(plan.slot_features)
     n_rows = _rows_per_task(features.n_rows / n_threads, n_slots, cycles)
     n_splits = int(trees["n_splits"].max())
@@ -88,7 +92,7 @@ def add_shap(
         scratch(n_threads, n_slots * n_rows, np.float64),
     )
     _explain_block.run(
-        features, out, (index, plan, pairs, n_rows, space), n_rows, cycles, n_threads
+        features, out, (index, plan, n_rows, space, pairs), n_rows, cycles, n_threads
     )
 
 
@@ -106,9 +110,9 @@ def _explain_block(
     out: Floats,
     index: SetIndex,
     plan: ShapPlan,
-    pairs: Pairs,
     rows_per_task: int,
     space: _Scratch,
+    pairs: Pairs | None,
 ) -> None:
     block = task_rows(task, rows_per_task, len(out))
     fill_sets(index, rows, block, space.sets[thread])
@@ -125,7 +129,7 @@ def _explain_block(
 @kernel
 def _explain_tree(
     plan: ShapPlan,
-    pairs: Pairs,
+    pairs: Pairs | None,
     tree: Record,
     column: int,
     n_groups: int,
@@ -133,21 +137,23 @@ def _explain_tree(
     thread: int,
 ) -> None:
     splits = plan.splits[tree.first_split : tree.first_split + tree.n_splits]
-    factors, flow = space.factors[thread], space.flow[thread]
+    factors, flow, credits = space.factors[thread], space.flow[thread], space.credits[thread]
     _find_agreement(splits, space.sets[thread], space.agree[thread])
     agree = view_as(space.agree[thread], np.uint16)
+    values = plan.values[tree.value_start + column :]
     last_point = tree.first_point + tree.n_points
     for first_point in range(tree.first_point, last_point, _POINTS_PER_PASS):
         points = plan.points[first_point : min(first_point + _POINTS_PER_PASS, last_point)]
-        values = plan.values[tree.value_start + column :]
         _find_factors(splits, values, tree.leaf_size, points, factors)
         for group in range(n_groups):
-            credits = space.credits[thread][group * len(plan.slot_features) * LANES :]
-            _pass_down(splits, factors, agree[group:], points, flow)
-            _pass_up(splits, factors, agree[group:], len(points), flow, credits)
-            if len(pairs.entries):
-                own = Pairs(pairs.starts[tree.first_split :], pairs.entries)
-                _credit_pairs(splits, own, factors, agree[group:], len(points), flow, credits)
+            own_agree, own_credits = (
+                agree[group:],
+                credits[group * len(plan.slot_features) * LANES :],
+            )
+            _pass_down_and_up(splits, factors, own_agree, points, flow, own_credits)
+            if pairs is not None:
+                own_pairs = Pairs(pairs.starts[tree.first_split :], pairs.entries)
+                _credit_pairs(splits, own_pairs, factors, own_agree, len(points), flow, own_credits)
 
 
 @kernel
@@ -185,16 +191,39 @@ def _find_factors(
             factors.loss = -scale / (1 - t)
 
 
+@kernel
+def _pass_down_and_up(
+    splits: Records,
+    factors: Records,
+    agree: NDArray[np.uint16],
+    points: Doubles,
+    flow: Floats,
+    credits: Doubles,
+) -> None:
+    for point in range(len(points)):
+        store(flow, point * LANES, points[point, 1])
+    # With a constant count, the loops over points unroll.
+    if len(points) == 4:
+        _pass_down(splits, factors, agree, 4, flow)
+        _pass_up(splits, factors, agree, 4, flow, credits)
+    elif len(points) == 3:
+        _pass_down(splits, factors, agree, 3, flow)
+        _pass_up(splits, factors, agree, 3, flow, credits)
+    elif len(points) == 2:
+        _pass_down(splits, factors, agree, 2, flow)
+        _pass_up(splits, factors, agree, 2, flow, credits)
+    else:
+        _pass_down(splits, factors, agree, 1, flow)
+        _pass_up(splits, factors, agree, 1, flow, credits)
+
+
 @inline_kernel
 def _pass_down(
-    splits: Records, all_factors: Records, agree: NDArray[np.uint16], points: Doubles, flow: Floats
+    splits: Records, all_factors: Records, agree: NDArray[np.uint16], n_points: int, flow: Floats
 ) -> None:
-    n_points = len(points)
     stride = n_points * LANES
-    for point in range(n_points):
-        store(flow, point * LANES, points[point, 1])
     for index in range(len(splits)):
-        live, left = agree[splits[index].earlier * _GROUPS], agree[(2 * index + 1) * _GROUPS]
+        live, left = agree[splits[index].earlier * GROUPS], agree[(2 * index + 1) * GROUPS]
         parent, child = splits[index].node * stride, (2 * index + 1) * stride
         for point in range(n_points):
             factors = all_factors[index * n_points + point]
@@ -219,7 +248,7 @@ def _pass_up(
     stride = n_points * LANES
     for index in range(len(splits) - 1, -1, -1):
         split = splits[index]
-        live, left = agree[split.earlier * _GROUPS], agree[(2 * index + 1) * _GROUPS]
+        live, left = agree[split.earlier * GROUPS], agree[(2 * index + 1) * GROUPS]
         parent, child = split.node * stride, (2 * index + 1) * stride
         credit = broadcast(np.float32(0))
         for point in range(n_points):
@@ -249,7 +278,7 @@ def _credit_pairs(
     """Multiply each split's credit by the change in a at each of its ancestors."""
     stride = n_points * LANES
     for index in range(len(splits)):
-        live, left = agree[splits[index].earlier * _GROUPS], agree[(2 * index + 1) * _GROUPS]
+        live, left = agree[splits[index].earlier * GROUPS], agree[(2 * index + 1) * GROUPS]
         for point in range(n_points):  # the root's flow is no longer needed, so it holds these
             cell = (2 * index + 1) * stride + point * LANES
             factors = all_factors[index * n_points + point]
@@ -262,9 +291,9 @@ def _credit_pairs(
             for point in range(n_points):
                 factors = all_factors[above * n_points + point]
                 gain = factors.left_gain if node & 1 else factors.right_gain
-                change = select(agree[node * _GROUPS], gain, factors.loss)
+                change = select(agree[node * GROUPS], gain, factors.loss)
                 credit += load(flow, point * LANES) * change
-            credit = select(agree[splits[above].earlier * _GROUPS], credit, 0)
+            credit = select(agree[splits[above].earlier * GROUPS], credit, 0)
             accumulate(credits, pairs.entries[entry].slot * LANES, credit)
 
 
@@ -277,11 +306,8 @@ def _write_credits(
         table = out[block.start + place, output]
         first = place // LANES * len(slot_features) * LANES + place % LANES
         for slot in range(len(slot_features)):
-            i, j, credit = (
-                slot_features[slot, 0],
-                slot_features[slot, 1],
-                credits[first + slot * LANES],
-            )
+            i, j = slot_features[slot, 0], slot_features[slot, 1]
+            credit = credits[first + slot * LANES]
             if i == j:
                 table[min(i, len(table) - 1), i] = credit
             else:

@@ -125,10 +125,6 @@ def _trace_paths(
                 values_out[tree.value_start + split.node * tree.leaf_size + column] = 1
 
 
-def no_pairs() -> Pairs:
-    return Pairs(np.empty(0, np.int64), np.empty(0, _PAIR))
-
-
 def plan_pairs(plan: ShapPlan) -> tuple[ShapPlan, Pairs]:
     """Return the plan with slots for pairs of features too, and which split credits which."""
     slots, split_nodes = plan.splits["slot"].astype(np.int64), plan.splits["node"].astype(np.int64)

@@ -105,9 +105,9 @@ def _number_leaves(
             n_splits += 1
 
 
-def slicing_cycles(index: SetIndex, n_trees: int, n_splits: int, values_per_row: float) -> float:
+def slicing_cycles(index: SetIndex, n_trees: int, n_splits: int, features: Features) -> float:
     """Estimate the cost of one row of a full block."""
-    return marking_cycles(index, values_per_row) + 10 * n_splits / BLOCK_ROWS + 1.5 * n_trees
+    return marking_cycles(index, features) + 10 * n_splits / BLOCK_ROWS + 1.5 * n_trees
 
 
 def add_sliced(

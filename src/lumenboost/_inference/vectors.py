@@ -175,6 +175,17 @@ def count_if_at_least(_: Any, counts: Any, floats: Any, limit: Any) -> Any:
     return counts(counts, _FLOATS, types.float32), emit
 
 
+@intrinsic
+def bits_at_least(_: Any, floats: Any, limit: Any) -> Any:
+    """Return a bit for each lane: whether it is at least `limit`."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        limits = _as_vector(context, builder, values[1], types.float32, _FLOATS)
+        return builder.bitcast(builder.fcmp_ordered(">=", values[0], limits), ir.IntType(LANES))
+
+    return types.uint16(_FLOATS, types.float32), emit
+
+
 @intrinsic(prefer_literal=True)
 def stack_array(_: Any, length: Any, item: Any) -> Any:
     """Return an uninitialised array of constant length, which lives until the kernel returns."""

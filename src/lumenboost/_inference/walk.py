@@ -27,10 +27,15 @@ _FEW_ROWS = 16
 
 def add_walked(packed: PackedTrees, features: Features, margins: Floats, n_threads: int) -> None:
     """Add the trees to margins of shape [n_rows, n_outputs] and any strides."""
-    if features.n_rows < _FEW_ROWS and len(packed.trees) >= _FEW_ROWS:
+    if features.n_rows < _FEW_ROWS <= len(packed.trees):
         _add_across_trees.run(features, margins, packed[:4], _FEW_ROWS, 0, 1)
     else:
         _run(_add_across_rows, packed, packed.values, features, margins, n_threads)
+
+
+def add_to_few_rows(packed: PackedTrees, rows: np.ndarray, margins: Floats) -> None:
+    """Like `add_walked`, for a float32 or float64 array, and with nothing checked."""
+    _add_across_trees.call(1, 1, (rows, margins, *packed[:4]))
 
 
 def write_leaf_ids(packed: PackedTrees, features: Features, ids_out: Ints, n_threads: int) -> None:
@@ -69,7 +74,7 @@ def _bisect(items: Ints | Longs, start: int, stop: int, wanted: int) -> int:
 
 @inline_kernel
 def _dense_value(rows: Floats, row: int, feature: int) -> np.float32:
-    return rows[row, feature]
+    return np.float32(rows[row, feature])
 
 
 @inline_kernel
@@ -182,6 +187,12 @@ def _add_across_trees(
             for lane in range(len(trees)):
                 leaves[lane], depth = trees[lane].root, max(depth, trees[lane].depth)
             _descend(nodes, categories, rows, row, 0, depth, leaves)
+            if margins.shape[1] == 1:  # the sum can stay in a register
+                margin = margins[row, 0]
+                for lane in range(len(trees)):
+                    margin += values[leaves[lane]]
+                margins[row, 0] = margin
+                continue
             for lane in range(len(trees)):
                 first, output = value_index(trees[lane], leaves[lane]), trees[lane].output
                 margins[row, output] += values[first]
