@@ -10,7 +10,14 @@ if TYPE_CHECKING:
     from lumenboost._patch import patch_xgboost
     from lumenboost.config import config_context, get_config, set_config
     from lumenboost.core import Booster, DataIter, DMatrix, QuantileDMatrix, build_info
-    from lumenboost.plotting import plot_importance, plot_tree, to_graphviz
+    from lumenboost.plotting import (
+        plot_importance,
+        plot_learning_curves,
+        plot_shap_summary,
+        plot_tree,
+        plot_waterfall,
+        to_graphviz,
+    )
     from lumenboost.sklearn import (
         XGBClassifier,
         XGBModel,
@@ -40,7 +47,10 @@ __all__ = [
     "interpret",
     "patch_xgboost",
     "plot_importance",
+    "plot_learning_curves",
+    "plot_shap_summary",
     "plot_tree",
+    "plot_waterfall",
     "set_config",
     "to_graphviz",
     "train",
@@ -56,7 +66,7 @@ _HOME = {
     **dict.fromkeys(("Booster", "DMatrix", "DataIter", "QuantileDMatrix", "build_info"), "core"),
     **dict.fromkeys(("cv", "train"), "training"),
     **dict.fromkeys(("config_context", "get_config", "set_config"), "config"),
-    **dict.fromkeys(("plot_importance", "plot_tree", "to_graphviz"), "plotting"),
+    **{name: "plotting" for name in __all__ if name.startswith(("plot_", "to_graphviz"))},
     **{name: "sklearn" for name in __all__ if name.startswith("XGB")},
     "patch_xgboost": "_patch",
 }

@@ -13,7 +13,7 @@ import numpy as np
 from lumenboost._boosting import traps
 from lumenboost._boosting.derivatives import Derivatives, Differentiate
 from lumenboost._boosting.margins import Margins
-from lumenboost._boosting.task import Task, make_task, unestimated_base_score
+from lumenboost._boosting.task import Task, intercepts_for, make_task, unestimated_base_score
 from lumenboost._data.dataset import Dataset
 from lumenboost._data.schema import Schema
 from lumenboost._data.targets import Targets
@@ -158,7 +158,7 @@ class Learner:
     def _estimate_intercepts(self, trainer: Trainer, targets: Targets) -> None:
         task = trainer.task
         base_score = task.objective.estimate_base_score(targets, task.n_threads)
-        intercepts = task.objective.link(base_score)
+        intercepts = intercepts_for(self.model, task.objective, base_score)
         self.model.base_score = base_score
         trainer.adopt(self._install(replace(task, intercepts=intercepts)))
 

@@ -25,9 +25,9 @@ UNSET_PAIR_COUNT = "4294967295"  # how XGBoost writes the default lambdarank_num
 
 def with_params(model: Model, params: Params) -> Model:
     """Return a view of the model that also holds its parameters, ready to be written."""
-    left_out = OF_THE_SESSION + OF_THE_MODEL
+    left_out = {*OF_THE_SESSION, *OF_THE_MODEL}
     if params.process_type == "update":  # a pass over the trees, not a way to train further
-        left_out += ("process_type", "updater")
+        left_out |= {"process_type", "updater"}
     kept = {name: value for name, value in sorted(params.given.items()) if name not in left_out}
     return replace(model, extras={**model.extras, "params": kept})
 

@@ -56,7 +56,7 @@ def make_task(params: Params, model: Model, targets: Targets | None) -> Task:
     else:
         _reshape(model, params, _count_outputs(objective, targets, params))
     base_score = _base_score(model, params)
-    intercepts = objective.link(base_score)
+    intercepts = intercepts_for(model, objective, base_score)
     if model.objective != objective.name:
         model.objective_state = {}
     if model.objective_state:
@@ -64,6 +64,14 @@ def make_task(params: Params, model: Model, targets: Targets | None) -> Task:
     model.base_score, model.boost_from_average = base_score, params.boost_from_average
     model.objective, model.objective_params = objective.name, objective.saved_params()
     return Task(params, objective, intercepts, resolve_threads(params.nthread), AMBIENT.get())
+
+
+def intercepts_for(model: Model, objective: Objective, base_score: Floats) -> Floats:
+    intercepts = objective.link(base_score)
+    if isinstance(model.booster, LinearModel):
+        # In XGBoost's files, the biases are measured from the first output's intercept.
+        return np.full_like(intercepts, intercepts[0])
+    return intercepts
 
 
 def unestimated_base_score(n_outputs: int) -> Floats:

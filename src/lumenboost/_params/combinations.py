@@ -62,6 +62,8 @@ def _linear_conflicts(params: Params) -> Iterator[tuple[str, str]]:
         yield "feature_selector", "updater"
     if params.process_type == "update":
         yield "process_type", "booster"
+    if len(set(params.base_score or ())) > 1:  # all of its outputs start from the same margin
+        yield "base_score", "booster"
 
 
 def _tree_conflicts(params: Params) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,63 @@
+"""Data that is read differently from the training data gives a warning, and only such data."""
+
+import warnings
+
+import numpy as np
+import pytest
+from scipy.sparse import csr_matrix
+
+import lumenboost as xgb
+from tests.support.fits import X, Y, fit, held_out, matrix
+
+COUNTS = np.maximum(X, 0)
+
+
+def reloaded(data):
+    return xgb.Booster(model_file=fit(xgb, data=data).save_raw())
+
+
+def ways_to_predict(booster, rows, **fields):
+    yield lambda: booster.inplace_predict(rows, **fields)
+    yield lambda: booster.predict(xgb.DMatrix(rows, **fields))
+    yield lambda: booster.eval(xgb.DMatrix(rows, Y, **fields))
+
+
+@pytest.mark.parametrize(
+    ("trained_on", "rows", "words"),
+    [
+        (lambda: xgb.DMatrix(csr_matrix(COUNTS), Y), COUNTS, "trained on sparse"),
+        (lambda: xgb.DMatrix(COUNTS, Y), csr_matrix(COUNTS), "trained on dense"),
+        (lambda: matrix(xgb, base_margin=Y / 2), X, "trained with base_margin"),
+    ],
+)
+def test_a_mismatch_is_reported(trained_on, rows, words):
+    booster = reloaded(trained_on())
+    for predict in ways_to_predict(booster, rows):
+        with pytest.warns(UserWarning, match=words) as caught:
+            predict()
+        assert [warning.filename for warning in caught] == [__file__]
+        with warnings.catch_warnings(action="error"), xgb.config_context(verbosity=0):
+            predict()
+
+
+@pytest.mark.parametrize(
+    ("trained_on", "rows", "fields"),
+    [
+        (lambda: xgb.DMatrix(csr_matrix(COUNTS), Y), csr_matrix(COUNTS), {}),
+        (lambda: xgb.DMatrix(csr_matrix(COUNTS), Y), COUNTS, {"missing": 0}),
+        (lambda: xgb.DMatrix(csr_matrix(COUNTS), Y), np.where(COUNTS, COUNTS, np.nan), {}),
+        (lambda: xgb.DMatrix(COUNTS, Y, missing=0), csr_matrix(COUNTS), {}),
+        (lambda: xgb.DMatrix(COUNTS, Y), csr_matrix(COUNTS + 1), {}),
+        (lambda: matrix(xgb, base_margin=Y / 2), X, {"base_margin": Y}),
+    ],
+)
+def test_data_that_is_read_alike_passes_quietly(trained_on, rows, fields):
+    for predict in ways_to_predict(reloaded(trained_on()), rows, **fields):
+        with warnings.catch_warnings(action="error"):
+            predict()
+
+
+def test_an_evaluation_set_without_base_margin_is_reported_once():
+    with pytest.warns(UserWarning, match="base_margin") as caught:
+        fit(xgb, data=matrix(xgb, base_margin=Y / 2), evals=[(held_out(xgb), "valid")])
+    assert len(caught) == 1

@@ -1,0 +1,185 @@
+"""Names and signatures beside XGBoost's, docstrings, global settings, and the cost of importing."""
+
+import importlib
+import inspect
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import lumenboost
+from tests.support.differential import assert_same_error, assert_same_result
+from tests.support.fits import fit
+
+MODULES = (
+    "callback",
+    "config",
+    "core",
+    "interpret",
+    "objective",
+    "plotting",
+    "sklearn",
+    "training",
+)
+# Rabit's transport, which Dask's own takes the place of.
+OUT_OF_SCOPE = {"RabitTracker", "collective"}
+NOT_YET = {"ExtMemQuantileDMatrix"}
+# What XGBoost documents outside its top level, whose names are compared too.
+IN_MODULES = {
+    "callback": [
+        *("TrainingCallback", "EarlyStopping", "EvaluationMonitor"),
+        *("LearningRateScheduler", "TrainingCheckPoint", "CallbackContainer"),
+    ],
+    "config": ["set_config", "get_config", "config_context"],
+    "core": ["Booster", "DMatrix", "QuantileDMatrix", "DataIter", "XGBoostError", "build_info"],
+    "interpret": ["shap_values"],
+    "objective": ["Objective", "TreeObjective"],
+    "plotting": ["plot_importance", "plot_tree", "to_graphviz"],
+    "sklearn": ["XGBModel", "XGBClassifier", "XGBRegressor", "XGBRanker"],
+    "training": ["train", "cv", "CVPack"],
+}
+
+
+def with_members(path, value):
+    yield path, value
+    if inspect.isclass(value) and not issubclass(value, BaseException):
+        for name in dir(value):
+            if not name.startswith("_"):
+                yield f"{path}.{name}", inspect.getattr_static(value, name)
+
+
+def differences(path, ours, theirs):
+    """We may add keyword arguments that have defaults, and nothing else."""
+    our_arguments, their_arguments = (inspect.signature(f).parameters for f in (ours, theirs))
+    positional = [
+        [name for name, each in arguments.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
+        for arguments in (our_arguments, their_arguments)
+    ]
+    if positional[0] != positional[1]:
+        yield f"{path} takes {positional[0]} by position, not {positional[1]}"
+    for name, their in their_arguments.items():
+        our = our_arguments.get(name)
+        if their.kind in (their.VAR_KEYWORD, their.VAR_POSITIONAL):
+            if their.kind not in [each.kind for each in our_arguments.values()]:
+                yield f"{path} lacks {their}"
+        elif our is None:
+            yield f"{path} lacks {name}"
+        elif repr(our.default) != repr(their.default) and not inspect.isfunction(their.default):
+            yield f"{path}: {name} defaults to {our.default!r}, not {their.default!r}"
+    for name in our_arguments.keys() - their_arguments.keys():
+        our = our_arguments[name]
+        if our.default is our.empty and our.kind is not our.VAR_KEYWORD:
+            yield f"{path} requires {name}"
+
+
+def test_names_and_signatures_are_xgboosts():
+    xgboost = pytest.importorskip("xgboost")
+    paths = [name for name in xgboost.__all__ if name not in OUT_OF_SCOPE | NOT_YET]
+    paths += [f"{module}.{name}" for module, names in IN_MODULES.items() for name in names]
+    problems = []
+    for path in paths:
+        ours, theirs = (dict(with_members(path, find(lib, path))) for lib in (lumenboost, xgboost))
+        problems += [f"{name} is absent" for name in theirs.keys() - ours.keys()]
+        for name in theirs.keys() & ours.keys():
+            if inspect.isfunction(theirs[name]) or name == path != "interpret":
+                if name != "core.XGBoostError":
+                    problems += differences(name, ours[name], theirs[name])
+            elif isinstance(theirs[name], property):
+                assert theirs[name].fset is None or ours[name].fset is not None, name
+    assert sorted(problems) == []
+
+
+def find(library, path):
+    module, _, name = f"{library.__name__}.{path}".rpartition(".")
+    return getattr(importlib.import_module(module), name)
+
+
+def test_every_public_name_has_a_docstring():
+    modules = [lumenboost, *(getattr(lumenboost, name) for name in MODULES)]
+    undocumented = [module.__name__ for module in modules if not module.__doc__]
+    for module in modules:
+        for name in module.__all__:
+            owner = getattr(module, name)
+            for path, value in with_members(f"{module.__name__}.{name}", owner):
+                if value is not owner:
+                    value = getattr(owner, path.rpartition(".")[2], value)
+                needs_one = inspect.isroutine(value) or isinstance(value, type | property)
+                if needs_one and not inspect.getdoc(value):
+                    undocumented.append(path)
+    assert undocumented == []
+
+
+def run_script(source):
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(source)], capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_imports_wait_until_they_are_needed():
+    run_script("""
+        import sys
+        import lumenboost
+        assert not {"numpy", "numba"} & set(sys.modules)
+        lumenboost.train, lumenboost.DMatrix, lumenboost.callback
+        heavy = {"sklearn", "pandas", "polars", "matplotlib", "rich", "xgboost", "scipy.sparse"}
+        assert not heavy & set(sys.modules), heavy & set(sys.modules)
+    """)
+
+
+def test_patching_makes_xgboost_resolve_to_lumenboost():
+    run_script("""
+        import importlib.util, pickle, sys
+        import lumenboost
+        lumenboost.patch_xgboost()
+        lumenboost.patch_xgboost()
+        import xgboost, xgboost.callback
+        from xgboost.sklearn import XGBClassifier
+        from xgboost import *
+        assert train is lumenboost.train and XGBClassifier is lumenboost.XGBClassifier
+        assert sys.modules["xgboost.core"].Booster is xgboost.Booster is lumenboost.Booster
+        assert xgboost.callback.EarlyStopping is lumenboost.callback.EarlyStopping
+        assert pickle.loads(b"cxgboost.core\\nBooster\\n.") is lumenboost.Booster
+        assert xgboost.__version__ == "3.4.1" != lumenboost.__version__
+        assert importlib.util.find_spec("xgboost.spark") is None
+    """)
+
+
+def test_patching_too_late_is_refused(monkeypatch):
+    monkeypatch.setitem(sys.modules, "xgboost", object())
+    with pytest.raises(RuntimeError, match="already imported"):
+        lumenboost.patch_xgboost()
+
+
+def test_global_settings_behave_as_xgboosts():
+    def settings_seen(library):
+        # XGBoost's train changes these for good, so start from known ones.
+        with library.config_context(verbosity=1, nthread=0):
+            seen = [library.get_config()]
+            with pytest.raises(KeyError), library.config_context(verbosity=0, use_rmm=True):
+                library.set_config(verbosity=2, nthread=None)
+                seen.append(library.get_config())
+                with ThreadPoolExecutor(1) as pool:
+                    seen.append(pool.submit(library.get_config).result())
+                raise KeyError
+            return [*seen, library.get_config()]
+
+    assert_same_result(settings_seen)
+    for settings in ({"verbosity": 9}, {"verbosity": "loud"}, {"eta": 1}):
+        assert_same_error(lambda library, settings=settings: library.set_config(**settings))
+
+
+def test_global_settings_are_defaults_that_a_booster_follows():
+    booster, pinned = fit(lumenboost, {"nthread": None}), fit(lumenboost, {"nthread": 2})
+    with lumenboost.config_context(nthread=1):
+        assert booster._learner.configure().params.nthread == 1
+        assert pinned._learner.configure().params.nthread == 2
+    assert booster._learner.configure().params.nthread == 0
+
+
+def test_build_info_answers_the_question_about_gpus():
+    info = lumenboost.build_info()
+    assert info["USE_CUDA"] is False
+    assert info["LUMENBOOST_VERSION"] == lumenboost.__version__

@@ -1,0 +1,92 @@
+import io
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from types import SimpleNamespace
+
+import pytest
+
+import lumenboost as xgb
+from lumenboost.training import _progress
+from tests.support.fits import fit, held_out, matrix
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.fixture
+def slow_rounds(monkeypatch):
+    """Make every round take ten seconds by the bar's clock."""
+    monkeypatch.setattr(_progress, "monotonic", count(step=10).__next__)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "100")
+
+
+def drawn_on(stream, monkeypatch, call):
+    monkeypatch.setattr(sys, "stderr", stream)
+    call()
+    assert sys.stderr is stream
+    return stream.getvalue()
+
+
+def watched_fit(**arguments):
+    arguments.setdefault("verbose_eval", True)
+    return fit(xgb, rounds=10, evals=[(held_out(xgb), "valid")], **arguments)
+
+
+def test_a_long_fit_shows_its_metric_and_time_left(slow_rounds, monkeypatch, capsys):
+    drawn = drawn_on(Terminal(), monkeypatch, watched_fit)
+    assert "3/10  1:10 left  valid-rmse " in drawn
+    # The log is not going to the terminal, and must reach its own stream whole.
+    assert len(capsys.readouterr().out.splitlines()) == 10
+
+
+def test_cross_validation_shows_it_too(slow_rounds, monkeypatch):
+    assert "test-rmse" in drawn_on(Terminal(), monkeypatch, lambda: xgb.cv({}, matrix(xgb), 4))
+
+
+def test_the_cursor_comes_back_after_an_error(slow_rounds, monkeypatch):
+    def failing_fit():
+        with pytest.raises(IndexError):
+            watched_fit(callbacks=[xgb.callback.LearningRateScheduler([0.1] * 4)])
+
+    drawn = drawn_on(Terminal(), monkeypatch, failing_fit)
+    assert drawn.rindex("\x1b[?25h") > drawn.rindex("left")
+
+
+def in_a_thread():
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(watched_fit).result()
+
+
+@pytest.mark.parametrize(
+    ("stream", "call"),
+    [
+        (io.StringIO, watched_fit),
+        (Terminal, lambda: watched_fit(verbose_eval=False)),
+        (Terminal, lambda: watched_fit(params={"verbosity": 0})),
+        (Terminal, in_a_thread),
+    ],
+)
+def test_nothing_is_drawn_where_it_is_not_wanted(stream, call, slow_rounds, monkeypatch):
+    assert "left" not in drawn_on(stream(), monkeypatch, call)
+
+
+def test_a_short_fit_draws_nothing(monkeypatch):
+    monkeypatch.setattr(_progress, "monotonic", count(step=0.1).__next__)
+    assert "left" not in drawn_on(Terminal(), monkeypatch, watched_fit)
+
+
+def test_a_notebook_gets_one_line_that_is_cleared(slow_rounds, monkeypatch):
+    lines = []
+    handle = SimpleNamespace(update=lambda data, raw: lines.append(data["text/plain"]))
+    ipython = SimpleNamespace(
+        get_ipython=lambda: SimpleNamespace(kernel=object()),
+        display=SimpleNamespace(display=lambda data, raw, display_id: handle),
+    )
+    monkeypatch.setitem(sys.modules, "IPython", ipython)
+    watched_fit()
+    assert "2/10  1:20 left" in lines[0]
+    assert lines[-1] == ""
