@@ -1,6 +1,7 @@
 """Machine operations that Numba does not expose. They can be called only from kernels."""
 
 import os
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -121,3 +122,15 @@ def trailing_zeros(_: Any, value: Any) -> Any:
 def fused_multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """Return a·b + c, rounded once, in the type of `a`."""
     return a(a, a, a), lambda _, builder, __, arguments: builder.fma(*arguments)
+
+
+@intrinsic
+def load_word(_: Any, array: Any, byte_index: Any) -> Any:
+    """Read four bytes, at any alignment, as a little-endian unsigned number."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        pointer = item_pointer(context, builder, array, *arguments, count=4)
+        word = builder.load(builder.bitcast(pointer, INT32.as_pointer()), align=1)
+        return builder.zext(builder.bswap(word) if sys.byteorder == "big" else word, INT64)
+
+    return types.int64(array, types.int64), emit

@@ -68,6 +68,17 @@ def inline_kernel(function: Function) -> Function:
     return cast(Function, Kernel(function, always_inline=True))
 
 
+def by_first_argument(implementations: dict[type, Callable[..., Any]]) -> Callable[..., Any]:
+    """Make a callee that picks a kernel, at compile time, by the class of its first argument."""
+
+    class Choice(Kernel):
+        def callee(self, argument_types: tuple[Any, ...]) -> Any:
+            chosen = implementations[argument_types[0].instance_class]
+            return cast(Kernel, chosen).callee(argument_types)
+
+    return Choice(lambda: None)
+
+
 def _plain(argument_types: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(types.unliteral(argument) for argument in argument_types)
 

@@ -1,4 +1,4 @@
-"""Our two changes to Numba's compiler: unsigned indexing, and callees that stay as LLVM IR."""
+"""Our changes to Numba's compiler: unsigned indexing, views as results, and callees that stay as LLVM IR."""
 
 import os
 from typing import Any
@@ -7,7 +7,7 @@ from numba.core import compiler, ir, types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.registry import cpu_target
-from numba.core.typed_passes import NopythonRewrites
+from numba.core.typed_passes import NopythonRewrites, NopythonTypeInference
 
 CHECK_BOUNDS = os.environ.get("LUMENBOOST_BOUNDSCHECK") == "1"
 
@@ -50,10 +50,29 @@ def _unsigned(index: Any) -> Any:
     return types.uintp if isinstance(index, types.Integer) else index
 
 
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _TypeInference(NopythonTypeInference):
+    """Let a callee return a view. Numba forbids that without reference counts, for Python's sake."""
+
+    _name = "lumenboost_type_inference"
+
+    def run_pass(self, state: Any) -> bool:
+        context = state.targetctx
+        state.targetctx = context.subtarget(enable_nrt=state.flags.no_cpython_wrapper)
+        try:
+            return super().run_pass(state)
+        finally:
+            state.targetctx = context
+
+
 class KernelCompiler(compiler.CompilerBase):
     def define_pipelines(self) -> list[Any]:
         passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
         passes.add_pass_after(_UnsignedIndices, NopythonRewrites)
+        passes.passes = [
+            (_TypeInference if step is NopythonTypeInference else step, description)
+            for step, description in passes.passes
+        ]
         passes.finalize()
         return [passes]
 

@@ -4,10 +4,11 @@ import numpy as np
 
 from lumenboost._params import Params
 from lumenboost._runtime import kernel
-from lumenboost._trees.rules import to_single
+from lumenboost._trees.rules import Rules, clip, leaf_weight, to_single
 from lumenboost._types import Flags, Ints
 
 Bounds = tuple[float, float]
+Sums = tuple[float, float]  # G and H
 
 
 def monotone_directions(params: Params, n_features: int) -> Ints:
@@ -15,6 +16,23 @@ def monotone_directions(params: Params, n_features: int) -> Ints:
     directions = np.zeros(n_features, np.int32)
     directions[: len(params.monotone_constraints)] = params.monotone_constraints
     return directions
+
+
+@kernel
+def child_weights(
+    rules: Rules, left: Sums, right: Sums, bounds: Bounds, direction: int
+) -> tuple[float, float]:
+    """Return the weights of two children, which share one if their own would be out of order.
+
+    That happens only in vector leaves: a scalar split out of order is never chosen.
+    """
+    left_weight = clip(leaf_weight(rules, left[0], left[1]), bounds[0], bounds[1])
+    right_weight = clip(leaf_weight(rules, right[0], right[1]), bounds[0], bounds[1])
+    if direction * (right_weight - left_weight) >= 0:
+        return left_weight, right_weight
+    shared = leaf_weight(rules, (left[0] + right[0]) / 2, (left[1] + right[1]) / 2)
+    shared = clip(shared, bounds[0], bounds[1])
+    return shared, shared
 
 
 @kernel

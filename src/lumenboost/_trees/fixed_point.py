@@ -57,12 +57,12 @@ class Quantizer:
         self._n_rows, self._n_threads = n_rows, n_threads
         self._n_blocks = -(-n_rows // _BLOCK)
         self._all_rows = sum(self._communicator.allgather(n_rows))
-        self._cells = np.empty((n_outputs, 2 * n_rows), np.int64)
+        self.cells = np.empty((n_outputs, 2 * n_rows), np.int64)
         self._tally = np.zeros(4, np.int64)
 
     def quantize(self, sample: RowSample, negligible_hessian: float | None = None) -> FixedPoint:
         """Return wide cells, or narrow ones if a sum of hessians too small to matter is named."""
-        n_outputs = len(self._cells)
+        n_outputs = len(self.cells)
         units = np.empty((n_outputs, 2))
         totals, magnitudes = np.empty((2, n_outputs, 2), np.int64)
         for output in range(n_outputs):
@@ -74,9 +74,9 @@ class Quantizer:
                     return narrow
             units[output] = wide_units = self._wide_units(rows, exponents)
             scales = 1 / wide_units[0], 1 / wide_units[1]
-            totals[output] = self._run(_encode_wide, "sum", rows, scales, self._cells[output])[:2]
+            totals[output] = self._run(_encode_wide, "sum", rows, scales, self.cells[output])[:2]
         magnitudes[:] = (1 << _WIDE_BITS) + self._all_rows
-        return FixedPoint(self._cells, False, units, totals, magnitudes)
+        return FixedPoint(self.cells, False, units, totals, magnitudes)
 
     def _run(
         self, loop: Callable[..., None], reduction: Reduction, *arguments: object
@@ -111,7 +111,7 @@ class Quantizer:
         if self._all_rows < _FEWEST_NARROW_ROWS or min(exponents) < _SMALLEST_NARROW_EXPONENT:
             return None
         units = np.ldexp(1.0, np.array([exponents]) - _NARROW_BITS)
-        cells = self._cells[:, : self._n_rows]
+        cells = self.cells[:, : self._n_rows]
         tally = self._run(_encode_narrow, "sum", rows, tuple(1 / units[0]), cells[0])
         coarse_gradients, coarse_hessians = tally[2:]
         if coarse_gradients > _COARSE_SHARE * self._all_rows:

@@ -1,0 +1,191 @@
+"""From a table of numbers to a page of codes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lumenboost._data.cuts import CutFinder, Cuts
+from lumenboost._data.decoding import decode
+from lumenboost._data.features import DenseFeatures, Features, SparseFeatures
+from lumenboost._data.pages import (
+    Coding,
+    DensePage,
+    Page,
+    SparsePage,
+    column_of,
+    empty_dense_page,
+    locate_in_rows,
+    make_coding,
+)
+from lumenboost._data.sparse import to_scipy
+from lumenboost._runtime import get_team, kernel, parallel
+from lumenboost._runtime.arrays import per_thread, read_only
+from lumenboost._types import Flags, Floats, Ints, Longs, Record
+
+_BLOCK = 256  # rows; their values, codes and slab stay in the first-level cache
+_CELLS_PER_THREAD = 1 << 19  # what a lazy table converts at a time
+_COLUMNS_PER_TASK = 16
+
+
+@dataclass(frozen=True)
+class Binned:
+    cuts: Cuts
+    page: Page
+    n_present: int
+
+    def decoded(self) -> Features:
+        """Return the table with each value lowered to its bin's edge."""
+        return decode(self.page)
+
+
+class Survey(NamedTuple):
+    """What must be known of each column before any row is coded."""
+
+    n_present: Longs
+    largest: Floats
+
+
+def bin_features(
+    features: Features,
+    is_categorical: Flags,
+    max_bin: int,
+    row_weights: Floats | None,
+    n_threads: int,
+    cuts: Cuts | None = None,
+) -> Binned:
+    """Bin a table by the cuts given, or else by its own."""
+    finder = CutFinder(features.n_rows, max_bin, row_weights, n_threads)
+    if isinstance(features, SparseFeatures):
+        columns = to_scipy(features).tocsc()
+        cuts = cuts or finder.of_sparse(
+            columns.indptr, columns.indices, columns.data, is_categorical
+        )
+        survey = survey_sparse(columns)
+        coding = make_coding(cuts, np.zeros(features.n_columns, np.bool_), survey.largest)
+        return Binned(cuts, code_sparse(columns, coding, n_threads), columns.nnz)
+    assert isinstance(features, DenseFeatures)
+    cuts = cuts or finder.of_dense(features, is_categorical)
+    survey = survey_dense(features, n_threads)
+    coding = make_coding(cuts, survey.n_present < features.n_rows, survey.largest)
+    return Binned(cuts, code_dense(features, coding, n_threads), int(survey.n_present.sum()))
+
+
+def survey_dense(features: DenseFeatures, n_threads: int) -> Survey:
+    n_columns = features.n_columns
+    n_present = per_thread(n_threads, n_columns, np.int64)
+    largest = per_thread(n_threads, n_columns, np.float32)
+    for _, n_blocks, values in _runs_of_rows(features, n_threads):
+        _survey_block(get_team(n_threads), n_blocks, values, n_present, largest)
+    return Survey(n_present.sum(axis=0)[:n_columns], largest.max(axis=0)[:n_columns])
+
+
+def survey_sparse(columns: Any) -> Survey:
+    """Take a SciPy matrix in compressed columns."""
+    n_present = np.diff(columns.indptr).astype(np.int64)
+    largest = np.zeros(len(n_present), np.float32)
+    largest[n_present > 0] = np.maximum.reduceat(columns.data, columns.indptr[:-1][n_present > 0])
+    return Survey(n_present, largest)
+
+
+def code_dense(features: DenseFeatures, coding: Coding, n_threads: int) -> DensePage:
+    page = empty_dense_page(coding, features.n_rows)
+    scratch = per_thread(n_threads, _BLOCK, np.float32), per_thread(n_threads, _BLOCK, np.int32)
+    for start, n_blocks, values in _runs_of_rows(features, n_threads):
+        _code_block(get_team(n_threads), n_blocks, values, start, *scratch, page)
+    return page
+
+
+def code_sparse(columns: Any, coding: Coding, n_threads: int) -> SparsePage:
+    """Take a SciPy matrix in compressed columns."""
+    starts, rows = columns.indptr.astype(np.int64), columns.indices.astype(np.int32, copy=False)
+    cells = np.empty(columns.nnz, np.int32)
+    n_tasks = -(-columns.shape[1] // _COLUMNS_PER_TASK)
+    _code_columns(get_team(n_threads), n_tasks, coding, starts, columns.data, cells)
+    by_row = type(columns)((cells, columns.indices, columns.indptr), columns.shape).tocsr()
+    return SparsePage(
+        coding=coding,
+        n_rows=int(columns.shape[0]),
+        row_starts=by_row.indptr.astype(np.int64),
+        row_cells=by_row.data,
+        column_starts=starts,
+        column_rows=rows,
+        column_cells=cells,
+    )
+
+
+def _runs_of_rows(features: DenseFeatures, n_threads: int) -> Iterator[tuple[int, int, Floats]]:
+    """Yield each run's first row, number of blocks and values."""
+    step = max(_CELLS_PER_THREAD // max(features.n_columns, 1) // _BLOCK, 1) * _BLOCK * n_threads
+    for start in range(0, features.n_rows, step):
+        values = features.rows(start, min(start + step, features.n_rows))
+        yield start, -(-len(values) // _BLOCK), read_only(values)
+
+
+@parallel
+def _survey_block(
+    block: int, thread: int, values: Floats, n_present_out: Longs, largest_out: Floats
+) -> None:
+    for row in range(block * _BLOCK, min((block + 1) * _BLOCK, len(values))):
+        for column in range(values.shape[1]):
+            value, largest = values[row, column], largest_out[thread, column]
+            n_present_out[thread, column] += value == value
+            largest_out[thread, column] = value if value > largest else largest
+
+
+@kernel
+def _find_codes(coding: Coding, feature: Record, values: Floats, codes_out: Ints) -> None:
+    """Search for all values in step, one halving at a time: no branch, and no load waits."""
+    edges, missing_code = coding.edges[feature.first_edge :], feature.missing_code
+    remaining = 1 if feature.is_categorical else feature.n_bins
+    for i in range(len(values)):
+        is_code = feature.is_categorical and values[i] == values[i]
+        codes_out[i] = values[i] if is_code else 0
+    while remaining > 1:
+        half = remaining >> 1
+        for i in range(len(values)):
+            codes_out[i] += half * (edges[codes_out[i] + half] <= values[i])
+        remaining -= half
+    for i in range(len(values)):
+        codes_out[i] = codes_out[i] if values[i] == values[i] else missing_code
+
+
+@parallel
+def _code_block(
+    block: int,
+    thread: int,
+    values: Floats,
+    first_row: int,
+    all_columns: Floats,
+    all_codes: Ints,
+    page_out: DensePage,
+) -> None:
+    start = block * _BLOCK
+    n_rows = min(_BLOCK, len(values) - start)
+    column, codes = all_columns[thread][:n_rows], all_codes[thread]
+    for index in range(values.shape[1]):
+        feature = page_out.coding.features[index]
+        for i in range(n_rows):
+            column[i] = values[start + i, index]
+        _find_codes(page_out.coding, feature, column, codes)
+        width = feature.width
+        offset, stride = locate_in_rows(page_out, feature.position)
+        by_row = page_out.by_row[offset + (first_row + start) * stride :]
+        by_column = column_of(page_out, feature)[(first_row + start) * width :]
+        for byte in range(width):
+            for i in range(n_rows):
+                by_row[i * stride + byte] = by_column[i * width + byte] = codes[i] >> (8 * byte)
+
+
+@parallel
+def _code_columns(
+    task: int, _: int, coding: Coding, starts: Longs, values: Floats, cells_out: Ints
+) -> None:
+    first = task * _COLUMNS_PER_TASK
+    for index in range(first, min(first + _COLUMNS_PER_TASK, len(coding.features))):
+        feature = coding.features[index]
+        cells = cells_out[starts[index] : starts[index + 1]]
+        _find_codes(coding, feature, values[starts[index] : starts[index + 1]], cells)
+        for i in range(len(cells)):
+            cells[i] += feature.first_cell

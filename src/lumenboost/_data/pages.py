@@ -1,0 +1,128 @@
+"""Pages: runs of binned rows, dense or sparse. Data in memory is one page.
+
+A value is stored as a *code*: its bin, or the feature's missing code, which follows the last bin.
+Each code of each feature has a *cell* in a histogram.
+
+A dense page holds its codes twice. By column, they serve to route rows through a split. By row,
+they serve histograms: features are dealt to *slabs* in which a row takes at most one cache line.
+
+    slab 0   row 0 |f0 f1 ...... f63|  row 1 |f0 f1 ...... f63|  ...
+    slab 1   row 0 |f64 .. f70 pad|  row 1 |f64 .. f70 pad|  ...
+"""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from lumenboost._data.cuts import BYTE_CODES, Cuts
+from lumenboost._data.sparse import starts_from_counts
+from lumenboost._errors import XGBoostError
+from lumenboost._runtime import Struct, inline_kernel
+from lumenboost._runtime.arrays import CACHE_LINE, aligned_zeros
+from lumenboost._runtime.intrinsics import load_word
+from lumenboost._types import Bytes, Flags, Floats, Ints, Longs, Record, Records
+
+_ROW_ALIGNMENT = 16
+_MOST_CELLS = 2**31 - 1
+
+FEATURE = np.dtype(
+    [
+        ("first_edge", np.int64),  # in Coding.edges
+        ("n_bins", np.int64),  # those a split may use; only unweighed categories lie beyond
+        ("missing_code", np.int64),
+        ("n_codes", np.int64),  # without the missing code, if no row has it
+        ("first_cell", np.int64),
+        ("width", np.int64),  # bytes in a code: 1, 2 or 4
+        ("position", np.int64),  # of its bytes among those of a row, over all slabs
+        ("is_categorical", np.bool_),
+    ],
+    align=True,
+)
+
+
+class Coding(Struct):
+    """How values become codes, and where those are kept. All pages of a table share it."""
+
+    features: Records  # FEATURE
+    edges: Floats
+    n_cells: int
+    row_bytes: int  # over all slabs, without padding
+
+
+class DensePage(Struct):
+    coding: Coding
+    n_rows: int
+    by_row: Bytes
+    by_column: Bytes
+
+
+class SparsePage(Struct):
+    """The cells of the values that are present, compressed by row and by column."""
+
+    coding: Coding
+    n_rows: int
+    row_starts: Longs
+    row_cells: Ints  # ascending within a row
+    column_starts: Longs
+    column_rows: Ints  # ascending within a column
+    column_cells: Ints
+
+
+Page: TypeAlias = DensePage | SparsePage
+
+
+def make_coding(cuts: Cuts, needs_missing_code: Flags, largest: Floats) -> Coding:
+    """Lay out a table, given which features lack a value in some row and their greatest values."""
+    features = np.zeros(len(largest), FEATURE)
+    features["first_edge"], features["n_bins"] = cuts.starts[:-1], cuts.n_bins
+    features["is_categorical"] = cuts.is_categorical
+    n_categories = np.where(cuts.is_categorical, np.fmax(largest, 0), 0).astype(np.int64) + 1
+    features["missing_code"] = np.maximum(cuts.n_bins, n_categories)
+    n_codes = features["n_codes"] = features["missing_code"] + needs_missing_code
+    cell_starts = starts_from_counts(n_codes)
+    if cell_starts[-1] > _MOST_CELLS:
+        raise XGBoostError(
+            f"The features have {cell_starts[-1]:,} bins and categories in all, and the limit is "
+            f"{_MOST_CELLS:,}. Lower max_bin, or number the categories from 0 without gaps."
+        )
+    features["first_cell"] = cell_starts[:-1]
+    widths = features["width"] = 1 << (n_codes > BYTE_CODES) + (n_codes > BYTE_CODES**2) * 1
+    widest_first = np.argsort(-widths, kind="stable")  # so that no code straddles two slabs
+    positions = starts_from_counts(widths[widest_first])
+    features["position"][widest_first] = positions[:-1]
+    return Coding(
+        features=features,
+        edges=cuts.edges,
+        n_cells=int(cell_starts[-1]),
+        row_bytes=int(positions[-1]),
+    )
+
+
+def empty_dense_page(coding: Coding, n_rows: int) -> DensePage:
+    padded = -(-coding.row_bytes // _ROW_ALIGNMENT) * _ROW_ALIGNMENT
+    spare = CACHE_LINE  # kernels read whole words and vectors, past the last code
+    return DensePage(
+        coding=coding,
+        n_rows=n_rows,
+        by_row=aligned_zeros((n_rows * padded + spare,), np.uint8),
+        by_column=aligned_zeros((n_rows * coding.row_bytes + spare,), np.uint8),
+    )
+
+
+@inline_kernel
+def locate_in_rows(page: DensePage, position: int) -> tuple[int, int]:
+    """Return where in `by_row` the first row has a position, and the step to the next row."""
+    slab = position & -CACHE_LINE
+    padded = (page.coding.row_bytes - slab + _ROW_ALIGNMENT - 1) & -_ROW_ALIGNMENT
+    return slab * page.n_rows + position - slab, min(padded, CACHE_LINE)
+
+
+@inline_kernel
+def column_of(page: DensePage, feature: Record) -> Bytes:
+    return page.by_column[feature.position * page.n_rows :]
+
+
+@inline_kernel
+def read_code(codes: Bytes, index: int, width: int) -> int:
+    """Read from codes that are `width` bytes apart."""
+    return load_word(codes, index * width) & ((1 << (8 * width)) - 1)

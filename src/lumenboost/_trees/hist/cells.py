@@ -1,0 +1,159 @@
+"""Intrinsics on cells and codes. A narrow cell is an int64; a wide one is a pair, added as a vector."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, models, register_model
+
+from lumenboost._runtime.intrinsics import INT32, INT64, call_function, has_feature, item_pointer
+
+TILE_BYTES = 16
+WINDOW_BYTES = 32
+
+_PAIR = ir.VectorType(INT64, 2)
+_TILE_ROW = ir.VectorType(ir.IntType(8), TILE_BYTES)
+_WINDOW = ir.VectorType(ir.IntType(8), WINDOW_BYTES)
+
+
+class _WideCell(types.Type):
+    def __init__(self) -> None:
+        super().__init__("wide_cell")
+
+
+@register_model(_WideCell)
+class _WideCellModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, cell: _WideCell) -> None:
+        super().__init__(manager, cell, _PAIR)
+
+
+def _cell_type(cells: Any) -> Any:
+    """Narrow cells are held in arrays of shape [n], and wide ones in [n, 2]."""
+    return types.int64 if cells.ndim == 1 else _WideCell()
+
+
+def _cell_pointer(context: Any, builder: Any, cells: Any, array: Any, index: Any) -> Any:
+    first = builder.mul(index, INT64(cells.ndim))
+    pointer = item_pointer(context, builder, cells, array, first, count=cells.ndim)
+    return builder.bitcast(pointer, context.get_value_type(_cell_type(cells)).as_pointer())
+
+
+def _emit_addition(builder: Any, pointer: Any, cell: Any) -> None:
+    builder.store(builder.add(builder.load(pointer, align=8), cell), pointer, align=8)
+
+
+@intrinsic
+def load_cell(_: Any, cells: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.load(_cell_pointer(context, builder, cells, *arguments), align=8)
+
+    return _cell_type(cells)(cells, types.int64), emit
+
+
+@intrinsic
+def store_cell(_: Any, cells: Any, index: Any, cell: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        pointer = _cell_pointer(context, builder, cells, *arguments[:2])
+        builder.store(arguments[2], pointer, align=8)
+
+    return types.void(cells, types.int64, _cell_type(cells)), emit
+
+
+@intrinsic
+def add_to_cell(_: Any, cells: Any, index: Any, cell: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        pointer = _cell_pointer(context, builder, cells, *arguments[:2])
+        _emit_addition(builder, pointer, arguments[2])
+
+    return types.void(cells, types.int64, _cell_type(cells)), emit
+
+
+@intrinsic
+def cell_sum(_: Any, first: Any, second: Any) -> Any:
+    return first(first, first), lambda _, builder, __, arguments: builder.add(*arguments)
+
+
+@intrinsic(prefer_literal=True)
+def add_to_lanes(
+    _: Any, cells: Any, lane_cells: Any, codes: Any, row: Any, n_lanes: Any, cell: Any
+) -> Any:
+    """Add `cell` to cells[lane·lane_cells + code], for each byte-wide code of a tile's row.
+
+    This is the innermost loop of training, so it is unrolled here: codes are read two at a time,
+    and the branch before each pair is always predicted.
+    """
+    if not isinstance(lane_cells, types.IntegerLiteral):
+        return None
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        cell_array, _, code_array, row, n_lanes, cell = arguments
+        first = builder.mul(row, INT64(TILE_BYTES))
+        start = item_pointer(context, builder, codes, code_array, first, TILE_BYTES)
+
+        def read(lane: Any, bits: int) -> Any:
+            pointer = builder.bitcast(builder.gep(start, [lane]), ir.IntType(bits).as_pointer())
+            return builder.zext(builder.load(pointer, align=1), INT64)
+
+        def add(lane: Any, code: Any) -> None:
+            index = builder.add(builder.mul(lane, INT64(lane_cells.literal_value)), code)
+            _emit_addition(builder, _cell_pointer(context, builder, cells, cell_array, index), cell)
+
+        with builder.if_then(builder.trunc(n_lanes, cgutils.bool_t)):
+            odd_lane = builder.sub(n_lanes, INT64(1))
+            add(odd_lane, read(odd_lane, 8))
+        done = builder.append_basic_block()
+        for lane in range(0, TILE_BYTES, 2):
+            more = builder.append_basic_block()
+            builder.cbranch(builder.icmp_signed(">=", n_lanes, INT64(lane + 2)), more, done)
+            builder.position_at_end(more)
+            pair = read(INT64(lane), 16)
+            add(INT64(lane), builder.and_(pair, INT64(255)))
+            add(INT64(lane + 1), builder.lshr(pair, INT64(8)))
+        builder.branch(done)
+        builder.position_at_end(done)
+
+    return types.void(cells, lane_cells, codes, types.int64, types.int64, _cell_type(cells)), emit
+
+
+@intrinsic
+def pick_codes(_: Any, source: Any, window: Any, picks: Any, codes_out: Any, row: Any) -> Any:
+    """Set a tile's row: byte i becomes source[window + picks[i]], where picks[i] < WINDOW_BYTES."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        def pointer(array_type: Any, array: Any, index: Any, vector: Any) -> Any:
+            first = item_pointer(context, builder, array_type, array, index, vector.count)
+            return builder.bitcast(first, vector.as_pointer())
+
+        held = builder.load(pointer(source, arguments[0], arguments[1], _WINDOW), align=1)
+        chosen = builder.load(pointer(picks, arguments[2], INT64(0), _TILE_ROW), align=1)
+        chosen.set_metadata("invariant.load", builder.module.add_metadata([]))
+        shuffle = _shuffle_x86 if has_feature("ssse3") else _shuffle_portably
+        target = pointer(
+            codes_out, arguments[3], builder.mul(arguments[4], INT64(TILE_BYTES)), _TILE_ROW
+        )
+        builder.store(shuffle(builder, held, chosen), target, align=1)
+
+    return types.void(source, types.int64, picks, codes_out, types.int64), emit
+
+
+def _shuffle_portably(builder: Any, window: Any, picks: Any) -> Any:
+    result = cgutils.get_null_value(_TILE_ROW)
+    for lane in map(INT32, range(TILE_BYTES)):
+        byte = builder.extract_element(window, builder.extract_element(picks, lane))
+        result = builder.insert_element(result, byte, lane)
+    return result
+
+
+def _shuffle_x86(builder: Any, window: Any, picks: Any) -> Any:
+    """pshufb looks up 16 bytes, and gives zero where an index has its top bit set."""
+    results = []
+    for first, bias in ((0, 128 - TILE_BYTES), (TILE_BYTES, -TILE_BYTES)):
+        lanes = ir.Constant(
+            ir.VectorType(INT32, TILE_BYTES), list(range(first, first + TILE_BYTES))
+        )
+        half = builder.shuffle_vector(window, window, lanes)
+        indices = builder.add(picks, ir.Constant(_TILE_ROW, [bias] * TILE_BYTES))
+        results.append(
+            call_function(builder, "llvm.x86.ssse3.pshuf.b.128", _TILE_ROW, [half, indices])
+        )
+    return builder.or_(*results)

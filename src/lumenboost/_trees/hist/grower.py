@@ -1,0 +1,139 @@
+"""The grower for `hist` and `approx`: it prepares each tree's inputs, and runs the steps."""
+
+import numpy as np
+
+from lumenboost._data.binning import Binned, bin_features
+from lumenboost._data.dataset import Dataset
+from lumenboost._data.pages import DensePage
+from lumenboost._errors import XGBoostError
+from lumenboost._model.tree import Tree
+from lumenboost._params import Params
+from lumenboost._runtime import get_team, resolve_threads
+from lumenboost._trees.column_sampling import choose_features
+from lumenboost._trees.constraints import interaction_groups
+from lumenboost._trees.fixed_point import Quantizer
+from lumenboost._trees.grower import TreeKey
+from lumenboost._trees.hist.allocation import new_extras, new_growth, shape_of
+from lumenboost._trees.hist.export import export_tree
+from lumenboost._trees.hist.numerical import make_screen
+from lumenboost._trees.hist.partition import new_page_rows
+from lumenboost._trees.hist.state import double_room
+from lumenboost._trees.hist.steps import grow_in_memory
+from lumenboost._trees.hist.tiles import DenseTiles, Tiles, dense_tiles, retile, sparse_tiles
+from lumenboost._trees.row_sampling import RowSample, RowSampler
+from lumenboost._trees.rules import gain_floor, make_rules
+from lumenboost._types import Floats
+
+_VALUES_WORTH_SHARING = 1 << 12
+
+
+class HistGrower:
+    def __init__(self, dataset: Dataset, params: Params, leaf_size: int) -> None:
+        self._dataset = dataset
+        is_tiny = dataset.n_rows * dataset.features.n_columns < _VALUES_WORTH_SHARING
+        self._n_threads = 1 if is_tiny else resolve_threads(params.nthread)
+        self._sampler = RowSampler(dataset.targets, self._n_threads)
+        self._quantizer = Quantizer(dataset.n_rows, leaf_size, self._n_threads)
+        self._gain_floor = gain_floor(dataset.targets)
+        self._binned: Binned | None = None
+        self._shape: object = None
+        self._params: Params | None = None
+
+    def grow(
+        self, gradients: Floats, hessians: Floats, margins: Floats, key: TreeKey, params: Params
+    ) -> Tree:
+        sample = self._sampler.sample(gradients, hessians, params, key)
+        if self._binned is None or _renews_cuts(params):
+            self._binned = self._shape = self._params = None  # the old bins make room for the new
+            self._binned = self._bin(sample, params)
+        if params is not self._params:
+            self._adopt(self._binned, params, key)
+        self._choose_features(params, key)
+        self._quantize(sample, params)
+
+        growth, page, page_rows = self._growth, self._binned.page, self._page_rows
+        team, state = (
+            get_team(self._n_threads),
+            (growth, self._extras, self._tiles, page, page_rows),
+        )
+        growth.nodes.count = 0
+        while not grow_in_memory(team, *state, sample.kept, margins):
+            if growth.nodes.count + 2 > len(growth.nodes.records):
+                double_room(growth, self._extras, [page_rows])
+        return export_tree(growth)
+
+    def _bin(self, sample: RowSample, params: Params) -> Binned:
+        dataset, max_bin = self._dataset, params.max_bin
+        if dataset.binned is not None:
+            _check_prebinned(dataset.binned, params)
+            return dataset.binned
+        dataset.check_codes()
+        weights, kind = dataset.targets.row_weights(), dataset.schema.is_categorical
+        if _renews_cuts(params):
+            weights = np.maximum(sample.hessians[0], 0)
+            if len(sample.kept):
+                weights *= sample.kept
+            return bin_features(dataset.features, kind, max_bin, weights, self._n_threads)
+        made_for, binned = dataset.cache.get("binned", (None, None))
+        if made_for is None or made_for[0] != max_bin or made_for[1] is not dataset.targets.weights:
+            binned = bin_features(dataset.features, kind, max_bin, weights, self._n_threads)
+            dataset.cache["binned"] = (max_bin, dataset.targets.weights), binned
+        return binned
+
+    def _adopt(self, binned: Binned, params: Params, key: TreeKey) -> None:
+        """Follow a change of parameters; usually only the rules differ, and nothing is allocated."""
+        page, n_threads = binned.page, self._n_threads
+        if shape_of(params) != self._shape:
+            self._groups = interaction_groups(params, len(page.coding.features))
+            choice = choose_features(self._groups, None, params, key)
+            self._growth = growth = new_growth(
+                page.coding, params, self._quantizer.cells, n_threads
+            )
+            self._extras = new_extras(growth, params, choice, n_threads)
+            self._page_rows = new_page_rows(0, page.n_rows, len(growth.nodes.records), n_threads)
+            self._tiles: Tiles = (
+                dense_tiles(page.coding, growth.features, n_threads)
+                if isinstance(page, DensePage)
+                else sparse_tiles(page, n_threads)
+            )
+        self._growth.rules = make_rules(params, self._gain_floor)
+        self._shape, self._params = shape_of(params), params
+
+    def _choose_features(self, params: Params, key: TreeKey) -> None:
+        growth, extras = self._growth, self._extras
+        has_all = len(growth.features) == len(growth.coding.features)
+        if has_all and params.colsample_bytree == 1 and not (extras and extras.varies_by_node):
+            return
+        choice = choose_features(self._groups, self._dataset.targets.feature_weights, params, key)
+        if extras is not None:
+            extras.choice = choice
+        if not np.array_equal(choice.tree_features, growth.features):
+            growth.features = choice.tree_features
+            if isinstance(self._tiles, DenseTiles):
+                retile(self._tiles, growth.coding, growth.features)
+
+    def _quantize(self, sample: RowSample, params: Params) -> None:
+        growth, rules = self._growth, self._growth.rules
+        # Hessians that together stay well below both safeguards cannot sway a leaf.
+        negligible = max(rules.reg_lambda, rules.min_child_weight) / 4
+        may_be_narrow = isinstance(self._tiles, DenseTiles)
+        cells = self._quantizer.quantize(sample, negligible if may_be_narrow else None)
+        growth.is_narrow, growth.screen = cells.is_narrow, make_screen(rules, cells)
+        growth.units[:], growth.nodes.sums[0] = cells.units, cells.totals
+
+
+def _renews_cuts(params: Params) -> bool:
+    """Whether cuts follow the hessians. Those of squared error are the weights, and never change."""
+    return params.tree_method == "approx" and params.objective != "reg:squarederror"
+
+
+def _check_prebinned(binned: Binned, params: Params) -> None:
+    if params.tree_method == "approx":
+        raise XGBoostError(
+            "tree_method='approx' needs a DMatrix: a QuantileDMatrix is cut for good."
+        )
+    if "max_bin" in params.given and params.max_bin != binned.cuts.max_bin:
+        raise XGBoostError(
+            f"max_bin is {params.max_bin}, but the QuantileDMatrix was built with "
+            f"max_bin={binned.cuts.max_bin}. Give both the same value."
+        )

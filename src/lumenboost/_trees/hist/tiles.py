@@ -1,0 +1,132 @@
+"""Which features have their histograms built together, and the scratch memory to do it in."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lumenboost._data.pages import Coding, SparsePage
+from lumenboost._data.sparse import starts_from_counts
+from lumenboost._runtime import Struct, kernel
+from lumenboost._runtime.arrays import CACHE_LINE, aligned_zeros, per_thread
+from lumenboost._runtime.atomics import atomic_load, compare_and_swap, yield_core
+from lumenboost._trees.hist.cells import TILE_BYTES, WINDOW_BYTES
+from lumenboost._trees.hist.node_rows import BLOCK
+from lumenboost._types import Bytes, Longs
+
+# Cells for a byte-wide code. The 8 beyond 256 keep the lanes' low bins in different cache sets.
+LANE_CELLS = 264
+MOST_TILES_IN_GROUP = CACHE_LINE // TILE_BYTES + 2  # codes of three widths cannot share a tile
+
+UNWRITTEN, _LOCKED, _WRITTEN = range(3)
+
+
+class DenseTiles(Struct):
+    """A tile has up to 16 bytes of equally wide codes, its *lanes*, from one window of a slab."""
+
+    group_starts: Longs  # the first tile of each slab; a task stays within such a group
+    splits_rows: bool
+    cells_per_row: int
+    lane_starts: Longs  # [n_tiles + 1]
+    features: Longs  # of each lane
+    lane_cells: (
+        Longs  # [n_lanes + 1]: where each lane begins in scratch, less where a task's first does
+    )
+    picks: Bytes  # [n_tiles, TILE_BYTES]: where in the window each byte is
+    # For each thread; `narrow` and `wide` are all zero between tasks.
+    narrow: Longs
+    wide: Longs
+    block_codes: Bytes
+    narrow_block: Longs
+    wide_block: Longs
+
+
+class SparseTiles(Struct):
+    """A tile is a range of cells. Threads take different tiles, so they need no scratch."""
+
+    group_starts: Longs
+    splits_rows: bool
+    cells_per_row: int
+    cell_starts: Longs
+
+
+Tiles: TypeAlias = DenseTiles | SparseTiles
+
+
+def dense_tiles(coding: Coding, features: Longs, n_threads: int) -> DenseTiles:
+    """Make tiles of some features, with scratch that is large enough for any others."""
+    room = _scratch_cells(coding.features["n_codes"], coding.features["width"])
+    slabs = coding.features["position"] // CACHE_LINE
+    n_cells = int(np.bincount(slabs, room).max())
+    return DenseTiles(
+        **_deal_lanes(coding, features),
+        splits_rows=True,
+        cells_per_row=len(coding.features),
+        narrow=per_thread(n_threads, n_cells, np.int64),
+        wide=aligned_zeros((n_threads, n_cells, 2), np.int64),
+        block_codes=per_thread(n_threads, BLOCK * TILE_BYTES + TILE_BYTES, np.uint8),
+        narrow_block=per_thread(n_threads, BLOCK, np.int64),
+        wide_block=aligned_zeros((n_threads, BLOCK + 1, 2), np.int64),
+    )
+
+
+def retile(tiles: DenseTiles, coding: Coding, features: Longs) -> None:
+    for name, array in _deal_lanes(coding, features).items():
+        setattr(tiles, name, array)
+
+
+def _scratch_cells(n_codes: Longs, widths: Longs) -> Longs:
+    return np.where(widths == 1, LANE_CELLS, n_codes)
+
+
+def _deal_lanes(coding: Coding, features: Longs) -> dict[str, Any]:
+    features = features[np.argsort(coding.features["position"][features])]
+    positions, widths = coding.features["position"][features], coding.features["width"][features]
+    # Lanes of one window and width are shared evenly among as few tiles as will hold them.
+    _, firsts, counts = np.unique(
+        positions // WINDOW_BYTES * 8 - widths, return_index=True, return_counts=True
+    )
+    is_halved = counts * widths[firsts] > TILE_BYTES
+    halves = (counts + 3) // 4 * 2  # even, since byte-wide lanes are added in pairs
+    lane_starts = np.sort(np.concatenate([firsts, (firsts + halves)[is_halved], [len(features)]]))
+
+    n_lanes, tile_widths = np.diff(lane_starts)[:, None], widths[lane_starts[:-1], None]
+    lane, byte = np.divmod(np.arange(TILE_BYTES), tile_widths)
+    picks = positions[lane_starts[:-1, None] + np.minimum(lane, n_lanes - 1)] % WINDOW_BYTES + byte
+
+    room = _scratch_cells(coding.features["n_codes"][features], widths)
+    slabs = positions[lane_starts[:-1]] // CACHE_LINE
+    return {
+        "group_starts": np.flatnonzero(np.diff(slabs, prepend=-1, append=-1)),
+        "lane_starts": lane_starts,
+        "features": features,
+        "lane_cells": starts_from_counts(room),
+        "picks": picks.astype(np.uint8),
+    }
+
+
+def sparse_tiles(page: SparsePage, n_threads: int) -> SparseTiles:
+    """Make a tile for each thread, with about equal shares of the entries and cells."""
+    first_cells = np.append(page.coding.features["first_cell"], page.coding.n_cells)
+    work = page.column_starts + first_cells
+    firsts = np.searchsorted(work, np.linspace(0, work[-1], n_threads + 1))
+    return SparseTiles(
+        group_starts=np.arange(n_threads + 1),
+        splits_rows=False,
+        cells_per_row=len(page.row_cells) // max(page.n_rows, 1),
+        cell_starts=first_cells[firsts],
+    )
+
+
+@kernel
+def claim_tile(states: Longs, tile: int) -> bool:
+    """Wait for sole use of a tile of a job's histogram, and return whether it is still unwritten."""
+    while True:
+        state = atomic_load(states, tile)
+        if state != _LOCKED and compare_and_swap(states, tile, state, _LOCKED):
+            return state == UNWRITTEN
+        yield_core()
+
+
+@kernel
+def release_tile(states: Longs, tile: int) -> None:
+    compare_and_swap(states, tile, _LOCKED, _WRITTEN)
