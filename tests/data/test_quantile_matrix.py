@@ -70,6 +70,12 @@ def test_what_disagrees_with_the_reference_is_refused():
         QuantileDMatrix(X, ref=X)
 
 
+def test_bare_codes_are_checked_under_a_reference_with_categories():
+    ref = QuantileDMatrix(pd.DataFrame({"age": [1], "wood": ["oak"]}))
+    with pytest.raises(XGBoostError, match=r"'wood' holds -3.0 in row 1"):
+        QuantileDMatrix(np.array([[-1, 0], [-1, -3]]), ref=ref)
+
+
 def test_what_needs_the_raw_values_is_refused():
     matrix = QuantileDMatrix(X)
     with pytest.raises(XGBoostError, match="cannot be pickled"):

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lumenboost._data.columns import Frame, column_from_array, is_null
+from lumenboost._data.columns import Frame, column_from_array, is_null, with_nones
 from lumenboost._data.dense import ArrayFeatures
 from lumenboost._data.encoding import (
     check_width,
@@ -82,7 +82,7 @@ def open_table(
     data: Any, missing: float, n_threads: int, *, text_allowed: bool = False, copy: bool = False
 ) -> Table:
     """Recognise any supported container. `copy` asks that a sparse result share no memory."""
-    if (read_frame := frame_reader(type(data))) is not None:
+    if (read_frame := frame_reader(data.__class__)) is not None:
         return read_frame(data)
     if is_sparse(data):
         return from_scipy(data, missing, copy)
@@ -146,7 +146,7 @@ def _open_array(array: np.ndarray, missing: float, n_threads: int, text_allowed:
         absent = np.ma.getmaskarray(array) if np.ma.is_masked(array) else None
         array = np.asarray(array.data)
     if kind in "OUST":
-        array = numbers_from_objects(array if absent is None else np.where(absent, None, array))
+        array = numbers_from_objects(array if absent is None else with_nones(array, absent))
     elif kind not in "fiub":
         problem = "Complex data not supported" if kind == "c" else "Unsupported type"
         raise XGBoostError(f"{problem}: data has dtype {array.dtype}.")

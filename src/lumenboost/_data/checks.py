@@ -19,6 +19,7 @@ from lumenboost._errors import XGBoostError, warn
 # Below this, float32 holds every integer.
 _EXACT_LIMIT = 2.0**24
 _MOST_NAMED = 5
+_CHECKED_CELLS = 1 << 20
 
 
 def inspect_numbers(
@@ -90,7 +91,7 @@ def describe_merging(column: Exact, schema: Schema, index: int) -> str | None:
         rounded = encode_times(distinct, schema.clocks[index])
     else:
         rounded = to_float32(distinct, math.nan)
-    n_merged = np.count_nonzero(rounded[1:] == rounded[:-1])
+    n_merged = int(np.count_nonzero(rounded[1:] == rounded[:-1]))
     # Measurements are expected to lose their last digits; counts, keys and times are not.
     if distinct.dtype.kind == "f" and not _are_integers(distinct):
         n_merged = n_merged if 2 * n_merged > len(distinct) else 0
@@ -115,24 +116,26 @@ def warn_of_merging(notes: Mapping[int, str | None]) -> None:
 
 
 def check_category_codes(features: Features, schema: Schema) -> None:
-    """Refuse a categorical feature that holds anything but codes. Encoded ones need no check."""
-    bare = [
-        i for i in np.flatnonzero(schema.is_categorical).tolist() if schema.categories[i] is None
-    ]
+    """Refuse a categorical feature that holds anything but codes."""
+    categorical = np.flatnonzero(schema.is_categorical).tolist()
     if isinstance(features, DenseFeatures):
-        for index in bare:
-            values = features.columns(index, index + 1)[0]
-            if (row := _first_bad_code(values)) is not None:
-                raise _code_error(values[row], schema, index, row)
-    elif bare:
+        step = max(1, _CHECKED_CELLS // max(1, features.n_columns))
+        for start in range(0, features.n_rows if categorical else 0, step):
+            values = features.strided_rows(start, min(start + step, features.n_rows))[
+                :, categorical
+            ]
+            if (cell := first_bad_code(values)) is not None:
+                row, place = divmod(cell, len(categorical))
+                raise _code_error(values[row, place], schema, categorical[place], start + row)
+    elif categorical:
         starts, columns, values = compress(features)
-        entry = _first_bad_code(np.where(schema.is_categorical[columns], values, 0))
+        entry = first_bad_code(np.where(schema.is_categorical[columns], values, 0))
         if entry is not None:
             raise _code_error(values[entry], schema, columns[entry], row_of_entry(starts, entry))
 
 
-def _first_bad_code(values: np.ndarray) -> int | None:
-    bad = (values < 0) | (values >= MAX_CATEGORIES) | (values > np.floor(values))
+def first_bad_code(values: np.ndarray, count: int = MAX_CATEGORIES) -> int | None:
+    bad = (values < 0) | (values >= count) | (values > np.floor(values))
     return int(bad.argmax()) if bad.any() else None
 
 

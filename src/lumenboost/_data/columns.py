@@ -126,7 +126,7 @@ def column_from_array(values: np.ndarray) -> Column:
             return Numbers(values.data, np.ma.getmaskarray(values))
         if kind not in "mM":
             return column_from_objects(values.tolist())
-        values = values.filled(np.array("NaT", dtype=values.dtype))
+        values = values.filled("NaT")
     if kind in "fiub":
         return Numbers(values)
     if kind == "m":
@@ -169,6 +169,13 @@ def column_from_levels(codes: np.ndarray, levels: Sequence[Any]) -> Column:
 
 def object_array(items: Sequence[Any]) -> np.ndarray:
     return np.fromiter(items, dtype=object, count=len(items))
+
+
+def with_nones(values: np.ndarray, absent: Flags) -> np.ndarray:
+    """Return the values as Python objects, with None in the absent cells."""
+    objects = np.array(values, dtype=object)
+    objects[absent] = None
+    return objects
 
 
 def _is_hashable(item: Any) -> bool:

@@ -100,7 +100,13 @@ class Dataset:
     def check_codes(self) -> None:
         """Refuse categorical values that cannot be binned. (Prediction accepts any number.)"""
         if self.binned is None and "codes checked" not in self.cache:
-            check_category_codes(self.features, self.schema)
+            schema = self.schema
+            coded = [
+                schema.categories[i] is not None for i in np.flatnonzero(schema.is_categorical)
+            ]
+            are_our_own = self.provenance.typed and all(coded)
+            if not are_our_own:
+                check_category_codes(self.features, schema)
             self.cache["codes checked"] = True
 
     def features_for(self, model_schema: Schema, validate: bool = True) -> Features:

@@ -9,7 +9,7 @@ import numpy as np
 
 from lumenboost._data.adapters import frame_reader, is_sparse, numbers_from_objects
 from lumenboost._data.blocks import to_float32
-from lumenboost._data.columns import Column, Levels, Numbers, is_null
+from lumenboost._data.columns import Column, Levels, Numbers, is_null, with_nones
 from lumenboost._data.encoding import read_columns
 from lumenboost._data.sparse import starts_from_counts
 from lumenboost._data.targets import Targets
@@ -80,8 +80,8 @@ def as_array(value: Any, name: str) -> np.ndarray:
     if isinstance(value, np.ndarray):
         if not np.ma.is_masked(value):
             return np.asarray(value)
-        return np.where(np.ma.getmaskarray(value), None, np.asarray(value, dtype=object))
-    if (read_frame := frame_reader(type(value))) is not None:
+        return with_nones(value, np.ma.getmaskarray(value))
+    if (read_frame := frame_reader(value.__class__)) is not None:
         frame = read_frame(value)
         if frame.block is not None:
             return frame.block
@@ -119,7 +119,7 @@ def _values_of(column: Column) -> np.ndarray:
         values, absent = column.values, column.absent
     else:
         return column.values
-    return np.where(absent, None, values.astype(object)) if absent.any() else values
+    return with_nones(values, absent) if absent.any() else values
 
 
 def _as_numbers(array: np.ndarray, name: str) -> np.ndarray:

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from lumenboost._data.checks import inspect_features
+from lumenboost._data.checks import first_bad_code, inspect_features
 from lumenboost._data.columns import Numbers, Times, object_array
 from lumenboost._data.dataset import Dataset, Provenance
 from lumenboost._data.dense import ArrayFeatures
@@ -73,8 +73,9 @@ def _pieces(dataset: Dataset) -> Iterator[Any]:
     }
     text = json.dumps(header).encode()
     contents = (array.reshape(-1).view(np.uint8).data for array in arrays.values())
+    pieces: list[bytes | memoryview] = [_PREAMBLE.pack(MAGIC, _VERSION, len(text)), text, *contents]
     checksum = 0
-    for piece in (_PREAMBLE.pack(MAGIC, _VERSION, len(text)), text, *contents):
+    for piece in pieces:
         padding = bytes(-len(piece) % 8)
         checksum = zlib.crc32(padding, zlib.crc32(piece, checksum))
         yield from (piece, padding)
@@ -165,9 +166,9 @@ def _assemble(header: dict[str, Any], arrays: Arrays, n_threads: int) -> Dataset
         bool(header["typed"]),
         bool(header["open_ended"]) and was_sparse,
     )
-    for index in map(int, header["categories"] if dataset.provenance.typed else ()):
-        codes, count = dataset.column(index), len(schema.categories[index])  # type: ignore[arg-type]
-        _expect(not ((codes < 0) | (codes >= count) | (codes > codes // 1)).any(), "category code")
+    for index, values in enumerate(categories):
+        if values is not None and dataset.provenance.typed:
+            _expect(first_bad_code(dataset.column(index), len(values)) is None, "category code")
     return dataset
 
 

@@ -19,7 +19,9 @@ class CsrFeatures(SparseFeatures):
     """Compressed rows that already keep the promises of `SparseRows`."""
 
     def __init__(self, table: SparseRows, n_columns: int) -> None:
-        self.table = SparseRows(*map(read_only, table))
+        self.table = SparseRows(
+            read_only(table.row_starts), read_only(table.columns), read_only(table.values)
+        )
         self.n_rows, self.n_columns = len(table.row_starts) - 1, n_columns
 
     def rows(self, start: int, stop: int) -> SparseRows:
