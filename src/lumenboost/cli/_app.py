@@ -4,6 +4,7 @@ import io
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -230,8 +231,13 @@ def warmup(quiet: Quiet = False) -> None:
     run_warmup(quiet)
 
 
+@cache
+def _parser() -> Any:
+    return typer.main.get_command(app)
+
+
 def _invoke(arguments: Sequence[str]) -> None:
-    typer.main.get_command(app).main(arguments, prog_name="lumenboost", standalone_mode=False)
+    _parser().main(arguments, prog_name="lumenboost", standalone_mode=False)
 
 
 def run(arguments: Sequence[str] | None) -> int:
@@ -240,7 +246,7 @@ def run(arguments: Sequence[str] | None) -> int:
     try:
         with warnings.catch_warnings():
             _show_warnings_once()
-            typer.main.get_command(app).main(arguments, prog_name="lumenboost")
+            _parser().main(arguments, prog_name="lumenboost")
     except SystemExit as exit:
         return int(exit.code or 0)
     except (CommandError, XGBoostError) as error:

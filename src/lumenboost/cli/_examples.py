@@ -35,13 +35,13 @@ class Examples:
         taken = {name: array[rows] for name, array in arrays.items() if array is not None}
         return replace(self, features=self.features[rows], **taken)
 
-    def matrix(self) -> DMatrix:
+    def matrix(self, n_threads: int) -> DMatrix:
         if self.task != "ranking":
-            return DMatrix(self.features, self.labels, weight=self.weights)
+            return DMatrix(self.features, self.labels, weight=self.weights, nthread=n_threads)
         assert self.groups is not None
         _, starts, sizes = np.unique(self.groups, return_index=True, return_counts=True)
         weights = None if self.weights is None else self.weights[starts]
-        return DMatrix(self.features, self.labels, weight=weights, group=sizes)
+        return DMatrix(self.features, self.labels, weight=weights, group=sizes, nthread=n_threads)
 
     def count_units(self) -> int:
         """Count what can be held out: groups if there are any, else rows."""

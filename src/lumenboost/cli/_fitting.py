@@ -109,12 +109,13 @@ class Learner:
         traced: Traced | None = None,
         validation: Examples | None = None,
     ) -> Fit:
-        matrix = examples.matrix()
+        n_threads = self._params.nthread
+        matrix = examples.matrix(n_threads)
         evals = [] if traced is None else [(matrix, TRAINING)]
-        evals += [(others.matrix(), name) for name, others in (traced or {}).items()]
+        evals += [(others.matrix(n_threads), name) for name, others in (traced or {}).items()]
         stopping: list[TrainingCallback] = []
         if validation is not None:
-            evals.append((validation.matrix(), VALIDATION))
+            evals.append((validation.matrix(n_threads), VALIDATION))
             stopping.append(EarlyStopping(rounds=self._patience, save_best=True))
         curves: TrainingCallback.EvalsLog = {}
         with showing_progress(stage, None if stopping else rounds, self._quiet) as progress:

@@ -131,9 +131,7 @@ class Checking:
 def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer a flag for each field of a dataclass argument, and for `**`, each parameter."""
     arguments = inspect.signature(command).parameters.values()
-    groups: dict[str, Any] = {
-        a.name: a.annotation for a in arguments if dataclasses.is_dataclass(a.annotation)
-    }
+    groups = {argument.name: argument.annotation for argument in arguments if _is_group(argument)}
 
     @functools.wraps(command)
     def regrouped(**flags: Any) -> None:
@@ -148,10 +146,14 @@ def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
     return regrouped
 
 
+def _is_group(argument: inspect.Parameter) -> bool:
+    return dataclasses.is_dataclass(argument.annotation)
+
+
 def _flags_of(argument: inspect.Parameter) -> Iterator[inspect.Parameter]:
     flags = [argument]
     if argument.kind is argument.VAR_KEYWORD:
         flags = list(parameter_flags())
-    elif dataclasses.is_dataclass(argument.annotation):
+    elif _is_group(argument):
         flags = list(inspect.signature(argument.annotation).parameters.values())
     return (flag.replace(kind=flag.KEYWORD_ONLY) for flag in flags)

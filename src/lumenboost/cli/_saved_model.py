@@ -85,7 +85,8 @@ class SavedModel:
 
     def matrix(self, features: Any) -> DMatrix:
         missing = self.booster._model.extras.get("missing", np.nan)
-        return DMatrix(features, missing=missing, feature_names=self.schema.names)
+        names, n_threads = self.schema.names, self.booster._params.nthread
+        return DMatrix(features, missing=missing, feature_names=names, nthread=n_threads)
 
     def column_type(self, index: int) -> ColumnType:
         name, categories = self.feature_names[index], self.schema.categories[index]

@@ -86,7 +86,7 @@ def answers_in(frame: pl.DataFrame, recipe: Recipe, classes: list[Any] | None) -
     assert recipe.target is not None
     labels = frame[recipe.target]
     if classes is not None:
-        common = pl.String if isinstance(classes[0], str) else pl.Float64
+        common: type[pl.DataType] = pl.String if isinstance(classes[0], str) else pl.Float64
         if labels.dtype.is_integer() and isinstance(classes[0], int):
             common = pl.Int64
         known = pl.Series(classes).cast(common)

@@ -1,5 +1,6 @@
 """Dates as people write them: 2024-01-31T09:30Z, 31.01.2024, 1/31/24 9:30 PM, 31 Jan 2024."""
 
+import re
 from datetime import datetime
 
 import polars as pl
@@ -26,6 +27,7 @@ _DATE = (
     r"(?<middle>\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ] ?(?<last>\d{4}|\d\d?)"
     rf"(?:(?:t|,? ){_TIME})?$"
 )
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:(?P<gap>[T ])\d\d:\d\d:[\d.]+(?P<zone>Z?))?")
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 # Days that a spreadsheet counts from 1927 to 2119. Other numbers are not taken for dates.
 _SERIAL_DAYS = (10_000, 80_000)
@@ -33,6 +35,8 @@ _SERIAL_DAYS = (10_000, 80_000)
 
 def read_dates(cells: pl.Series) -> pl.DataFrame:
     """Return the columns "day-first" and "month-first": UTC timestamps, or null for no date."""
+    if (timestamps := _read_iso(cells)) is not None:
+        return pl.DataFrame(dict.fromkeys(ORDERS, timestamps))
     cells_frame = cells.to_frame("cell")
     distinct = _parts(cells_frame.unique(), _DATE).select(
         "cell",
@@ -40,6 +44,17 @@ def read_dates(cells: pl.Series) -> pl.DataFrame:
         _timestamp(day_first=False).alias("month-first"),
     )
     return cells_frame.join(distinct, on="cell", how="left", maintain_order="left").drop("cell")
+
+
+def _read_iso(cells: pl.Series) -> pl.Series | None:
+    """Read a column that a program wrote, which takes a tenth of the time."""
+    present = cells.drop_nulls()
+    first = _ISO.fullmatch(present[0]) if len(present) else None
+    if first is None or not present.str.contains(r"^\d{4}-").all():
+        return None
+    layout = "%Y-%m-%d" + (f"{first['gap']}%H:%M:%S%.f{first['zone']}" if first["gap"] else "")
+    timestamps = cells.str.to_datetime(layout, time_unit="us", strict=False, cache=False)
+    return timestamps.cast(TIMESTAMP) if timestamps.count() == len(present) else None
 
 
 def read_times(cells: pl.Series) -> pl.Series:

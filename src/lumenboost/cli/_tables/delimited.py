@@ -64,8 +64,9 @@ class _Splitter:
 
     def grids(self, lines: list[str]) -> Iterator[Batch]:
         while lines:
-            regular = self._are_regular(pl.Series(lines))
-            yield self._split_regular(lines) if regular else self._split_any(lines)
+            series = pl.Series(lines)
+            regular = self._are_regular(series)
+            yield self._split_regular(series) if regular else self._split_any(lines)
             lines = self._stream.readlines(table.BATCH_BYTES)
 
     def _are_regular(self, lines: pl.Series) -> bool:
@@ -80,9 +81,9 @@ class _Splitter:
         counts = lines.str.count_matches(self._separator, literal=True)
         return counts[0] > 0 and counts.n_unique() == 1
 
-    def _split_regular(self, lines: list[str]) -> Batch:
+    def _split_regular(self, lines: pl.Series) -> Batch:
         cells = pl.read_csv(
-            "".join(["\n", *lines]).encode(),
+            ("\n" + lines.str.join("")).cast(pl.Binary).item(),
             skip_lines=1,  # Polars would take data that starts like a gzip or zlib file for one.
             has_header=False,
             separator=self._separator,
@@ -90,7 +91,9 @@ class _Splitter:
         )
         numbers = line_numbers(self._next_line, len(lines))
         self._next_line += len(lines)
-        return grid(cells.get_columns(), numbers)
+        edge, space = f'[{self._separator}"]', rf"[\s&&[^\n{self._separator}]]"
+        padding = f'(?:^|{edge}){space}|{space}(?:{edge}|\n|$)|""'
+        return grid(cells.get_columns(), numbers, is_padded=lines.str.contains(padding).any())
 
     def _split_any(self, lines: list[str]) -> Batch:
         rows, numbers = [], []

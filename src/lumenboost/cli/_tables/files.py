@@ -26,7 +26,7 @@ from lumenboost.cli._tables.workbook import read_workbook
 _GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _HEAD_BYTES = 4 << 20
 # A table has too little prose to tell one legacy code page from another; those need --encoding.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")
 
 
 @contextmanager
@@ -93,6 +93,6 @@ def _encoding_of(name: str, head: bytes) -> str:
             f"{name} is not CSV, TSV, Parquet, xlsx or LIBSVM, plain or gzipped. "
             "If it is text, give its --encoding."
         )
-    if encoding == "cp1252" and not head.isascii():
+    if encoding == "cp1252":
         note(f"{name} is read as Windows-1252. If its letters come out wrong, give --encoding.")
-    return encoding
+    return encoding.replace("ascii", "utf-8")  # Only the head was seen.

@@ -36,7 +36,11 @@ def infer_kind(
     if cells.dtype != pl.String:
         return _kind_of_type(cells, table) if cells.count() else None
     missing = MissingValues(table.options, are_labels=is_label)
-    sample = missing.blank_text(_spread_sample(cells)).drop_nulls()
+    sample = _spread_sample(cells)
+    plain = sample.cast(pl.Float64, strict=False)
+    if not strays_are_text and 0 < plain.is_finite().sum() == len(sample):
+        return "number"  # The usual case, and tables can have thousands of columns.
+    sample = missing.blank_text(sample).drop_nulls()
     if sample.is_empty():
         sample = _spread_sample(missing.blank_text(cells))
     if sample.is_empty():

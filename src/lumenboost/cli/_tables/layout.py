@@ -13,9 +13,9 @@ from lumenboost.cli._console import listed, note
 from lumenboost.cli._failures import DataError
 from lumenboost.cli._tables.numbers import are_numbers
 from lumenboost.cli._tables.table import Batch, Table, concatenate, marking_the_last
-from lumenboost.cli._tables.text import MissingValues, name_key, tidy
+from lumenboost.cli._tables.text import MissingValues, name_key, tidy, usable_name
 
-_HEAD_ROWS = 100
+HEAD_ROWS = 100
 _TAIL_ROWS = 10
 _TOTALS_LABEL = re.compile(
     r"((grand|sub|overall)[ -]?)?(totals?|sum|average|mean)( [(:].*|:)?"
@@ -24,11 +24,14 @@ _TOTALS_LABEL = re.compile(
 )
 
 
-def grid(columns: Sequence[pl.Series], lines: pl.Series) -> Batch:
+def grid(columns: Sequence[pl.Series], lines: pl.Series, *, is_padded: bool = True) -> Batch:
     """Return text cells without their padding, null where empty, and without blank rows."""
     cells = pl.DataFrame({str(index): column for index, column in enumerate(columns)})
-    stripped = pl.all().str.strip_chars()
-    cells = cells.select(stripped).select(pl.when(pl.all() != "").then(pl.all()))
+    if is_padded:
+        stripped = cells.select(pl.all().str.strip_chars())
+        cells = stripped.select(pl.when(pl.all() != "").then(pl.all()))
+    if any(not column.has_nulls() for column in cells.iter_columns()):
+        return Batch(cells, lines)
     return Batch(cells, lines).filter(_filled_counts(cells) > 0)
 
 
@@ -43,7 +46,7 @@ def find_table(sheet: Table, expected: Iterable[str]) -> Table:
     first = _first_rows(grids, sheet)
     line = sheet.options.header
     if line is None:
-        line = first.lines[_header_row(first.cells.head(_HEAD_ROWS), expected)]
+        line = first.lines[_header_row(first.cells.head(HEAD_ROWS), expected)]
     header = _header_cells(first, line, sheet)
     body = first.filter(first.lines > line)
     names = _name_columns(header, body.cells, sheet)
@@ -59,7 +62,7 @@ def _first_rows(grids: Iterator[Batch], sheet: Table) -> Batch:
     taken: list[Batch] = []
     for batch in filter(len, grids):
         taken.append(batch)
-        if batch.lines[-1] > (sheet.options.header or 0) + _HEAD_ROWS:
+        if batch.lines[-1] > (sheet.options.header or 0) + HEAD_ROWS:
             break
     if not taken:
         raise DataError(f"{sheet.name} is empty.")
@@ -106,7 +109,7 @@ def _name_columns(header: Sequence[str | None], body: pl.DataFrame, sheet: Table
         is_overflow = index > last_named and not sheet.is_workbook
         if cell is None and (is_overflow or not column.count()):
             continue
-        name = tidy(cell or "") or f"column_{index + 1}"
+        name = usable_name(tidy(cell or "")) or f"column_{index + 1}"
         if name in taken:
             note(f"{sheet.name}: {name!r} heads two columns; the later is {name}_{index + 1}.")
             name = f"{name}_{index + 1}"
@@ -167,7 +170,7 @@ def _check_for_units(batch: Batch, sheet: Table) -> None:
             continue
         if is_number:
             return
-        below = missing.blank_text(batch.cells.to_series(index).slice(1, _HEAD_ROWS)).drop_nulls()
+        below = missing.blank_text(batch.cells.to_series(index).slice(1, HEAD_ROWS)).drop_nulls()
         if len(below) and are_numbers(below).all():
             words.append(cell)
     if words:
@@ -229,7 +232,7 @@ class RunningTotals:
         numbers = frame.select(pl.selectors.numeric().cast(pl.Float64))
         above = numbers.head(-1) if batch.is_last else numbers
         for column in above.iter_columns():
-            self._sums[column.name] += column.sum()
+            self._sums[column.name] += float(column.sum())
             self._counts[column.name] += int((column != 0).sum())
         if not batch.is_last or not numbers.width:
             return

@@ -58,10 +58,12 @@ def are_numbers(cells: pl.Series) -> pl.Series:
 
 def read_plain_numbers(cells: pl.Series) -> Readings | None:
     """Read a column that a program wrote, which takes a twentieth of the time."""
-    whole = cells.cast(pl.Int64, strict=False)
-    if whole.count() == cells.count():
-        return Readings(whole, whole)
     sample = cells.drop_nulls().head(200)
+    if sample.cast(pl.Int64, strict=False).count() == len(sample):
+        whole = cells.cast(pl.Int64, strict=False)
+        if whole.count() == cells.count():
+            return Readings(whole, whole)
+        sample = cells.filter(whole.is_null()).drop_nulls().head(200)
     for mark, symbol in _MARKS.items():
         proof = rf"(?:^-?0|\d{{4}})[{symbol}]|[{symbol}](?:\d\d?$|\d{{4}})"
         if not sample.str.contains(proof).any():
@@ -69,7 +71,8 @@ def read_plain_numbers(cells: pl.Series) -> Readings | None:
         text = cells if mark == "point" else cells.str.replace_many([",", "."], [".", ","])
         numbers = text.cast(pl.Float64, strict=False)
         if numbers.count() == cells.count():
-            return Readings(numbers, whole) if mark == "point" else Readings(whole, numbers)
+            none = numbers.clear(len(numbers))
+            return Readings(numbers, none) if mark == "point" else Readings(none, numbers)
     return None
 
 

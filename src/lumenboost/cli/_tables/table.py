@@ -14,7 +14,8 @@ from lumenboost.cli._tables.text import name_key
 
 # Enough to hide the cost of a batch in Python, while a batch stays within some tens of megabytes.
 BATCH_BYTES = 4 << 20
-BATCH_CELLS = 500_000
+BATCH_CELLS = 2_000_000
+SHORTEST_BATCH = 100
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ def marking_the_last(batches: Iterable[Batch], name: str) -> Iterator[Batch]:
     """Drop empty batches and flag the last, which is never so short as to hide a table's end."""
     held = None
     for batch in filter(len, batches):
-        if held is not None and len(batch) < 100:
+        if held is not None and len(batch) < SHORTEST_BATCH:
             batch = concatenate([held, batch])
         elif held is not None:
             yield held

@@ -34,6 +34,11 @@ def name_key(name: str) -> str:
     return re.sub(r"[ _]|(?<=\w)[-.](?=[^\W\d])", "", tidy(name).casefold())
 
 
+def usable_name(name: str) -> str:
+    """Add an underscore to a name that Polars would take for a pattern. Its key stays the same."""
+    return f"{name}_" if re.fullmatch(r"\*|\^.*\$", name) else name
+
+
 def category_key(text: str, case_sensitive: bool) -> str:
     # pandas writes the code 12 as 12.0 once its column has a gap.
     text = re.sub(r"^(-?\d+)[.,]0$", r"\1", tidy(text))

@@ -8,11 +8,9 @@ from lumenboost._errors import did_you_mean
 from lumenboost.cli._console import listed, note
 from lumenboost.cli._failures import DataError, UsageError
 from lumenboost.cli._read_options import ReadOptions
-from lumenboost.cli._tables.layout import count_names, find_table, grid
+from lumenboost.cli._tables.layout import HEAD_ROWS, count_names, find_table, grid
 from lumenboost.cli._tables.table import Table, line_numbers
 from lumenboost.cli._tables.text import name_key
-
-_HEAD_ROWS = 100
 
 
 def read_workbook(name: str, content: bytes, options: ReadOptions, expected: list[str]) -> Table:
@@ -68,7 +66,7 @@ def _choose_sheet(name: str, workbook: Any, expected: list[str]) -> str:
         return sheets[0]
     merits = {}
     for sheet in sheets:
-        head = _load(workbook, sheet, "string", _HEAD_ROWS)
+        head = _load(workbook, sheet, "string", HEAD_ROWS)
         names = max((count_names(row, expected) for row in head.iter_rows()), default=0)
         merits[sheet] = (names, head.width > 1 and head.height > 1)
     best = [sheet for sheet in sheets if merits[sheet] == max(merits.values())]
