@@ -10,12 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lumenboost._data.features import DenseFeatures, Features, SparseFeatures
+from lumenboost._data.features import DenseFeatures, Features
+from lumenboost._data.sparse import to_scipy
 from lumenboost._runtime import inline_kernel, kernel
-from lumenboost._runtime.intrinsics import bits_float, float_bits
+from lumenboost._runtime.arrays import read_only
+from lumenboost._runtime.intrinsics import bits_float, float_bits, prefetch
 from lumenboost._types import Floats, Ints, Longs
 
 _MAGNITUDE = 2**31 - 1
+_LOOKAHEAD = 32  # sorted order is random by row; prefetching saves a third of a pass
 _CELLS_PER_READ = 1 << 20  # bounds the temporary copy of a dense table
 _ENTRIES_PER_SORT_TASK = 1 << 17
 
@@ -49,6 +52,12 @@ def make_entry(value: float, row: int) -> int:
 
 
 @inline_kernel
+def prefetch_row(by_row: Ints | Longs, width: int, entries: Longs, i: int) -> None:
+    """Start loading the `width` items of a row that a pass now at entry `i` will soon reach."""
+    prefetch(by_row, width * row_of(entries[min(i + _LOOKAHEAD, len(entries) - 1)]))
+
+
+@inline_kernel
 def _flip_if_negative(bits: int) -> int:
     return bits ^ _MAGNITUDE if bits < 0 else bits
 
@@ -73,12 +82,7 @@ def sort_columns(features: Features, n_threads: int) -> SortedColumns:
 
 def sparse_columns(features: Features) -> tuple[Longs, Ints, Floats]:
     """Return a sparse table by column: where each one starts, then the rows and the values."""
-    from scipy.sparse import csr_matrix
-
-    assert isinstance(features, SparseFeatures)
-    row_starts, columns, values = features.rows(0, features.n_rows)
-    shape = (features.n_rows, features.n_columns)
-    table = csr_matrix((values, columns, row_starts), shape=shape).tocsc()
+    table = to_scipy(features).tocsc()
     return table.indptr.astype(np.int64), table.indices.astype(np.int32, copy=False), table.data
 
 
@@ -101,7 +105,7 @@ def _pack_dense(features: DenseFeatures) -> SortedColumns:
     step = max(_CELLS_PER_READ // max(features.n_rows, 1), 1)
     for first in range(0, features.n_columns, step):
         block = features.columns(first, min(first + step, features.n_columns))
-        _pack_block(block, starts[first:], entries)
+        _pack_block(read_only(block), starts[first:], entries)
     return SortedColumns(starts, entries[: starts[-1]])
 
 

@@ -6,16 +6,15 @@ from lumenboost._data.dataset import Dataset
 from lumenboost._errors import XGBoostError
 from lumenboost._model.tree import Tree
 from lumenboost._params import Params
-from lumenboost._runtime import get_team, kernel, resolve_threads
+from lumenboost._runtime import get_team, resolve_threads
 from lumenboost._runtime.communicator import current_communicator
 from lumenboost._trees.column_sampling import FeatureChoice, choose_features, varies_by_node
 from lumenboost._trees.constraints import interaction_groups, monotone_directions
-from lumenboost._trees.exact.columns import SortedColumns, key_of, row_of, sort_columns
+from lumenboost._trees.exact.columns import SortedColumns, sort_columns
+from lumenboost._trees.exact.directions import choose_scans, survey_columns, weighed_rows
 from lumenboost._trees.exact.nodes import (
     GROWING,
-    SPLIT,
     Problem,
-    clear_splits,
     mark_level_features,
     plant_root,
     split_level,
@@ -28,21 +27,18 @@ from lumenboost._trees.exact.routing import (
     move_rows,
     seat_at_root,
 )
-from lumenboost._trees.exact.scan import ASCENDING, DESCENDING
-from lumenboost._trees.exact.search import Level, make_scratch, search_columns
+from lumenboost._trees.exact.search import make_level, make_scratch, search_columns
 from lumenboost._trees.fixed_point import Quantizer
 from lumenboost._trees.grower import TreeKey
 from lumenboost._trees.prune import prune
 from lumenboost._trees.row_sampling import RowSample, RowSampler
 from lumenboost._trees.rules import gain_floor, make_rules
-from lumenboost._types import Bytes, Flags, Floats, Longs, Records
+from lumenboost._types import Flags, Floats, Longs, Records
 
 # None of these changes results.
 _ENTRIES_PER_TASK = 1 << 11  # some microseconds, which pays for handing a task to a thread
 _ENTRIES_PER_CALL = 1 << 26  # well under a second, after which Python can see a Ctrl-C
-_PADDING = 32  # keeps threads' tallies in different cache lines
 
-_EVERY_ROW = np.empty(0, np.int32)
 _ALL_OPEN = np.empty((0, 0), np.bool_)
 
 
@@ -55,14 +51,14 @@ class ExactGrower:
         if "sorted columns" not in dataset.cache:
             dataset.cache["sorted columns"] = sort_columns(dataset.features, n_threads)
         self._columns: SortedColumns = dataset.cache["sorted columns"]
-        self._lengths = np.diff(self._columns.starts)
+        self._n_features = dataset.features.n_columns
         targets = dataset.targets
-        self._shares, self._is_varied = _describe_columns(self._columns, dataset)
+        self._spread = survey_columns(self._columns, weighed_rows(targets))
         self._feature_weights, self._gain_floor = targets.feature_weights, gain_floor(targets)
         self._sampler = RowSampler(targets, n_threads)
         self._quantizer = Quantizer(dataset.n_rows, 1, n_threads)
-        self._rows = make_rows(dataset.n_rows, len(self._lengths), n_threads)
-        self._scratch = make_scratch(n_threads, self._lengths.max(initial=0))
+        self._rows = make_rows(dataset.n_rows, self._n_features, n_threads)
+        self._scratch = make_scratch(n_threads, dataset.n_rows)
         self._adopt(params)
 
     def grow(
@@ -81,9 +77,8 @@ class ExactGrower:
         first, stop = 0, 1
         for depth in range(params.max_depth):
             nodes = _with_room(nodes, stop + 2 * (stop - first))
-            seats = self._rows.seats if depth or len(sample.kept) else _EVERY_ROW
             is_open = self._open_features(choice, nodes[:stop], first, depth)
-            best = self._search(problem, choice.tree_features, nodes[first:stop], seats, is_open)
+            best = self._search(problem, choice.tree_features, nodes[first:stop], is_open)
             n_nodes = split_level(problem, nodes, first, best)
             if n_nodes == stop:
                 break
@@ -92,32 +87,28 @@ class ExactGrower:
         return self._finish(to_tree(problem, nodes[:stop]), margins[0])
 
     def _adopt(self, params: Params) -> None:
-        self._params, n_features = params, len(self._lengths)
+        self._params, n_features = params, self._n_features
         self._rules = make_rules(params, self._gain_floor)
         self._directions = monotone_directions(params, n_features)
         self._groups = interaction_groups(params, n_features)
-        self._scans = _choose_scans(self._shares, self._is_varied, params)
+        self._scans = choose_scans(self._spread, params)
 
     def _open_features(
         self, choice: FeatureChoice, nodes: Records, first: int, depth: int
     ) -> Flags:
         if not varies_by_node(self._params):
             return _ALL_OPEN
-        is_open = np.empty((len(nodes) - first, len(self._lengths)), np.bool_)
-        path, scratch = np.empty(depth, np.int32), np.empty((2, len(self._lengths)), np.int64)
+        is_open = np.empty((len(nodes) - first, self._n_features), np.bool_)
+        path, scratch = np.empty(depth, np.int32), np.empty((2, self._n_features), np.int64)
         mark_level_features(choice, nodes, first, path, scratch, is_open)
         return is_open
 
-    def _search(
-        self, problem: Problem, features: Longs, nodes: Records, seats: Longs, is_open: Flags
-    ) -> Records:
+    def _search(self, problem: Problem, features: Longs, nodes: Records, is_open: Flags) -> Records:
         """Return each thread's best split of each node."""
         if len(is_open):
             features = np.flatnonzero(is_open.any(axis=0))
-        best = np.empty((self._n_threads, len(nodes)), SPLIT)
-        clear_splits(self._gain_floor, best)
-        tallies = np.zeros((self._n_threads, 2, len(nodes) + _PADDING), np.int32)
-        level, team = Level(nodes, seats, is_open, best, tallies), get_team(self._n_threads)
+        level = make_level(nodes, self._rows.seats, is_open, self._gain_floor, self._n_threads)
+        team = get_team(self._n_threads)
         columns, scans, scratch = self._columns, self._scans, self._scratch
         mean_length = len(columns.entries) // max(len(scans), 1) + 1
         per_task = _ENTRIES_PER_TASK // mean_length + 1
@@ -126,7 +117,7 @@ class ExactGrower:
             batch = features[start : start + per_call]
             n_tasks = -(-len(batch) // per_task)
             search_columns(team, n_tasks, problem, columns, scans, batch, per_task, level, scratch)
-        return best
+        return level.best
 
     def _finish(self, tree: Tree, margins: Floats) -> Tree:
         values = tree.values
@@ -165,36 +156,3 @@ def _without_concave_rows(sample: RowSample) -> RowSample:
         return sample
     convex = sample.hessians[0] >= 0
     return sample._replace(kept=convex & sample.kept if len(sample.kept) else convex)
-
-
-def _choose_scans(shares: Floats, is_varied: Flags, params: Params) -> Bytes:
-    """Both directions are tried only where training has missing values to learn from."""
-    if params.default_direction != "learn":
-        only = ASCENDING if params.default_direction == "right" else DESCENDING
-        return np.full(len(shares), only, np.uint8)
-    both = (shares < params.opt_dense_col) & is_varied
-    return np.where(both, ASCENDING | DESCENDING, DESCENDING).astype(np.uint8)
-
-
-def _describe_columns(columns: SortedColumns, dataset: Dataset) -> tuple[Floats, Flags]:
-    """Over the rows that have weight: each column's share of present values, and if they vary."""
-    weights = dataset.targets.row_weights()
-    counted = np.ones(dataset.n_rows, np.bool_) if weights is None else weights > 0
-    n_columns = len(columns.starts) - 1
-    counts, is_varied = np.zeros(n_columns, np.int64), np.zeros(n_columns, np.bool_)
-    _count_and_compare(columns, counted, counts, is_varied)
-    shares = (counts / max(counted.sum(), 1)).astype(np.float32)
-    return shares, is_varied
-
-
-@kernel
-def _count_and_compare(
-    columns: SortedColumns, counted: Flags, counts_out: Longs, is_varied_out: Flags
-) -> None:
-    for column in range(len(counts_out)):
-        count = first = last = 0
-        for entry in columns.entries[columns.starts[column] : columns.starts[column + 1]]:
-            if counted[row_of(entry)]:
-                first = entry if count == 0 else first
-                count, last = count + 1, entry
-        counts_out[column], is_varied_out[column] = count, key_of(first) != key_of(last)

@@ -82,14 +82,6 @@ def _start_node(problem: Problem, node: Record, g: int, h: int, bounds: Bounds) 
     node.score = structure_score(problem.rules, sum_gradients, sum_hessians, node.weight)
 
 
-@kernel
-def clear_splits(gain_floor: float, splits_out: Records) -> None:
-    for thread in range(splits_out.shape[0]):
-        for slot in range(splits_out.shape[1]):
-            splits_out[thread, slot].gain = gain_floor
-            splits_out[thread, slot].feature = NO_FEATURE
-
-
 @inline_kernel
 def beats(gain: float, feature: int, turn: int, holder: Record) -> bool:
     """A total order on splits, so the winner does not depend on who is compared first."""

@@ -18,14 +18,12 @@ from typing import NamedTuple
 import numpy as np
 
 from lumenboost._runtime import inline_kernel, kernel
-from lumenboost._runtime.intrinsics import prefetch
 from lumenboost._trees.constraints import Bounds
-from lumenboost._trees.exact.columns import key_of, row_of, value_of
+from lumenboost._trees.exact.columns import key_of, prefetch_row, row_of, value_of
+from lumenboost._trees.exact.directions import MISSING_LEFT, MISSING_RIGHT
 from lumenboost._trees.exact.nodes import Problem, beats, real_sums
 from lumenboost._trees.rules import NO_GAIN, clip, leaf_weight, split_gain, structure_score
 from lumenboost._types import Doubles, Longs, Record
-
-ASCENDING, DESCENDING = 1, 2  # flags
 
 _STRETCH = 32
 # The rules round to 24 bits a few times; this is 16 such roundings.
@@ -73,11 +71,11 @@ def find_split(
     n_stretches = _measure_boxes(problem.cells, entries, boxes)
     missing_g = node.g - boxes.g_before[n_stretches]
     missing_h = node.h - boxes.h_before[n_stretches]
-    if scans & ASCENDING and missing_g == 0 and missing_h == 0:
-        scans = ASCENDING  # the other scan would find the same gains, and lose the ties
-    for flag in range(ASCENDING, DESCENDING + 1):
+    if scans & MISSING_RIGHT and missing_g == 0 and missing_h == 0:
+        scans = MISSING_RIGHT  # the other scan would find the same gains, and lose the ties
+    for flag in range(MISSING_RIGHT, MISSING_LEFT + 1):
         if scans & flag:
-            left = flag == DESCENDING
+            left = flag == MISSING_LEFT
             scan = _Scan(feature, left, missing_g * left, missing_h * left)
             _run_scan(problem, node, scan, entries, boxes, n_stretches, best)
 
@@ -90,6 +88,7 @@ def _measure_boxes(cells: Longs, entries: Longs, boxes_out: Boxes) -> int:
         boxes_out.g_before[stretch], boxes_out.h_before[stretch] = g, h
         least = most = g
         for i in range(stretch * _STRETCH, min((stretch + 1) * _STRETCH, len(entries))):
+            prefetch_row(cells, 2, entries, i)
             row = row_of(entries[i])
             g += cells[2 * row]
             h += cells[2 * row + 1]
