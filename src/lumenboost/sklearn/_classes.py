@@ -112,7 +112,7 @@ def _class_weights(
 ) -> Doubles:
     if isinstance(class_weight, str) and class_weight == "balanced":
         totals = np.bincount(codes, weights, len(classes))
-        share = totals.sum() / max(np.count_nonzero(totals), 1)
+        share = totals.sum() / (np.count_nonzero(totals) or 1)
         return np.divide(share, totals, out=np.ones(len(classes)), where=totals > 0)
     if not isinstance(class_weight, Mapping):
         raise XGBoostError(

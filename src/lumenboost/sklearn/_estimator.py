@@ -207,7 +207,7 @@ class XGBModel(Storage):
             self._features(X),
             iteration_range=self._rounds(iteration_range),
             predict_type="margin" if output_margin else "value",
-            missing=np.nan if self.missing is None else self.missing,
+            missing=self.missing,
             validate_features=validate_features,
             base_margin=base_margin,
         )

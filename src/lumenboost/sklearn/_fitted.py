@@ -48,7 +48,7 @@ class FittedState(Hyperparameters):
     def _adopt(self, booster: Booster, history: History) -> None:
         """Replace all fitted state. This is the last step of a fit or a load, and cannot fail."""
         self._Booster = booster
-        vars(self).pop("evals_result_", None)
+        self.__dict__.pop("evals_result_", None)
         if history:
             self.evals_result_ = history
 
@@ -57,8 +57,8 @@ class FittedState(Hyperparameters):
 
         A fitted model keeps predicting as before, but takes up `n_jobs`, `device` and `verbosity`.
         """
-        if self.__sklearn_is_fitted__():
-            self._Booster.set_param(runtime_settings(params))
+        if self.__sklearn_is_fitted__() and (settings := runtime_settings(params)):
+            self._Booster.set_param(settings)
         return super().set_params(**params)
 
     def evals_result(self) -> History:
@@ -118,11 +118,8 @@ class FittedState(Hyperparameters):
     def _rounds(self, iteration_range: tuple[int, int] | None = None) -> tuple[int, int]:
         """Return the rounds to predict with: a range with an open end stops at the best round."""
         start, end = (0, 0) if iteration_range is None else iteration_range
-        model = self._model
-        best = model.attributes.get("best_iteration")
-        if end or best is None or isinstance(model.booster, LinearModel):
-            return start, end
-        return start, int(best) + 1
+        best = self._model.attributes.get("best_iteration")
+        return (start, end) if end or best is None else (start, int(best) + 1)
 
 
 def runtime_settings(params: dict[str, Any]) -> dict[str, Any]:

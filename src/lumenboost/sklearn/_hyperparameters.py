@@ -21,17 +21,19 @@ if TYPE_CHECKING:
 DEFAULT_N_ESTIMATORS = 100
 
 
-@functools.cache
 def parameter_defaults(estimator_class: type) -> dict[str, Any]:
     """Return the named arguments of the class's constructor and of those it inherits."""
     defaults = {}
     for base in reversed(estimator_class.__mro__):
         if inspect.isfunction(constructor := vars(base).get("__init__")):
-            _, *arguments = inspect.signature(constructor).parameters.values()
-            for argument in arguments:
-                if argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD):
-                    defaults[argument.name] = argument.default
+            defaults.update(_named_arguments(constructor))
     return defaults
+
+
+@functools.lru_cache
+def _named_arguments(method: Callable[..., Any]) -> dict[str, Any]:
+    _, *arguments = inspect.signature(method).parameters.values()
+    return {a.name: a.default for a in arguments if a.kind not in (a.VAR_POSITIONAL, a.VAR_KEYWORD)}
 
 
 class Hyperparameters(BaseEstimator):

@@ -106,8 +106,8 @@ class XGBRanker(XGBModel):
             return score_groups(functions[-1], self.predict(features), matrix)
         end = self._rounds()[1]
         booster = self.get_booster()[:end] if end else self.get_booster().copy()
-        booster._params = booster._params.without(["eval_metric"])
-        booster.set_param({"eval_metric": names[-1:] or None})
+        metric = {"eval_metric": names[-1:] or None, "disable_default_eval_metric": False}
+        booster._learner.replace_params(booster._params.without(metric).merged(metric))
         return float(booster.eval(matrix).rpartition(":")[2])
 
 

@@ -8,20 +8,19 @@ import os
 from typing import Any, ClassVar
 
 from lumenboost._errors import XGBoostError
-from lumenboost._model.linear import LinearModel
 from lumenboost._params import BY_ANY_NAME, PARAMETERS
 from lumenboost._version import __version__
 from lumenboost.core import Booster
 from lumenboost.sklearn._fitted import RUNTIME_PARAMS, FittedState, runtime_settings
-from lumenboost.sklearn._hyperparameters import Hyperparameters, parameter_defaults
+from lumenboost.sklearn._hyperparameters import parameter_defaults
 
 # XGBoost's way to mark a file as a classifier's, a regressor's or a ranker's.
 _KIND_ATTRIBUTE, _KIND_KEY = "scikit_learn", "_estimator_type"
 
 _PICKLE_VERSION_KEY, _PICKLE_VERSION = "_lumenboost_pickle_version", 1
 
-# `fit` works these out from the data each time.
-_DERIVED_PARAMS = ("num_class", "num_target")
+# These follow from the data, or from other parameters.
+_DERIVED_PARAMS = ("num_class", "num_target", "boost_from_average")
 
 
 class Storage(FittedState):
@@ -38,7 +37,7 @@ class Storage(FittedState):
         booster.set_attr(**{_KIND_ATTRIBUTE: json.dumps({_KIND_KEY: self._kind})})
         booster.save_model(fname)
 
-    def load_model(self, fname: str | os.PathLike[str] | bytes | bytearray) -> None:
+    def load_model(self, fname: str | os.PathLike[str] | bytearray) -> None:
         """Read a model that lumenboost or XGBoost wrote, from a file or from its bytes.
 
         Parameters that have not been set take the values that the model was trained with.
@@ -50,6 +49,7 @@ class Storage(FittedState):
         booster.set_attr(**{_KIND_ATTRIBUTE: None})
         booster.set_param(runtime_settings(self._changed_params()))
         self._check_loaded(booster)
+        self._forget_inherited_params()
         self._inherit_params(booster)
         self._adopt(booster, {})
 
@@ -64,25 +64,33 @@ class Storage(FittedState):
             for name, value in booster._params.given.items()
             if name not in RUNTIME_PARAMS + _DERIVED_PARAMS
         }
-        params["booster"] = "gblinear" if isinstance(model.booster, LinearModel) else "gbtree"
-        params["objective"] = model.objective
+        params["booster"] = booster._params.booster
+        if not model.boost_from_average:
+            scores = model.base_score.tolist()
+            params["base_score"] = scores if len(set(scores)) > 1 else scores[0]
+        if isinstance(missing := model.extras.get("missing"), float):  # only our files have it
+            params |= {"missing": missing, "n_estimators": model.n_rounds}
         return params
 
-    def _inherit_params(self, booster: Booster) -> None:
-        # What an earlier file supplied is not the user's choice, and gives way to this file's.
-        defaults = parameter_defaults(type(self))
-        for name, value in vars(self).pop("_inherited", {}).items():
-            if name in defaults and repr(getattr(self, name)) == repr(value):
+    def _forget_inherited_params(self) -> None:
+        """Unset what an earlier file supplied, since that was not the user's choice."""
+        defaults, current = parameter_defaults(type(self)), self.get_params(deep=False)
+        for name, value in getattr(self, "_inherited", {}).items():
+            if repr(current.get(name)) != repr(value):
+                continue
+            if name in defaults:
                 setattr(self, name, defaults[name])
-            elif repr(self._unnamed_params.get(name)) == repr(value):
-                self.kwargs = {k: v for k, v in self._unnamed_params.items() if k != name}
+            else:
+                self.kwargs = {key: v for key, v in self._unnamed_params.items() if key != name}
+
+    def _inherit_params(self, booster: Booster) -> None:
         chosen = {_canonical(name) for name in self._changed_params()}
         self._inherited = {
             name: value
             for name, value in self._saved_params(booster).items()
             if _canonical(name) not in chosen
         }
-        Hyperparameters.set_params(self, **self._inherited)
+        self.set_params(**self._inherited)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {_PICKLE_VERSION_KEY: _PICKLE_VERSION}
