@@ -88,7 +88,7 @@ def test_a_structured_array_has_named_columns():
     assert_array_equal(cells_of(matrix), [[1, 1], [2, 0]])
 
 
-@pytest.mark.parametrize("dtype", [np.int32, np.float64, object])
+@pytest.mark.parametrize("dtype", [np.int32, np.float64, object, "m8[s]"])
 def test_masked_cells_are_missing(dtype):
     masked = np.ma.array(TABLE.astype(dtype), mask=TABLE > 50)
     expected = np.where(TABLE > 50, np.nan, TABLE)

@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
 from lumenboost import DMatrix
@@ -119,6 +120,7 @@ def test_arrow_chunks_may_have_dictionaries_of_their_own():
     [
         (pd.Categorical([2.0, NAN, 1.0]), [1, 2]),
         (pd.Categorical([0.5, 2.0, 0.5]), ["0.5", "2"]),
+        (pd.Categorical(np.float32([0.2, 0.1, 0.2])), ["0.1", "0.2"]),
         (pd.Categorical([True, False, True]), ["False", "True"]),
         (pd.Categorical(pd.array([5, None, 3], dtype="Int8")), [3, 5]),
         (pd.cut([1, 5, 9], [0, 4, 10]), ["(0, 4]", "(4, 10]"]),
@@ -130,7 +132,8 @@ def test_categories_of_any_type_are_stored_as_integers_or_text(column, expected)
     schema = schema_of(frame)
     assert schema.categories[0].tolist() == expected
     for plain in (frame, frame.astype(object)):
-        assert_array_equal(read_under(schema, plain, "in place"), cells_of(DMatrix(frame)))
+        for route in ("in place", "matrix"):
+            assert_array_equal(read_under(schema, plain, route), cells_of(DMatrix(frame)))
 
 
 @pytest.mark.parametrize(
@@ -208,6 +211,8 @@ def test_a_nested_column_is_refused_by_name(library, cell, n_rows):
 def test_other_refusals_name_the_column():
     with pytest.raises(XGBoostError, match="column 'b', row 1"):
         DMatrix(pd.DataFrame({"a": [1, 2], "b": [0, np.inf]}))
+    with pytest.raises(XGBoostError, match="'b' holds values of type timedelta"):
+        DMatrix(pd.DataFrame({"b": [dt.timedelta.max]}, dtype=object))
     with pytest.raises(XGBoostError, match=r"'b'.*enable_categorical"):
         DMatrix(pd.DataFrame({"a": [1], "b": ["x"]}), enable_categorical=False)
 
@@ -236,6 +241,8 @@ def test_the_time_zone_does_not_change_the_instant():
         STAMPS.astype(np.uint64) + 2**63,
         np.append(STAMPS, NAN),
         STAMPS + 0.5,
+        [2.0**60, 2.0**60 + 1024, 2.0**61],
+        np.array([2**63 + 1, 2**63 + 2], dtype=object),
         pd.array([2**60, 2**60 + 1, None], dtype="Int64"),
         np.array([0, 1, 10**9, 10**9 + 1, 10**9 + 2], dtype="M8[s]"),
         np.array([10**9, 10**9 + 1], dtype="m8[s]"),
@@ -247,10 +254,15 @@ def test_merged_values_are_reported_by_name(column):
     assert [warning.filename for warning in caught] == [__file__]
 
 
+@pytest.mark.parametrize("library", FRAME_LIBRARIES)
+def test_merged_decimal_keys_are_reported(library):
+    with pytest.warns(UserWarning, match="'key' keeps 1 of 2"):
+        DMatrix(FRAME_LIBRARIES[library]({"key": [Decimal(2**60 + 1), Decimal(2**60 + 2), None]}))
+
+
 def test_merged_values_are_reported_for_arrays_too():
-    sparse = pytest.importorskip("scipy.sparse")
     array = np.column_stack([np.ones(60, dtype=int), STAMPS])
-    for data in (array, array.astype(float), sparse.csr_matrix(array)):
+    for data in (array, array.astype(float), sp.csr_matrix(array)):
         with pytest.warns(UserWarning, match="column 1 keeps 1 of 60"):
             DMatrix(data)
 

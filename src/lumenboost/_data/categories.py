@@ -4,14 +4,13 @@ Model files hold categories as integers or as text. A value is known by its text
 and "3" are one category, whichever of them a file reader happened to produce.
 """
 
-import decimal
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from lumenboost._data.columns import FEW_ROWS, Levels, is_null, object_array
+from lumenboost._data.columns import FEW_ROWS, Levels, is_null, is_whole, object_array
 from lumenboost._data.schema import Schema
 from lumenboost._errors import warn
 from lumenboost._types import Floats
@@ -26,7 +25,7 @@ _MOST_REPORTED = 100
 def categories_of(column: Levels) -> np.ndarray:
     """Return the values in code order: as declared, or else sorted."""
     levels = [level for level in column.levels.tolist() if not is_null(level)]
-    if levels and all(map(_is_whole, levels)) and min(levels) >= -(2**63) and max(levels) < 2**63:
+    if levels and all(map(is_whole, levels)) and min(levels) >= -(2**63) and max(levels) < 2**63:
         # XGBoost insists on the integer width that it finds in the file.
         is_integer_array = getattr(column.levels.dtype, "kind", "") in ("i", "u")
         dtype = getattr(column.levels.dtype, "numpy_dtype", column.levels.dtype)
@@ -101,13 +100,12 @@ def _sorted(values: np.ndarray) -> np.ndarray:
     return np.array(sorted(values.tolist()), dtype=values.dtype)
 
 
-def _is_whole(value: Any) -> bool:
-    if isinstance(value, float | np.floating | decimal.Decimal):
-        return math.isfinite(value) and value == int(value)
-    return isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64)
-
-
 def _text_of(value: Any) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
-    return str(int(value)) if _is_whole(value) else str(value)
+    if is_whole(value):
+        return str(int(value))
+    # A float32 0.1 must meet a float64 0.1, even after it has been widened.
+    if isinstance(value, float) and abs(value) < 2**24 and float(np.float32(value)) == value:
+        return str(np.float32(value))
+    return str(value)

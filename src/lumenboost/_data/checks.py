@@ -101,7 +101,7 @@ def describe_merging(column: Exact, schema: Schema, index: int) -> str | None:
 
 
 def _are_integers(values: np.ndarray) -> bool:
-    return bool((np.abs(values) < 2.0**53).all() and (values == np.rint(values)).all())
+    return bool((np.abs(values) < 2.0**64).all() and (values == np.rint(values)).all())
 
 
 def warn_of_merging(notes: Mapping[int, str | None]) -> None:

@@ -1,7 +1,9 @@
 """The three kinds of column that every dataframe library's types are reduced to."""
 
+import contextlib
 import datetime
 import decimal
+import math
 import numbers
 import sys
 from collections.abc import Callable, Sequence
@@ -118,6 +120,12 @@ def is_null(value: Any) -> bool:
 _NAN_TYPES = (float, np.floating, decimal.Decimal, datetime.date, np.datetime64, np.timedelta64)
 
 
+def is_whole(value: Any) -> bool:
+    if isinstance(value, float | np.floating | decimal.Decimal):
+        return math.isfinite(value) and value == int(value)
+    return isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64)
+
+
 def column_from_array(values: np.ndarray) -> Column:
     """Classify a one-dimensional NumPy array."""
     kind = values.dtype.kind
@@ -126,7 +134,7 @@ def column_from_array(values: np.ndarray) -> Column:
             return Numbers(values.data, np.ma.getmaskarray(values))
         if kind not in "mM":
             return column_from_objects(values.tolist())
-        values = values.filled("NaT")
+        values = np.where(np.ma.getmaskarray(values), np.array("NaT", values.dtype), values.data)
     if kind in "fiub":
         return Numbers(values)
     if kind == "m":
@@ -212,8 +220,11 @@ def _kind_of(cls: type) -> str:
 def _numbers_from(levels: Sequence[Any], kinds: set[str]) -> np.ndarray:
     if kinds == {"bool"}:
         return np.array(levels, dtype=np.bool_)
-    if "float" not in kinds and min(levels) >= -(2**63) and max(levels) < 2**63:
-        return np.array(levels, dtype=np.int64)
+    # Whole decimals are often keys, which float64 might merge before anyone could tell.
+    if "float" not in kinds or all(type(v) is decimal.Decimal and is_whole(v) for v in levels):
+        for dtype in (np.int64, np.uint64):
+            with contextlib.suppress(OverflowError):
+                return np.array([int(level) for level in levels], dtype=dtype)
     # Through Decimal, an integer beyond float64 becomes infinite and is refused as such.
     return np.array([decimal.Decimal(v) if type(v) is int else v for v in levels], dtype=np.float64)
 
@@ -223,6 +234,8 @@ def _as_numpy_time(value: Any) -> np.datetime64 | np.timedelta64:
         return value.to_numpy()
     if isinstance(value, datetime.time):
         value = datetime.datetime.combine(datetime.date.min, value, None) - datetime.datetime.min
+    if isinstance(value, datetime.timedelta) and abs(value.days) > 10**8:  # NumPy would wrap it
+        raise UnsupportedColumn(f"timedelta, as long as {value.days:,} days")
     if isinstance(value, datetime.timedelta | np.timedelta64):
         return np.timedelta64(value)
     if isinstance(value, datetime.datetime) and value.tzinfo is not None:

@@ -83,8 +83,9 @@ class Dataset:
 
     @property
     def cuts(self) -> Cuts | None:
-        """A QuantileDMatrix's cuts, or those that a grower left in the cache, or None."""
-        return self.cache.get("cuts") if self.binned is None else self.binned.cuts
+        """A QuantileDMatrix's cuts, or those of the last training, or None."""
+        binned = self.binned or self.cache.get("binned", (None, None))[1]
+        return None if binned is None else binned.cuts
 
     def set_schema(self, schema: Schema) -> None:
         """Rename or retype the features."""
@@ -200,6 +201,10 @@ class Dataset:
             return exact
         numbers, levels = self.column(index), self.schema.categories[index]
         if levels is None:
+            absent = np.isnan(numbers)
+            is_flag = self.schema.types is not None and self.schema.types[index] == "i"
+            if is_flag and np.isin(numbers[~absent], (0, 1)).all():
+                return Numbers(numbers == 1, absent)
             return Numbers(numbers)
         codes = np.nan_to_num(numbers, nan=-1).astype(np.int32)
         return Levels(codes, levels, declared=index not in self.provenance.inferred)

@@ -182,8 +182,7 @@ def _describe_values(column: Column) -> str:
 def _numbers_as_levels(column: Numbers, missing: float) -> Levels:
     levels, codes = np.unique(column.values, return_inverse=True)
     codes[np.isnan(to_float32(column.values, missing, column.absent))] = -1
-    # Through its shortest text, a float32 0.1 meets the category that a float64 0.1 made.
-    return Levels(codes, levels.astype(str).astype(float) if levels.dtype == np.float32 else levels)
+    return Levels(codes, levels)
 
 
 def _times_as_levels(column: Times) -> Levels:

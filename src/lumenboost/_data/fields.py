@@ -1,7 +1,7 @@
 """Turn the labels, weights, margins and groups that users pass into checked `Targets`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -87,9 +87,8 @@ def as_array(value: Any, name: str) -> np.ndarray:
             return frame.block
         columns = [_values_of(column) for column in read_columns(frame, range(frame.n_columns))]
         return np.stack(columns, axis=1) if columns else np.empty((frame.n_rows, 0))
-    if is_sparse(value) or not (
-        isinstance(value, list | tuple | range) or hasattr(value, "__array__")
-    ):
+    is_sequence = isinstance(value, Sequence) and not isinstance(value, str | bytes)
+    if is_sparse(value) or not (is_sequence or hasattr(value, "__array__")):
         raise TypeError(f"{name} must be an array, list or series, not {type(value).__name__}.")
     try:
         array = np.asarray(value)

@@ -1,5 +1,6 @@
 """Read a PyArrow Table or RecordBatch."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -52,8 +53,11 @@ def read_column(array: Any) -> Column:
         filled = array.fill_null(False if types.is_boolean(kind) else 0)
         return Numbers(_to_numpy(filled), _to_numpy(array.is_null()))
     if types.is_dictionary(kind):
-        return Levels(_codes_of(array), object_array(array.dictionary.to_pylist()), declared=True)
+        return Levels(_codes_of(array), _levels_of(array.dictionary), declared=True)
     if types.is_decimal(kind):
+        if kind.scale == 0:  # often a key, which float64 might merge unnoticed
+            with contextlib.suppress(pa.ArrowInvalid):
+                return read_column(array.cast(pa.int64()))
         return Numbers(_to_numpy(array.cast(pa.float64())))
     if types.is_date(kind):
         return Times(_to_numpy(array), "date")
@@ -72,6 +76,12 @@ def read_column(array: Any) -> Column:
 
 def _to_numpy(array: Any) -> np.ndarray:
     return array.to_numpy(zero_copy_only=False)
+
+
+def _levels_of(dictionary: Any) -> np.ndarray:
+    if pa.types.is_integer(dictionary.type) and not dictionary.null_count:
+        return _to_numpy(dictionary)
+    return object_array(dictionary.to_pylist())
 
 
 def _codes_of(array: Any) -> np.ndarray:

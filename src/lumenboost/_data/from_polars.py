@@ -1,5 +1,6 @@
 """Read a Polars DataFrame, LazyFrame or Series, or any table that exports an Arrow stream."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,10 @@ def _read(series: pl.Series) -> Column:
     if dtype in (pl.String, pl.Categorical, pl.Binary, pl.Object, pl.Null):
         return column_from_objects(series.to_list())
     if series.dtype.is_numeric():
+        # Wide integers and whole decimals are often keys, which float64 might merge unnoticed.
+        if series.dtype.is_integer() or getattr(series.dtype, "scale", None) == 0:
+            with contextlib.suppress(pl.exceptions.PolarsError):
+                return _read(series.cast(pl.Int64))
         return Numbers(series.cast(pl.Float64).to_numpy())
     raise UnsupportedColumn(str(series.dtype))
 

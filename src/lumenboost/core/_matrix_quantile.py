@@ -63,7 +63,7 @@ class QuantileDMatrix(DMatrix):
             raise TypeError(f"ref must be a DMatrix, not {type(ref).__name__}.")
         self._keep_settings(missing, nthread, silent)
         self.max_bin = max_bin
-        self._ref = None if ref is None else weakref.ref(ref)
+        self.ref = None if ref is None else weakref.ref(ref)
         n_bins = _choose_max_bin(max_bin, ref)
         fields = {
             "label": label,
@@ -88,6 +88,10 @@ class QuantileDMatrix(DMatrix):
     def ref(self) -> "weakref.ref[DMatrix] | None":
         """A weak reference to the matrix whose bins this one uses, or None."""
         return self._ref
+
+    @ref.setter
+    def ref(self, ref: "weakref.ref[DMatrix] | None") -> None:
+        self._ref = ref
 
 
 def _choose_max_bin(max_bin: int | None, ref: DMatrix | None) -> int:
