@@ -9,7 +9,7 @@ from lumenboost.cli._saved_model import SavedModel
 
 _MOST_SHOWN = 50
 _BAR_WIDTH = 24
-_KIND_NAMES = {"category": "text", "datetime": "date", "boolean": "true/false"}
+_KIND_NAMES = {"number": "numeric", "category": "categorical", "datetime": "date"}
 
 
 def run_inspect(model: SavedModel, as_json: bool) -> None:

@@ -2,6 +2,7 @@
 
 from importlib.resources import files
 
+from lumenboost._params import PARAMETERS
 from lumenboost._version import __version__
 from lumenboost.cli._console import counted, format_value, listed
 from lumenboost.cli._inspect import describe_features, parameters_of, summarise
@@ -12,6 +13,14 @@ from lumenboost.cli._report.svg import element
 from lumenboost.cli._scores import Score, describe_baseline
 
 _MOST_COLUMNS = 100
+_MAIN_PARAMETERS = (
+    "learning_rate",
+    "max_depth",
+    "min_child_weight",
+    "subsample",
+    "reg_lambda",
+    "seed",
+)
 _HEAD = """<meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
@@ -68,7 +77,8 @@ def _settings_panel(outcome: Outcome) -> str:
     model, recipe = outcome.saved, outcome.saved.recipe
     settings = {"file": outcome.table.name, "objective": model.objective}
     roles = {"weights": recipe.weight, "groups": recipe.group, "id": recipe.id}
-    rows = (settings | roles | parameters_of(model)).items()
+    main = {} if model.is_linear else {name: PARAMETERS[name].default for name in _MAIN_PARAMETERS}
+    rows = (settings | roles | main | parameters_of(model)).items()
     shown = [(name, str(value)) for name, value in rows if value is not None]
     caption = f"{outcome.describe_fit()}. Other parameters have their defaults."
     return panel("The saved model", caption, table(("setting", "value"), shown))

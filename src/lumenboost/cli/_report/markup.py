@@ -12,7 +12,9 @@ def text(tag: str, content: str, **attributes: object) -> str:
 
 
 def panel(title: str, caption: str, markup: str) -> str:
-    return element("section", text("h2", title) + text("p", caption) + markup, class_="panel")
+    return element(
+        "section", text("h2", title) + text("p", caption) + element("div", markup), class_="panel"
+    )
 
 
 def legend(entries: Iterable[tuple[str, str]]) -> str:

@@ -41,19 +41,19 @@ class Axis:
     def ticks(self) -> list[tuple[float, str]]:
         """Return the pixel and label of about five round values."""
         low, high = self.limits
-        power = 10 ** math.floor(math.log10((high - low) / 6))
-        step = next(power * m for m in (1, 2, 5, 10) if power * m >= (high - low) / 6)
+        power = 10 ** math.floor(math.log10((high - low) / 7))
+        step = next(power * m for m in (1, 2, 5, 10) if power * m >= (high - low) / 7)
         values = [k * step for k in range(math.ceil(low / step), math.floor(high / step) + 1)]
         return [(float(self(value)), _tick_label(value, step)) for value in values]
 
 
 def _tick_label(value: float, step: float) -> str:
-    if value == 0:
-        return "0"
+    if value <= 0:
+        return f"−{_tick_label(-value, step)}" if value else "0"
     for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if size <= 2 * step < size * 1e4:
-            return f"{value / size:.6g}{suffix}".replace("-", "−")
-    return f"{value:.6g}".replace("-", "−")
+        if size <= step < size * 1e3:
+            return f"{value / size:.6g}{suffix}"
+    return f"{value:.6g}"
 
 
 class Plot:
