@@ -67,11 +67,14 @@ def split_value_histogram(
 
     A split of missing against present values has no finite threshold, and is left out.
     """
-    splits = _splits(model)
-    splits = splits[splits["feature"] == _index_of(feature, model, fmap)]
+    features, splits = feature_map(model.schema, fmap), _splits(model)
+    index = _index_of(feature, list(map(features.name, range(model.n_features))))
+    splits = splits[splits["feature"] == index]
     if splits["category_count"].any():
         raise XGBoostError(f"{feature!r} is categorical, so its splits have no values to count.")
     thresholds = splits["threshold"][np.isfinite(splits["threshold"])].astype(np.float64)
+    if len(thresholds) and features.type(index) == "int":  # as the dumps show them
+        thresholds = np.ceil(thresholds)
     n_distinct = len(np.unique(thresholds))
     n_bins = max(n_distinct if bins is None else min(n_distinct, bins), 1)
     counts, edges = np.histogram(thresholds, _edges(thresholds, n_bins))
@@ -93,8 +96,7 @@ def _edges(thresholds: Doubles, n_bins: int) -> Doubles:
     return np.linspace(low - padding, high + padding, n_bins + 1)
 
 
-def _index_of(feature: str, model: Model, fmap: MapPath) -> int:
-    names = list(map(feature_map(model.schema, fmap).name, range(model.n_features)))
+def _index_of(feature: str, names: list[str]) -> int:
     if feature not in names:
         warn(f"The model has no feature named {feature!r}.{did_you_mean(str(feature), names)}")
         return -1

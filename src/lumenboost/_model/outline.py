@@ -10,9 +10,6 @@ from typing import NamedTuple
 from lumenboost._model.feature_map import PRESENCE, FeatureMap
 from lumenboost._model.tree import NO_CHILD, Tree
 
-# Below this float32 holds every integer, so x < 4.5 and x < 5 are the same test on integers.
-_EXACT_INTEGERS = 2**24
-
 
 class Question(NamedTuple):
     """Is the value below `threshold`? Is its code among `codes`? With neither: is it set?"""
@@ -63,7 +60,7 @@ def outline(tree: Tree, features: FeatureMap) -> Iterator[Entry]:
 
 def _in_terms_of_type(question: Question, threshold: float, feature_type: str) -> Question:
     """Simplify "is it below the threshold?" for integers and flags, only where that stays true."""
-    if feature_type == "int" and abs(threshold) < _EXACT_INTEGERS:
+    if feature_type == "int" and math.isfinite(threshold):
         return question._replace(threshold=math.ceil(threshold))
     if feature_type in ("i", PRESENCE):
         for_zero, for_one = (question.yes if value < threshold else question.no for value in (0, 1))

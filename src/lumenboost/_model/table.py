@@ -35,24 +35,18 @@ def trees_to_dataframe(model: Model, fmap: MapPath = "") -> Any:
         import pandas as pd
     except ImportError as error:
         raise ImportError("trees_to_dataframe needs pandas: pip install pandas") from error
-    # The table shows thresholds as they are stored, so only booleans and flags keep their types.
     features = feature_map(model.schema, fmap)
-    if features.types is not None:
-        features = features._replace(types=tuple("q" if t == "int" else t for t in features.types))
     rows = [
         row
         for index, (tree, output) in enumerate(zip(forest.trees, forest.tree_outputs, strict=True))
         for entry in sorted(outline(tree, features))
         for row in _rows(index, output, entry)
     ]
-    cells = zip(*rows, strict=True) if rows else [()] * len(_DTYPES)
-    columns = zip(_DTYPES.items(), cells, strict=True)
-    return pd.DataFrame(
-        {
-            name: pd.Series(_shortest(values) if dtype == "Float64" else values, dtype=dtype)
-            for (name, dtype), values in columns
-        }
-    )
+    columns = zip(*rows, strict=True) if rows else [()] * len(_DTYPES)
+    table = {}
+    for (name, dtype), cells in zip(_DTYPES.items(), columns, strict=True):
+        table[name] = pd.Series(_shortest(cells) if dtype == "Float64" else cells, dtype=dtype)
+    return pd.DataFrame(table)
 
 
 def _rows(tree: int, output: int, entry: Entry) -> Iterator[tuple[Any, ...]]:

@@ -56,7 +56,7 @@ def _node_columns(batch: Batch, nodes: Records, values: Floats) -> dict[str, NDA
     is_scalar = values.shape[1] == 1
     parents = batch.parents(left, right).clip(0)
     parents[batch.starts[:-1]] = UNUSED if is_scalar else -1
-    at_leaves = values[:, 0] if is_scalar else _NO_CONDITION
+    at_leaves = np.where(pruned, 0, values[:, 0]) if is_scalar else _NO_CONDITION
     at_splits = np.where(is_categorical, _NO_CONDITION, nodes["threshold"])
     return {
         "left_children": left,

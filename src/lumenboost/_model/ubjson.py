@@ -65,7 +65,7 @@ def _write(value: Any, emit: Callable[[bytes], None]) -> None:
     elif isinstance(value, float):
         emit(struct.pack(">cf", b"d", value))
     else:
-        tag = _TAG_BY_WHOLE_BYTES[int(value).bit_length() // 8]
+        tag = _TAG_BY_WHOLE_BYTES[int(max(value, ~value)).bit_length() // 8]
         emit(b"%c%b" % (tag, _SCALARS[tag].pack(value)))
 
 

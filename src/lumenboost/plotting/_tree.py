@@ -66,9 +66,8 @@ def to_graphviz(
     """
     graphviz = _style.require("graphviz")
     chosen = _choose_tree(booster, fmap, num_trees, tree_idx)
-    graph = {**kwargs.pop("graph_attrs", {}), **kwargs}
-    if rankdir is not None:
-        graph["rankdir"] = rankdir
+    direction = {} if rankdir is None else {"rankdir": rankdir}
+    graph = {**kwargs.pop("graph_attrs", {}), **direction, **kwargs}
     nodes = condition_node_params or {}, leaf_node_params or {}
     style = DotStyle(graph, *nodes, yes_color, no_color)
     return graphviz.Source(dot(chosen.entries, with_stats, style))
