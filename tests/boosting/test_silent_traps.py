@@ -18,6 +18,9 @@ def reloaded(data):
 
 def ways_to_predict(booster, rows, **fields):
     yield lambda: booster.inplace_predict(rows, **fields)
+    yield lambda: booster.inplace_predict(
+        rows[:1], **{name: v[:1] if np.ndim(v) else v for name, v in fields.items()}
+    )
     yield lambda: booster.predict(xgb.DMatrix(rows, **fields))
     yield lambda: booster.eval(xgb.DMatrix(rows, Y, **fields))
 

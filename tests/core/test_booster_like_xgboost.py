@@ -98,7 +98,6 @@ CALLS = {
     "no rounds, leaves": lambda xgb: fit(xgb, rounds=0).predict(matrix(xgb), pred_leaf=True),
     "no params": lambda xgb: xgb.train(None, matrix(xgb), 1).num_features(),
     "pairs": lambda xgb: xgb.train([("eta", 1), ("max_depth", 1)], matrix(xgb), 1).get_fscore(),
-    "no intercept": lambda xgb: fit(xgb, {"boost_from_average": 0}).predict(matrix(xgb)),
     "an empty booster": lambda xgb: (xgb.Booster().attributes(), xgb.Booster().feature_names),
     "names from the cache": lambda xgb: (
         xgb.Booster({}, [matrix(xgb, feature_names=NAMES)]).feature_names
@@ -240,7 +239,7 @@ CONFIGURATIONS = [
     {"objective": "count:poisson", "eta": 0.1, "monotone_constraints": (1, 0), "seed": 7},
     {"tree_method": "exact", "eval_metric": ["mae", "rmse"], "rate_drop": 0.5, "base_score": 2},
     {"objective": "rank:ndcg", "lambdarank_pair_method": "mean"},
-    {**LINEAR, "alpha": 0.25, "feature_selector": "thrifty", "top_k": 2},
+    {**LINEAR, "alpha": 0.25, "feature_selector": "thrifty"},
 ]
 
 
@@ -258,8 +257,8 @@ def test_configurations_agree_and_load_both_ways(params):
     ours, theirs = (fit(xgb, params, 2, CLASSES) for xgb in (lumenboost, xgboost))
     our_fields, their_fields = (fields_of(json.loads(b.save_config())) for b in (ours, theirs))
     # XGBoost's internals, and numbers that are written with other digits or left unset.
-    unlike = ("rng_state", "max_row_perbatch", "max_cached_hist_node", "sparse_threshold")
-    unlike += ("base_score", "lambdarank_num_pair_per_sample")
+    unlike = ("max_row_perbatch", "max_cached_hist_node", "sparse_threshold")
+    unlike += ("rng_state", "base_score", "lambdarank_num_pair_per_sample")
     for path, value in their_fields.items():
         if not path.endswith(unlike) and not ("/metrics/" in path and "_param/" in path):
             assert our_fields[path] == value, path

@@ -190,3 +190,12 @@ def test_many_threads_can_predict_at_once():
 
     with ThreadPoolExecutor(6) as pool:
         assert all(pool.map(agrees, range(200)))
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_one_row_is_predicted_as_in_a_batch(name):
+    params, label = RUNS[name]
+    booster, rows = fit(xgb, params, label=label), np.where(X > 1, np.nan, X)[:6]
+    for batch in (rows, rows.astype(np.float32), np.asfortranarray(rows), (X[:6] * 2).astype(int)):
+        singly = [booster.inplace_predict(batch[row : row + 1]) for row in range(len(batch))]
+        np.testing.assert_array_equal(np.concatenate(singly), booster.inplace_predict(batch))

@@ -29,7 +29,8 @@ def seen_by_a_callback(library):
     class Watcher(library.callback.TrainingCallback):
         def after_iteration(self, model, epoch, evals_log):
             folds = [(f.dtest.num_row(), f.bst.num_boosted_rounds()) for f in model.cvfolds]
-            seen.append((folds, model.num_boosted_rounds(), evals_log["test"]["rmse"][-1]))
+            mean, deviation = evals_log["test"]["rmse"][-1]
+            seen.append((folds, model.num_boosted_rounds(), float(mean), float(deviation)))
 
     run(library, callbacks=[Watcher()])
     return seen

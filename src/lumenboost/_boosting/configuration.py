@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from lumenboost._boosting.stored import UNSET_PAIR_COUNT, overlaid
 from lumenboost._boosting.task import Task
 from lumenboost._errors import XGBoostError
@@ -37,7 +39,10 @@ def write_configuration(model: Model, task: Task, params: Params) -> str:
     if group := PARAMETER_GROUP.get(model.objective):
         objective[group] = sections["objective"][group]
     learner = {
-        "generic_param": _fields(params, *_GENERIC, "validate_parameters"),
+        "generic_param": {
+            **_fields(params, *_GENERIC, "validate_parameters"),
+            "rng_state": _seeded_twister(params.seed),
+        },
         "gradient_booster": (
             _tree_booster(booster, params) if isinstance(booster, Forest) else _linear(params)
         ),
@@ -56,6 +61,12 @@ def _fields(params: Params, *names: str) -> dict[str, str]:
         for name in names
         for spelling in (name, *PARAMETERS[name].aliases)
     }
+
+
+def _seeded_twister(seed: int) -> str:
+    """We keep no generator, but XGBoost refuses a configuration without the state of one."""
+    _, words, position, *_ = np.random.RandomState(seed % 2**32).get_state()
+    return " ".join(map(str, (*words, position)))
 
 
 def _named_in(*groups: str) -> list[str]:

@@ -111,19 +111,20 @@ class Learner:
     def next_round(self) -> int:
         """The number, from 0, of the round that `boost` will add or revise."""
         starts_revision = self.params.process_type == "update" and self._being_revised is None
-        return 0 if starts_revision else self.model.n_rounds
+        return 0 if starts_revision else self.model.booster.n_rounds
 
     def boost(self, dataset: Dataset, custom: Differentiate | None = None) -> None:
         """Do one whole round, or leave the model as it was."""
         with self._lock:
             trainer = self._trainer_for(dataset)
+            round = self.next_round
             try:
                 self._run_round(trainer, dataset, custom)
-            except BaseException:
-                self._task = None  # the objective may have learned from the broken round
-                raise
-            if state := trainer.task.objective.state:
-                self.model.objective_state = copy.deepcopy(state)
+            finally:
+                if self.next_round == round:
+                    self._task = None  # the objective may have learned from the broken round
+                elif state := trainer.task.objective.state:
+                    self.model.objective_state = dict(state)
 
     def _run_round(self, trainer: Trainer, dataset: Dataset, custom: Differentiate | None) -> None:
         model, params = self.model, trainer.task.params

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -60,7 +59,7 @@ def make_task(params: Params, model: Model, targets: Targets | None) -> Task:
     if model.objective != objective.name:
         model.objective_state = {}
     if model.objective_state:
-        objective.state = copy.deepcopy(model.objective_state)
+        objective.state = dict(model.objective_state)
     model.base_score, model.boost_from_average = base_score, params.boost_from_average
     model.objective, model.objective_params = objective.name, objective.saved_params()
     return Task(params, objective, intercepts, resolve_threads(params.nthread), AMBIENT.get())

@@ -41,6 +41,11 @@ def warn_of_absent_base_margin(model: Model) -> None:
         )
 
 
+def may_catch_a_bare_array(model: Model) -> bool:
+    """Tell whether dense data with no base_margin could set off either warning."""
+    return bool(model.extras.get("sparse") or model.extras.get("base_margin"))
+
+
 def _holds_zero(features: Features) -> bool:
     n_rows = min(features.n_rows, _ROWS_EXAMINED)
     return isinstance(features, DenseFeatures) and not features.rows(0, n_rows).all()

@@ -13,7 +13,7 @@ from lumenboost._data.dataset import Dataset
 from lumenboost._data.features import Features, SparseFeatures
 from lumenboost._data.fields import read_base_margin
 from lumenboost._errors import XGBoostError
-from lumenboost._inference.predict import add_margins, leaf_indices
+from lumenboost._inference.predict import add_margins, leaf_indices, single_row_margins
 from lumenboost._keywords import tolerates_positional
 from lumenboost._model.forest import Forest
 from lumenboost._model.linear import LinearModel
@@ -143,6 +143,9 @@ class BoosterPrediction(BoosterBase):
         learner = self._learner
         task, model = learner.configure(), learner.model
         booster, n_threads = model.booster, task.n_threads
+        is_plain = iteration_range is _ALL_ROUNDS and missing is np.nan and base_margin is None
+        if is_plain and (row_margins := _margins_of_one_row(model, data, task)) is not None:
+            return as_predictions(row_margins, task, predict_type == "margin", strict_shape)
         if missing is not np.nan:
             missing = read_missing(missing)
         features, _ = adapt(data, missing, model.schema, validate_features, n_threads)
@@ -161,6 +164,16 @@ def as_predictions(margins: Floats, task: Task, output_margin: bool, strict_shap
     """Turn [n_rows, n_outputs] margins, which may be overwritten, into what the user asked for."""
     values = margins if output_margin else task.objective.transform(margins, task.n_threads)
     return values if strict_shape or values.shape[1] > 1 else values.ravel()
+
+
+def _margins_of_one_row(model: Model, data: Any, task: Task) -> Floats | None:
+    """The short way for a single NumPy row. None if anything needs converting or checking."""
+    forest, schema = model.booster, model.schema
+    if type(data) is not np.ndarray or data.shape != (1, schema.n_features):
+        return None
+    if type(forest) is not Forest or schema.clocks or traps.may_catch_a_bare_array(model):
+        return None
+    return single_row_margins(forest, data, task.intercepts[None])
 
 
 def _rounds_in(iteration_range: tuple[int, int], booster: Forest | LinearModel) -> range:

@@ -80,7 +80,8 @@ class BoosterTraining(BoosterBase):
         for data, name in evals:
             for metric, score in learner.evaluate(data._dataset):
                 scores[name, metric] = score
-            if custom_metric is not None:
+        if custom_metric is not None:
+            for data, name in evals:
                 margins = learner.margins_by_row(data._dataset)
                 given = as_predictions(margins, learner.configure(), output_margin, False)
                 for metric, score in _named_scores(custom_metric(given, data)):

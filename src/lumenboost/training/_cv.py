@@ -100,7 +100,7 @@ def cv(
     )
     best = model.attr("best_iteration")
     n_kept = int(best) + 1 if stopped and best is not None else None
-    history = _table(container.history, n_kept, as_pandas)
+    history = _table(container.history, model.score_names, n_kept, as_pandas)
     if not return_models:
         return history
     test_rows = [test for _, test in splits]
@@ -133,11 +133,14 @@ def _as_dict(params: Settings) -> dict[str, Any]:
     return dict(pairs) | ({"eval_metric": names} if len(names) > 1 else {})
 
 
-def _table(history: EvalsLog, n_rows: int | None, as_pandas: bool) -> Any:
+def _table(
+    history: EvalsLog, names: list[tuple[str, str]], n_rows: int | None, as_pandas: bool
+) -> Any:
     columns = {
-        f"{name}-{metric}-{statistic}": [score[position] for score in scores[:n_rows]]
-        for name, by_metric in history.items()
-        for metric, scores in by_metric.items()
+        f"{name}-{metric}-{statistic}": [
+            score[position] for score in history[name][metric][:n_rows]
+        ]
+        for name, metric in names
         for position, statistic in enumerate(("mean", "std"))
     }
     if not (as_pandas and find_spec("pandas")):

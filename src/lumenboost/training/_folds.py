@@ -41,6 +41,7 @@ class Folds:
 
     def __init__(self, cvfolds: list[CVPack]) -> None:
         self.cvfolds = cvfolds
+        self.score_names: list[tuple[str, str]] = []  # built-in metrics first, for the table
 
     def update(self, dtrain: DMatrix, iteration: int, obj: Callable[..., Any] | None) -> None:
         for fold in self.cvfolds:
@@ -89,12 +90,13 @@ class Folds:
     ) -> Scores:
         """Return each score's mean and standard deviation over the folds."""
         by_fold = [f.bst._scores(f.watchlist, custom_metric, output_margin) for f in self.cvfolds]
-        table = np.array([[scores[key] for scores in by_fold] for key in by_fold[0]], ndmin=2)
-        if not table.size:
+        names = self.score_names = list(by_fold[0])
+        if not names:
             return {}
+        table = np.array([[scores[name] for scores in by_fold] for name in names])
         with np.errstate(invalid="ignore"):
             spreads = zip(table.mean(axis=1), table.std(axis=1), strict=True)
-        return dict(zip(by_fold[0], spreads, strict=True))
+        return dict(zip(names, spreads, strict=True))
 
 
 def split_rows(
