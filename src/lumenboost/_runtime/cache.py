@@ -20,7 +20,7 @@ from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 
 from lumenboost._errors import warn
-from lumenboost._runtime.files import write_atomically
+from lumenboost._runtime.files import atomic_writer
 from lumenboost._runtime.intrinsics import PORTABLE
 from lumenboost._runtime.pipeline import CHECK_BOUNDS
 
@@ -57,7 +57,8 @@ class KernelCache(NullCache):
         for folder in cache_folders():
             try:
                 folder.mkdir(parents=True, exist_ok=True)
-                write_atomically(folder / name, self._checksum(payload) + payload)
+                with atomic_writer(folder / name, durable=False) as stream:
+                    stream.write(self._checksum(payload) + payload)
             except OSError:
                 continue
             return

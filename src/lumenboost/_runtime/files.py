@@ -9,8 +9,11 @@ from typing import BinaryIO
 
 
 @contextmanager
-def atomic_writer(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """Yield a file that takes the place of `path` only once the block has ended well."""
+def atomic_writer(path: str | os.PathLike[str], *, durable: bool = True) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place of `path` only once the block has ended well.
+
+    Unless `durable`, a power cut may still leave the new file incomplete.
+    """
     target = Path(path)
     if target.exists() and not target.is_file():  # a pipe or device must not be replaced
         with target.open("wb") as stream:
@@ -23,8 +26,9 @@ def atomic_writer(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             if target.exists():
                 shutil.copymode(target, draft)
             yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
+            if durable:
+                stream.flush()
+                os.fsync(stream.fileno())
         draft.replace(target)
     except OSError as error:
         if error.errno is not None and error.filename in (None, str(draft)):

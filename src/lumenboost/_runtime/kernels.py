@@ -1,7 +1,8 @@
 """The `@kernel` decorator: Numba's `njit` with this project's rules built in.
 
-A kernel releases the GIL, cannot allocate or recurse, and takes positional arguments. Its integer
-indices do not wrap around, and its arithmetic is strict IEEE, so every CPU gives the same bits.
+A kernel releases the GIL, takes positional arguments, and cannot allocate, recurse or nest a
+function. Its computed indices do not wrap around. Its arithmetic is strict IEEE, so every CPU
+gives the same bits.
 
 Called from Python, a kernel is an *entry*: optimised, turned into machine code and cached. Called
 from another kernel it is a *callee*, translated to LLVM IR and no further. Stock Numba optimises

@@ -1,13 +1,18 @@
-"""Our changes to Numba's compiler: unsigned indexing, views as results, and callees that stay as LLVM IR."""
+"""Numba's compiler, cut down to what kernels need, since users wait for it on their first run."""
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
-from numba.core import compiler, ir, types
+from numba.core import compiler, typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler_machinery import FunctionPass, register_pass
+from numba.core.compiler_machinery import PassManager, register_pass
 from numba.core.registry import cpu_target
-from numba.core.typed_passes import NopythonRewrites, NopythonTypeInference
+
+from lumenboost._runtime.lowering import KernelLowering
 
 CHECK_BOUNDS = os.environ.get("LUMENBOOST_BOUNDSCHECK") == "1"
 
@@ -21,64 +26,98 @@ ENTRY_OPTIONS = {
 }
 
 
-@register_pass(mutates_CFG=False, analysis_only=False)
-class _UnsignedIndices(FunctionPass):
-    """Retype array indices as unsigned: the test for a negative one stops vectorisation."""
+class _RememberingContext:
+    """A typing context that resolves each call once; Numba tries dozens of overloads every time."""
 
-    _name = "lumenboost_unsigned_indices"
+    def __getattr__(self, name: str) -> Any:
+        return getattr(cpu_target.typing_context, name)
 
-    def __init__(self) -> None:
-        FunctionPass.__init__(self)
-
-    def run_pass(self, state: Any) -> bool:
-        for node, signature in list(state.calltypes.items()):
-            reads = isinstance(node, ir.Expr) and node.op == "getitem"
-            if (reads or isinstance(node, ir.SetItem)) and _indexes_array(signature):
-                array, index, *value = signature.args
-                del state.calltypes[node]
-                state.calltypes[node] = signature.replace(args=(array, _unsigned(index), *value))
-        return True
+    def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
+        return _resolve_call(function, tuple(arguments), tuple(dict(keywords).items()))
 
 
-def _indexes_array(signature: Any) -> bool:
-    return signature is not None and isinstance(signature.args[0], types.Array)
-
-
-def _unsigned(index: Any) -> Any:
-    if isinstance(index, types.BaseTuple):
-        return types.BaseTuple.from_types([_unsigned(part) for part in index])
-    return types.uintp if isinstance(index, types.Integer) else index
+@cache
+def _resolve_call(function: Any, arguments: Any, keywords: Any) -> Any:
+    return cpu_target.typing_context.resolve_function_type(function, arguments, dict(keywords))
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)
-class _TypeInference(NopythonTypeInference):
-    """Let a callee return a view. Numba forbids that without reference counts, for Python's sake."""
-
+class _TypeInference(typed_passes.NopythonTypeInference):
     _name = "lumenboost_type_inference"
 
     def run_pass(self, state: Any) -> bool:
-        context = state.targetctx
-        state.targetctx = context.subtarget(enable_nrt=state.flags.no_cpython_wrapper)
+        contexts = state.typingctx, state.targetctx
+        state.typingctx = _RememberingContext()
+        # Only Python must not be handed a view that has no reference count; a kernel may be.
+        state.targetctx = state.targetctx.subtarget(enable_nrt=state.flags.no_cpython_wrapper)
         try:
             return super().run_pass(state)
         finally:
-            state.targetctx = context
+            state.typingctx, state.targetctx = contexts
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(typed_passes.BaseNativeLowering):
+    _name = "lumenboost_lowering"
+    lowering_class = KernelLowering
+
+    def run_pass(self, state: Any) -> bool:
+        kind = _CalleeLibrary if state.flags.no_cpython_wrapper else _EntryLibrary
+        state.library = kind(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library.enable_object_caching()
+        return super().run_pass(state)
 
 
 class KernelCompiler(compiler.CompilerBase):
     def define_pipelines(self) -> list[Any]:
-        passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        passes.add_pass_after(_UnsignedIndices, NopythonRewrites)
-        passes.passes = [
-            (_TypeInference if step is NopythonTypeInference else step, description)
-            for step, description in passes.passes
-        ]
+        passes = PassManager("lumenboost")
+        for step in (
+            untyped_passes.TranslateByteCode,
+            untyped_passes.FixupArgs,
+            untyped_passes.IRProcessing,
+            untyped_passes.DeadBranchPrune,  # removes `if argument is None` before it is typed
+            untyped_passes.GenericRewrites,
+            untyped_passes.ReconstructSSA,
+            _TypeInference,
+            typed_passes.PreLowerStripPhis,
+            typed_passes.InlineOverloads,
+            typed_passes.AnnotateTypes,
+            _Lowering,
+            typed_passes.NoPythonBackend,
+        ):
+            passes.add_pass(step)
         passes.finalize()
         return [passes]
 
+    def _compile_core(self) -> Any:
+        with _without_garbage_collection():
+            return super()._compile_core()
 
-class _CalleeLibrary(JITCodeLibrary):
-    """LLVM IR that is only ever linked into an entry, and optimised there."""
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class _EntryLibrary(JITCodeLibrary):
+    """An entry and all its callees, optimised once, as a whole."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        manager, builder = self._codegen._module_pass_manager()
+        manager.run(self._final_module, builder)
+
+
+class _CalleeLibrary(_EntryLibrary):
+    """LLVM IR that is only ever linked into an entry."""
 
     def _optimize_final_module(self) -> None:
         pass
@@ -92,15 +131,7 @@ def compile_callee(function: Any, argument_types: tuple[Any, ...], always_inline
     cpu_target.options.parse_as_flags(flags, ENTRY_OPTIONS)
     flags.no_compile = flags.no_cpython_wrapper = True
     flags.forceinline = always_inline
-    context = cpu_target.target_context
+    contexts = cpu_target.typing_context, cpu_target.target_context
     return compiler.compile_extra(
-        cpu_target.typing_context,
-        context,
-        function,
-        argument_types,
-        return_type=None,
-        flags=flags,
-        locals={},
-        library=_CalleeLibrary(context.codegen(), function.__qualname__),
-        pipeline_class=KernelCompiler,
+        *contexts, function, argument_types, None, flags, {}, pipeline_class=KernelCompiler
     )

@@ -15,11 +15,11 @@ from lumenboost._params import Params
 from lumenboost._runtime import kernel
 from lumenboost._runtime.communicator import current_communicator
 from lumenboost._runtime.intrinsics import bits_double, double_bits
-from lumenboost._types import Floats
 
 NO_GAIN = -math.inf
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _ORDINARY_GAIN_FLOOR = float(np.float32(1e-6))
+_LOG_LINKED = ("reg:gamma", "reg:tweedie", "survival:aft")
 
 
 class Rules(NamedTuple):
@@ -44,24 +44,25 @@ def make_rules(params: Params, floor: float = _ORDINARY_GAIN_FLOOR) -> Rules:
     )
 
 
-def gain_floor(targets: Targets) -> float:
+def gain_floor(targets: Targets, params: Params | None = None) -> float:
     """Return the gain up to which a split counts as rounding noise.
 
     It is XGBoost's 1e-6, unless the labels span less than 0.1 or no weight reaches 0.1. Gains
     shrink with the labels' unit squared and with the weights' unit, and then so does the floor.
     """
-    extremes = np.full(3, -math.inf)
-    if targets.labels is not None and targets.labels.size:
-        extremes[:2] = targets.labels.max(), -targets.labels.min()
-    extremes[2] = _heaviest(targets.weights)
+    labels = targets.lower_bounds if targets.labels is None else targets.labels
+    weights, extremes = targets.row_weights(), np.full(3, -math.inf)
+    if weights is not None:
+        extremes[2] = weights.max(initial=0)
+    if labels is not None:
+        counted = labels if weights is None else labels[..., weights > 0]
+        extremes[:2] = counted.max(initial=-math.inf), -counted.min(initial=math.inf)
     current_communicator().allreduce(extremes, "max")
     span, heaviest = extremes[0] + extremes[1], extremes[2]
+    if params is not None and params.objective in _LOG_LINKED and span > 0:
+        span = min(span, span / extremes[0])  # margins see only the labels' ratios
     label_unit, weight_unit = (min(1.0, 10 * x) if x > 0 else 1.0 for x in (span, heaviest))
     return float(_ORDINARY_GAIN_FLOOR * label_unit**2 * weight_unit)
-
-
-def _heaviest(weights: Floats | None) -> float:
-    return 0.0 if weights is None else float(weights.max(initial=0))
 
 
 @kernel

@@ -34,7 +34,7 @@ class HistGrower:
         self._n_threads = 1 if is_tiny else resolve_threads(params.nthread)
         self._sampler = RowSampler(dataset.targets, self._n_threads)
         self._quantizer = Quantizer(dataset.n_rows, leaf_size, self._n_threads)
-        self._gain_floor = gain_floor(dataset.targets)
+        self._gain_floor = gain_floor(dataset.targets, params)
         self._binned: Binned | None = None
         self._shape: object = None
         self._params: Params | None = None
@@ -73,11 +73,14 @@ class HistGrower:
             weights = np.maximum(sample.hessians[0], 0)
             if len(sample.kept):
                 weights *= sample.kept
-            return bin_features(dataset.features, kind, max_bin, weights, self._n_threads)
+            binned = bin_features(dataset.features, kind, max_bin, weights, self._n_threads)
+            dataset.cache["cuts"] = binned.cuts
+            return binned
         made_for, binned = dataset.cache.get("binned", (None, None))
         if made_for is None or made_for[0] != max_bin or made_for[1] is not dataset.targets.weights:
             binned = bin_features(dataset.features, kind, max_bin, weights, self._n_threads)
             dataset.cache["binned"] = (max_bin, dataset.targets.weights), binned
+        dataset.cache["cuts"] = binned.cuts
         return binned
 
     def _adopt(self, binned: Binned, params: Params, key: TreeKey) -> None:

@@ -1,0 +1,72 @@
+"""Each library's fit, from the raw table to a model, with the same threads and tree shapes."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from benchmarks.jobs import GROUP_SIZE, Job, Table
+
+LIBRARIES = ("lumenboost", "xgboost", "lightgbm", "hessboost")
+
+Predictor = Callable[[Any], np.ndarray]
+
+_LIGHTGBM_OBJECTIVES = {
+    "binary:logistic": "binary",
+    "multi:softprob": "multiclass",
+    "rank:ndcg": "lambdarank",
+}
+
+
+def can_run(name: str, job: Job) -> bool:
+    return name != "lightgbm" or "tree_method" not in job.params
+
+
+def fit(name: str, job: Job, train: Table, test: Table, n_threads: int) -> Predictor:
+    library, params = importlib.import_module(name), {**job.all_params, "nthread": n_threads}
+    features, labels = train
+    ranks = params["objective"].startswith("rank")
+    groups = {"group": np.full(len(labels) // GROUP_SIZE, GROUP_SIZE)} if ranks else {}
+    if name == "lightgbm":
+        matrix = library.Dataset(features, labels, **groups)
+        watched = [library.Dataset(*test, reference=matrix)] if job.evaluates else None
+        return library.train(_for_lightgbm(params), matrix, job.rounds, watched).predict
+
+    # XGBoost's quickest and leanest way in, where the tree method allows it.
+    if name != "hessboost" and "tree_method" not in params:
+        matrix = library.QuantileDMatrix(features, labels, nthread=n_threads, **groups)
+    else:
+        matrix = library.DMatrix(features, labels, **groups)
+    watched = [(library.DMatrix(*test), "test")] if job.evaluates else []
+    booster = library.train(params, matrix, job.rounds, evals=watched, verbose_eval=False)
+    return lambda rows: booster.predict(library.DMatrix(rows))
+
+
+def _for_lightgbm(params: dict[str, Any]) -> dict[str, Any]:
+    subsample = params.get("subsample", 1)
+    return {
+        "objective": _LIGHTGBM_OBJECTIVES[params["objective"]],
+        "num_class": params.get("num_class", 1),
+        "learning_rate": params["eta"],
+        "max_depth": params["max_depth"] or -1,
+        "num_leaves": params.get("max_leaves", 2 ** params["max_depth"]),
+        "bagging_fraction": subsample,
+        "bagging_freq": int(subsample < 1),
+        "feature_fraction": params.get("colsample_bytree", 1),
+        "lambda_l2": 1,
+        "min_sum_hessian_in_leaf": 1,
+        "min_data_in_leaf": 1,
+        "num_threads": params["nthread"],
+        "verbosity": -1,
+    }
+
+
+def held_out_loss(job: Job, predictions: np.ndarray, labels: np.ndarray) -> float:
+    """Return log loss, or for ranking 1 − NDCG."""
+    from sklearn.metrics import log_loss, ndcg_score
+
+    if job.all_params["objective"].startswith("rank"):
+        by_query = (2**labels - 1).reshape(-1, GROUP_SIZE), predictions.reshape(-1, GROUP_SIZE)
+        return 1 - ndcg_score(*by_query)
+    return log_loss(labels, predictions)

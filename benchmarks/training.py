@@ -1,0 +1,53 @@
+"""Training time beside XGBoost, LightGBM and hessboost, binning included.
+
+python -m benchmarks.training [JOB ...] [--repeats 3] [--threads 2]
+"""
+
+import argparse
+from dataclasses import replace
+from functools import partial
+
+from benchmarks import peers
+from benchmarks.jobs import JOBS, Job
+from benchmarks.timing import describe_machine, interleave, print_table
+
+_WARM_UP_ROWS = 2000
+
+
+def measure(job: Job, libraries: list[str], repeats: int, n_threads: int) -> list[str]:
+    train, test = job.split()
+    libraries = [name for name in libraries if peers.can_run(name, job)]
+    few = train[0][:_WARM_UP_ROWS], train[1][:_WARM_UP_ROWS]
+    for name in libraries:
+        peers.fit(name, replace(job, rounds=2), few, few, n_threads)
+    peers.fit("lumenboost", replace(job, rounds=2), train, test, n_threads)  # compiles what is left
+    timings = interleave(
+        {name: partial(peers.fit, name, job, train, test, n_threads) for name in libraries}, repeats
+    )
+    ours, reference = timings["lumenboost"], timings["xgboost"]
+    losses = [peers.held_out_loss(job, one.result(test[0]), test[1]) for one in (ours, reference)]
+    speeds = [
+        f"{reference.seconds / timings[name].seconds:.1f}" if name in timings else "–"
+        for name in ("lumenboost", "lightgbm", "hessboost")
+    ]
+    change = f"{losses[0] / losses[1] - 1:+.2%}"
+    return [job.title, f"{reference.seconds:.2f}", f"{ours.seconds:.2f}", *speeds, change]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", default=list(JOBS), help=", ".join(JOBS))
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--peers", nargs="*", default=peers.LIBRARIES[2:], help="besides XGBoost")
+    options = parser.parse_args()
+    libraries = [*peers.LIBRARIES[:2], *options.peers]
+    print(f"{describe_machine()}; {options.threads} threads. Speeds are multiples of XGBoost's.\n")
+    print_table(
+        ["Job", "XGBoost, s", "lumenboost, s", "lumenboost", "LightGBM", "hessboost", "Test loss"],
+        (measure(JOBS[name], libraries, options.repeats, options.threads) for name in options.jobs),
+    )
+
+
+if __name__ == "__main__":
+    main()
