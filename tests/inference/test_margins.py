@@ -10,7 +10,7 @@ from lumenboost._data.adapters import adapt
 from lumenboost._data.dense import ArrayFeatures
 from lumenboost._errors import XGBoostError
 from lumenboost._inference import predict, rows
-from lumenboost._inference.predict import add_margins, add_trees, leaf_indices
+from lumenboost._inference.predict import add_margins, add_trees, leaf_indices, single_row_margins
 from lumenboost._inference.prepared import prepare
 from lumenboost._inference.slicing import add_sliced
 from lumenboost._inference.walk import add_walked
@@ -234,3 +234,20 @@ def test_linear_margins(layout):
     margins = np.ones((600, 2), np.float32)
     add_margins(model, as_features(table, layout), margins, range(0), 2)
     np.testing.assert_allclose(margins, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("n_outputs", [1, 3])
+def test_the_short_cut_for_a_single_row(n_outputs):
+    rng = np.random.default_rng(9)
+    trees = [random_tree(rng, 9, 4, categorical=[2]) for _ in range(140)]
+    forest = forest_of(trees, np.arange(140) % n_outputs)
+    table = random_table(rng, 20, 4, categorical=[2])
+    intercepts = np.ones((1, n_outputs), np.float32)
+    expected = naive_margins(forest, table, intercepts.repeat(20, axis=0))
+    # A double is first rounded to float32, as it was in training.
+    just_below = np.where(np.isinf(table), table, np.nextafter(table.astype(np.float64), -np.inf))
+    for source in (table, np.asfortranarray(table), just_below):
+        found = [single_row_margins(forest, row[None], intercepts)[0] for row in source]
+        np.testing.assert_array_equal(found, expected)
+    for unusual in (table[:2], table[:1, :2], table[:1].astype(">f4"), np.ones((1, 4), int)):
+        assert single_row_margins(forest, unusual, intercepts) is None

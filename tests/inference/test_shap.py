@@ -5,6 +5,7 @@ from math import comb
 
 import numpy as np
 import pytest
+from scipy.stats import binom
 
 from lumenboost._errors import XGBoostError
 from lumenboost._inference import shap
@@ -88,7 +89,7 @@ def mixed_forest(rng, empty=0.0):
 @pytest.mark.parametrize("empty", [0.0, 0.5])
 @pytest.mark.parametrize("seed", range(3))
 def test_values_and_interactions_are_shapleys(seed, empty, layout):
-    """Features recur along paths, one is never used, and with `empty` whole subtrees have no cover."""
+    """Features recur on paths, one is never used, and with `empty` some subtrees have no cover."""
     rng = np.random.default_rng(seed)
     forest, table = mixed_forest(rng, empty), random_table(rng, 37, 6, categorical=[1])
     values, pairs = brute_force(forest, table, 2)
@@ -130,8 +131,6 @@ def test_very_deep_trees_sum_to_the_margin(depth, n_features):
 @pytest.mark.parametrize("n", [65, 200, 2000])
 def test_fewer_points_suffice_for_long_paths(n):
     """The integrand is a mixture of tᵏ(1 − t)ⁿ⁻ᵏ, each weighted by at most C(n, k)."""
-    from scipy.stats import binom
-
     points, weights = gauss_legendre(count_points(np.array(n - 1))).T
     integrals = binom.pmf(np.arange(n - 1)[:, None], n - 2, points) @ weights
     assert np.abs(integrals - 1 / (n - 1)).sum() < 1e-12

@@ -92,7 +92,7 @@ def leaf_indices(trees: Sequence[Tree], features: Features, n_threads: int) -> I
 def _price_slicing(trees: PreparedTrees, features: Features) -> float | None:
     """Return the cycles that slicing takes for a row, or None where walking is better."""
     packed = trees.packed
-    walking = walking_cycles(packed) * features.n_rows
+    walking = walking_cycles(packed, features) * features.n_rows
     # Rent or buy: walk until that has cost as much as preparing to slice would.
     trees.cycles_walked += walking
     if trees.cycles_walked < max(_CYCLES_TO_START_SLICING, _CYCLES_TO_INDEX * len(packed.nodes)):

@@ -101,9 +101,9 @@ def by_layout(dense: Any, sparse: Any) -> Any:
 
 
 def scratch(n_threads: int, length: int, dtype: Any) -> Any:
-    """Return zeros of shape [n_threads, length or more], each row aligned for vector loads."""
+    """Return room of shape [n_threads, length or more], each row aligned for vector loads."""
     row_bytes = -(-length * np.dtype(dtype).itemsize // VECTOR_BYTES) * VECTOR_BYTES
-    memory = np.zeros(n_threads * row_bytes + VECTOR_BYTES, np.uint8)
+    memory = np.empty(n_threads * row_bytes + VECTOR_BYTES, np.uint8)
     start = -memory.ctypes.data % VECTOR_BYTES
     return memory[start : start + n_threads * row_bytes].reshape(n_threads, row_bytes).view(dtype)
 

@@ -28,7 +28,7 @@ from numpy.typing import NDArray
 from lumenboost._data.features import Features
 from lumenboost._inference.row_sets import BLOCK_ROWS, GROUPS, SetIndex, fill_sets
 from lumenboost._inference.rows import CYCLES_PER_CALL, RowLoop, Rows, scratch, task_rows
-from lumenboost._inference.shap_plan import Pairs, ShapPlan
+from lumenboost._inference.shap_plan import Pairs, ShapPlan, parent_split
 from lumenboost._inference.vectors import (
     LANES,
     WORDS,
@@ -54,6 +54,7 @@ _FACTORS = np.dtype(
             *("left_agreed", "left_refused", "left_dead"),
             *("right_agreed", "right_refused", "right_dead"),
             *("left_gain", "right_gain", "loss"),  # changes in a, for live rows
+            *("left_slope", "right_slope", "refused_slope"),  # a itself
         )
     ]
 )
@@ -189,6 +190,9 @@ def _find_factors(
             factors.left_gain = scale * share * right / (t + unknown * left)
             factors.right_gain = scale * share * left / (t + unknown * right)
             factors.loss = -scale / (1 - t)
+            factors.left_slope = (1 - share * left) / (t + unknown * left)
+            factors.right_slope = (1 - share * right) / (t + unknown * right)
+            factors.refused_slope = -1 / (1 - t)
 
 
 @kernel
@@ -200,7 +204,7 @@ def _pass_down_and_up(
     flow: Floats,
     credits: Doubles,
 ) -> None:
-    for point in range(len(points)):
+    for point in range(len(points)):  # the root's flow is each point's weight
         store(flow, point * LANES, points[point, 1])
     # With a constant count, the loops over points unroll.
     if len(points) == 4:
@@ -275,7 +279,7 @@ def _credit_pairs(
     flow: Floats,
     credits: Doubles,
 ) -> None:
-    """Multiply each split's credit by the change in a at each of its ancestors."""
+    """Multiply each split's credit by the a of each other feature on its path."""
     stride = n_points * LANES
     for index in range(len(splits)):
         live, left = agree[splits[index].earlier * GROUPS], agree[(2 * index + 1) * GROUPS]
@@ -286,14 +290,12 @@ def _credit_pairs(
             store(flow, point * LANES, select(live, credit, 0) * 0.5)
         for entry in range(pairs.starts[index], pairs.starts[index + 1]):
             node = np.int64(pairs.entries[entry].node)
-            above = (node - 1) >> 1
             credit = broadcast(np.float32(0))
             for point in range(n_points):
-                factors = all_factors[above * n_points + point]
-                gain = factors.left_gain if node & 1 else factors.right_gain
-                change = select(agree[node * GROUPS], gain, factors.loss)
-                credit += load(flow, point * LANES) * change
-            credit = select(agree[splits[above].earlier * GROUPS], credit, 0)
+                factors = all_factors[parent_split(node) * n_points + point]
+                agreed_slope = factors.left_slope if node & 1 else factors.right_slope
+                slope = select(agree[node * GROUPS], agreed_slope, factors.refused_slope)
+                credit += load(flow, point * LANES) * slope
             accumulate(credits, pairs.entries[entry].slot * LANES, credit)
 
 

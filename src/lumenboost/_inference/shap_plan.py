@@ -12,8 +12,8 @@ import numpy as np
 from lumenboost._inference.covers import Covers
 from lumenboost._inference.packing import PackedTrees
 from lumenboost._inference.row_sets import SetIndex, SplitSets
-from lumenboost._runtime import kernel
-from lumenboost._types import Doubles, Floats, Ints, Longs, Records
+from lumenboost._runtime import inline_kernel, kernel
+from lumenboost._types import Doubles, Floats, Longs, Records
 
 _SPLIT = np.dtype(
     [
@@ -23,6 +23,7 @@ _SPLIT = np.dtype(
         ("present", np.uint32),  # the sets of rows that go right
         ("missing", np.uint32),
         ("slot", np.uint32),
+        ("n_others", np.uint32),  # the distinct other features on its path
         ("share", np.float64),  # the product of the fractions of those ancestors
         ("left_fraction", np.float64),
     ],
@@ -30,16 +31,13 @@ _SPLIT = np.dtype(
 )
 _TREE = np.dtype(
     [
-        (name, np.int64)
-        for name in (
-            "first_split",
-            "n_splits",
-            "first_point",
-            "n_points",
-            "value_start",
-            "output",
-            "leaf_size",
-        )
+        ("first_split", np.int64),
+        ("n_splits", np.int64),
+        ("first_point", np.int64),
+        ("n_points", np.int64),
+        ("value_start", np.int64),
+        ("output", np.int64),
+        ("leaf_size", np.int64),
     ]
 )
 _PAIR = np.dtype([("node", np.uint32), ("slot", np.uint32)])
@@ -54,7 +52,7 @@ class ShapPlan(NamedTuple):
 
 
 class Pairs(NamedTuple):
-    """For each split, the nodes above it (itself included) that another feature led to."""
+    """For each split, the last node on its path that each other feature led to."""
 
     starts: Longs  # [n_splits + 1], into `entries`
     entries: Records  # _PAIR
@@ -76,7 +74,7 @@ def plan_shap(packed: PackedTrees, index: SetIndex, sets: SplitSets, covers: Cov
     splits["left_fraction"] = covers.fractions[nodes["left"]]
 
     values, path_features = packed.values.copy(), np.zeros(len(trees), np.int64)
-    _trace_paths(trees, splits, np.empty(len(splits), np.int32), path_features, values)
+    _trace_paths(trees, splits, path_features, values)
     trees["n_points"] = count_points(path_features)
     sizes, rules = np.unique(trees["n_points"], return_inverse=True)
     trees["first_point"] = (np.cumsum(sizes) - sizes)[rules]
@@ -101,48 +99,60 @@ def gauss_legendre(n_points: int) -> Doubles:
 
 @kernel
 def _trace_paths(
-    trees: Records, splits: Records, counts: Ints, path_features_out: Longs, values_out: Floats
+    trees: Records, all_splits: Records, path_features_out: Longs, values_out: Floats
 ) -> None:
-    """Fill in `earlier` and `share`, and find the most distinct features on a path of each tree."""
+    """Complete the splits, and find the most distinct features on a path of each tree."""
     for index in range(len(trees)):
         tree = trees[index]
-        first = tree.first_split
-        for split_id in range(first, first + tree.n_splits):
+        splits = all_splits[tree.first_split : tree.first_split + tree.n_splits]
+        for split_id in range(len(splits)):
             split = splits[split_id]
             node, split.share = np.int64(split.node), 1.0
-            counts[split_id] = counts[first + (node - 1) // 2] if node else 0
-            while node and splits[first + (node - 1) // 2].slot != split.slot:
-                node = np.int64(splits[first + (node - 1) // 2].node)
+            split.n_others = splits[parent_split(node)].n_others + 1 if node else 0
+            while node and splits[parent_split(node)].slot != split.slot:
+                node = np.int64(splits[parent_split(node)].node)
             split.earlier = node
             if node:
-                above = splits[first + (node - 1) // 2]
+                above = splits[parent_split(node)]
                 fraction = above.left_fraction if node & 1 else 1 - above.left_fraction
                 split.share = above.share * fraction
-            else:
-                counts[split_id] += 1
-            path_features_out[index] = max(path_features_out[index], counts[split_id])
+                split.n_others -= 1
+            path_features_out[index] = max(path_features_out[index], split.n_others + 1)
             for column in range(tree.leaf_size):
                 values_out[tree.value_start + split.node * tree.leaf_size + column] = 1
 
 
+@inline_kernel
+def parent_split(node: int) -> int:
+    return (node - 1) >> 1
+
+
 def plan_pairs(plan: ShapPlan) -> tuple[ShapPlan, Pairs]:
     """Return the plan with slots for pairs of features too, and which split credits which."""
-    slots, split_nodes = plan.splits["slot"].astype(np.int64), plan.splits["node"].astype(np.int64)
-    first_splits = np.repeat(plan.trees["first_split"], plan.trees["n_splits"])
-    found = [np.empty((3, 0), np.int64)]
-    owners, nodes = np.flatnonzero(split_nodes), split_nodes[split_nodes > 0]
-    while len(owners):  # every split climbs one level
-        above = first_splits[owners] + (nodes - 1) // 2
-        found.append(np.stack([owners, nodes, slots[above]])[:, slots[above] != slots[owners]])
-        nodes = split_nodes[above]
-        owners, nodes = owners[nodes > 0], nodes[nodes > 0]
-    table = np.concatenate(found, axis=1)
-    owners, nodes, others = table[:, np.argsort(table[0], kind="stable")]
+    counts = plan.splits["n_others"].astype(np.int64)
+    starts = np.concatenate([[0], np.cumsum(counts)])
+    entries = np.empty(starts[-1], _PAIR)
+    _list_others(plan.trees, plan.splits, starts, entries)
+    own, others = np.repeat(plan.splits["slot"], counts), entries["slot"]
+    keys = np.minimum(own, others).astype(np.int64) << 32 | np.maximum(own, others)
+    keys, pair_ids = np.unique(keys, return_inverse=True)
+    entries["slot"] = len(plan.slot_features) + pair_ids
+    pair_features = plan.slot_features[np.stack([keys >> 32, keys & 0xFFFF_FFFF], axis=1), 0]
+    slot_features = np.concatenate([plan.slot_features, pair_features])
+    return plan._replace(slot_features=slot_features), Pairs(starts, entries)
 
-    low, high = np.minimum(slots[owners], others), np.maximum(slots[owners], others)
-    keys, pair_slots = np.unique(low << 32 | high, return_inverse=True)
-    entries = np.empty(len(owners), _PAIR)
-    entries["node"], entries["slot"] = nodes, len(plan.slot_features) + pair_slots
-    pair_features = plan.slot_features[:, 0][np.stack([keys >> 32, keys & 0xFFFF_FFFF], axis=1)]
-    pairs = Pairs(np.searchsorted(owners, np.arange(len(slots) + 1)), entries)
-    return plan._replace(slot_features=np.concatenate([plan.slot_features, pair_features])), pairs
+
+@kernel
+def _list_others(trees: Records, splits: Records, starts: Longs, entries_out: Records) -> None:
+    """A split's list is its parent's list and its parent's feature, without its own feature."""
+    for index in range(len(trees)):
+        first = trees[index].first_split
+        for split_id in range(first + 1, first + trees[index].n_splits):
+            split, end = splits[split_id], starts[split_id]
+            parent = first + parent_split(split.node)
+            for entry in range(starts[parent], starts[parent + 1]):
+                if entries_out[entry].slot != split.slot:
+                    entries_out[end] = entries_out[entry]
+                    end += 1
+            if splits[parent].slot != split.slot:
+                entries_out[end].node, entries_out[end].slot = split.node, splits[parent].slot

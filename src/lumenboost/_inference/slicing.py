@@ -107,7 +107,7 @@ def _number_leaves(
 
 def slicing_cycles(index: SetIndex, n_trees: int, n_splits: int, features: Features) -> float:
     """Estimate the cost of one row of a full block."""
-    return marking_cycles(index, features) + 10 * n_splits / BLOCK_ROWS + 1.5 * n_trees
+    return marking_cycles(index, features) + 14 * n_splits / BLOCK_ROWS + 1.5 * n_trees
 
 
 def add_sliced(

@@ -186,6 +186,18 @@ def bits_at_least(_: Any, floats: Any, limit: Any) -> Any:
     return types.uint16(_FLOATS, types.float32), emit
 
 
+@intrinsic
+def choose(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """Choose between integers without a branch, which LLVM would otherwise put back."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        chosen = builder.select(*values)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return types.int64(types.boolean, types.int64, types.int64), emit
+
+
 @intrinsic(prefer_literal=True)
 def stack_array(_: Any, length: Any, item: Any) -> Any:
     """Return an uninitialised array of constant length, which lives until the kernel returns."""

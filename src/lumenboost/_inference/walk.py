@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lumenboost._data.features import Features, SparseRows
+from lumenboost._data.features import Features, SparseFeatures, SparseRows
 from lumenboost._inference.packing import (
     BITMAP_CODES,
     CODE_BITS,
@@ -17,12 +17,13 @@ from lumenboost._inference.packing import (
     value_index,
 )
 from lumenboost._inference.rows import RowLoop, Rows, by_layout, task_rows
-from lumenboost._inference.vectors import stack_array
+from lumenboost._inference.vectors import choose, stack_array
 from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._types import Doubles, Floats, Ints, Longs, Record, Records
 
 _LANES = 128
 _FEW_ROWS = 16
+_WIDE_TABLE = 128  # from so many columns, the lanes' rows no longer fit in the nearest cache
 
 
 def add_walked(packed: PackedTrees, features: Features, margins: Floats, n_threads: int) -> None:
@@ -49,16 +50,22 @@ def credit_paths(
     _run(_credit_paths, packed, means, features, credits, n_threads)
 
 
-def walking_cycles(packed: PackedTrees) -> int:
-    """Estimate the cost of one row."""
-    return (3 if packed.categories is None else 7) * packed.total_depth + 3 * len(packed.trees)
+def walking_cycles(packed: PackedTrees, features: Features) -> int:
+    """Estimate the cost of one row. The figures were measured on a Zen 3, and change no result."""
+    if isinstance(features, SparseFeatures):
+        step = 30
+    else:
+        step = 4 if features.n_columns < _WIDE_TABLE else 8
+    if packed.categories is not None:
+        step += 8
+    return step * packed.total_depth + 3 * len(packed.trees)
 
 
 def _run(
     loop: RowLoop, packed: PackedTrees, per_node: Any, features: Features, out: Any, n_threads: int
 ) -> None:
     arguments = packed.trees, packed.nodes, per_node, packed.categories
-    loop.run(features, out, arguments, _LANES, walking_cycles(packed), n_threads)
+    loop.run(features, out, arguments, _LANES, walking_cycles(packed, features), n_threads)
 
 
 @inline_kernel
@@ -67,7 +74,7 @@ def _bisect(items: Ints | Longs, start: int, stop: int, wanted: int) -> int:
     count = stop - start
     while count > 1:
         half = count >> 1
-        start += half * (items[start + half] <= wanted)
+        start = choose(items[start + half] <= wanted, start + half, start)
         count -= half
     return start if count and items[start] == wanted else -1
 
