@@ -6,40 +6,27 @@ from lumenboost._data.dataset import Dataset
 from lumenboost._errors import XGBoostError
 from lumenboost._model.tree import Tree
 from lumenboost._params import Params
-from lumenboost._runtime import get_team, resolve_threads
+from lumenboost._runtime import Team, get_team, resolve_threads
 from lumenboost._runtime.communicator import current_communicator
 from lumenboost._trees.column_sampling import FeatureChoice, choose_features, varies_by_node
 from lumenboost._trees.constraints import interaction_groups, monotone_directions
-from lumenboost._trees.exact.columns import SortedColumns, sort_columns
+from lumenboost._trees.exact.columns import sort_columns
 from lumenboost._trees.exact.directions import choose_scans, survey_columns, weighed_rows
-from lumenboost._trees.exact.nodes import (
-    GROWING,
-    Problem,
-    mark_level_features,
-    plant_root,
-    split_level,
-    to_tree,
-)
-from lumenboost._trees.exact.routing import (
-    ROWS_PER_TASK,
-    add_leaf_values,
-    make_rows,
-    move_rows,
-    seat_at_root,
-)
-from lumenboost._trees.exact.search import make_level, make_scratch, search_columns
+from lumenboost._trees.exact.nodes import mark_level_features, plant_root, split_level, to_tree
+from lumenboost._trees.exact.routing import add_leaf_values, move_rows, seat_at_root
+from lumenboost._trees.exact.search import prepare_search, search_columns
+from lumenboost._trees.exact.state import ALL_OPEN, make_room, new_growth
 from lumenboost._trees.fixed_point import Quantizer
 from lumenboost._trees.grower import TreeKey
 from lumenboost._trees.prune import prune
 from lumenboost._trees.row_sampling import RowSample, RowSampler
 from lumenboost._trees.rules import gain_floor, make_rules
-from lumenboost._types import Flags, Floats, Longs, Records
+from lumenboost._types import Floats
 
 # None of these changes results.
+_ENTRIES_WORTH_SHARING = 1 << 12
 _ENTRIES_PER_TASK = 1 << 11  # some microseconds, which pays for handing a task to a thread
 _ENTRIES_PER_CALL = 1 << 26  # well under a second, after which Python can see a Ctrl-C
-
-_ALL_OPEN = np.empty((0, 0), np.bool_)
 
 
 class ExactGrower:
@@ -47,85 +34,79 @@ class ExactGrower:
 
     def __init__(self, dataset: Dataset, params: Params) -> None:
         _check_supported(dataset)
-        self._n_threads = n_threads = resolve_threads(params.nthread)
+        n_threads, targets = resolve_threads(params.nthread), dataset.targets
         if "sorted columns" not in dataset.cache:
             dataset.cache["sorted columns"] = sort_columns(dataset.features, n_threads)
-        self._columns: SortedColumns = dataset.cache["sorted columns"]
+        columns = dataset.cache["sorted columns"]
+        self._n_threads = n_threads if len(columns.entries) >= _ENTRIES_WORTH_SHARING else 1
         self._n_features = dataset.features.n_columns
-        targets = dataset.targets
-        self._spread = survey_columns(self._columns, weighed_rows(targets))
-        self._feature_weights, self._gain_floor = targets.feature_weights, gain_floor(targets)
-        self._sampler = RowSampler(targets, n_threads)
-        self._quantizer = Quantizer(dataset.n_rows, 1, n_threads)
-        self._rows = make_rows(dataset.n_rows, self._n_features, n_threads)
-        self._scratch = make_scratch(n_threads, dataset.n_rows)
-        self._adopt(params)
+        self._mean_length = len(columns.entries) // max(self._n_features, 1) + 1
+        self._spread = survey_columns(columns, weighed_rows(targets))
+        self._targets = targets
+        self._sampler = RowSampler(targets, self._n_threads)
+        self._quantizer = Quantizer(dataset.n_rows, 1, self._n_threads)
+        self._gain_floor = gain_floor(targets, params)
+        cells = self._quantizer.cells[0]
+        self._growth = new_growth(columns, cells, make_rules(params), self._n_threads)
+        self._params: Params | None = None
 
     def grow(
         self, gradients: Floats, hessians: Floats, margins: Floats, key: TreeKey, params: Params
     ) -> Tree:
+        growth, team = self._growth, get_team(self._n_threads)
         if params is not self._params:
             self._adopt(params)
-        sample = _without_concave_rows(self._sampler.sample(gradients, hessians, params, key))
-        fixed = self._quantizer.quantize(sample)
-        problem = Problem(fixed.cells[0], *fixed.units[0].tolist(), self._rules, self._directions)
-        choice = choose_features(self._groups, self._feature_weights, params, key)
-        seat_at_root(self._rows, sample.kept)
-
-        nodes = np.zeros(3, GROWING)
-        plant_root(problem, *fixed.totals[0].tolist(), nodes)
-        first, stop = 0, 1
+        self._start(_without_concave_rows(self._sampler.sample(gradients, hessians, params, key)))
+        choice = choose_features(self._groups, self._targets.feature_weights, params, key)
+        growth.features = choice.tree_features
         for depth in range(params.max_depth):
-            nodes = _with_room(nodes, stop + 2 * (stop - first))
-            is_open = self._open_features(choice, nodes[:stop], first, depth)
-            best = self._search(problem, choice.tree_features, nodes[first:stop], is_open)
-            n_nodes = split_level(problem, nodes, first, best)
-            if n_nodes == stop:
+            make_room(growth)
+            if varies_by_node(params):
+                self._open_features(choice, depth)
+            self._search(team)
+            n_nodes = split_level(growth)
+            if n_nodes == growth.stop:
                 break
-            move_rows(get_team(self._n_threads), self._columns, nodes[:stop], first, self._rows)
-            first, stop = stop, n_nodes
-        return self._finish(to_tree(problem, nodes[:stop]), margins[0])
+            move_rows(team, growth)
+            growth.first, growth.stop = growth.stop, n_nodes
+        return self._finish(to_tree(growth), margins[0], params)
 
     def _adopt(self, params: Params) -> None:
-        self._params, n_features = params, self._n_features
-        self._rules = make_rules(params, self._gain_floor)
-        self._directions = monotone_directions(params, n_features)
-        self._groups = interaction_groups(params, n_features)
-        self._scans = choose_scans(self._spread, params)
+        growth = self._growth
+        growth.rules, growth.is_open = make_rules(params, self._gain_floor), ALL_OPEN
+        growth.directions = monotone_directions(params, self._n_features)
+        growth.scans = choose_scans(self._spread, params)
+        self._groups = interaction_groups(params, self._n_features)
+        self._params = params
 
-    def _open_features(
-        self, choice: FeatureChoice, nodes: Records, first: int, depth: int
-    ) -> Flags:
-        if not varies_by_node(self._params):
-            return _ALL_OPEN
-        is_open = np.empty((len(nodes) - first, self._n_features), np.bool_)
-        path, scratch = np.empty(depth, np.int32), np.empty((2, self._n_features), np.int64)
-        mark_level_features(choice, nodes, first, path, scratch, is_open)
-        return is_open
+    def _start(self, sample: RowSample) -> None:
+        fixed = self._quantizer.quantize(sample)
+        g_unit, h_unit = fixed.units[0].tolist()
+        self._growth.units = g_unit, h_unit
+        plant_root(self._growth, *fixed.totals[0].tolist())
+        seat_at_root(self._growth, sample.kept)
 
-    def _search(self, problem: Problem, features: Longs, nodes: Records, is_open: Flags) -> Records:
-        """Return each thread's best split of each node."""
-        if len(is_open):
-            features = np.flatnonzero(is_open.any(axis=0))
-        level = make_level(nodes, self._rows.seats, is_open, self._gain_floor, self._n_threads)
-        team = get_team(self._n_threads)
-        columns, scans, scratch = self._columns, self._scans, self._scratch
-        mean_length = len(columns.entries) // max(len(scans), 1) + 1
-        per_task = _ENTRIES_PER_TASK // mean_length + 1
-        per_call = max(_ENTRIES_PER_CALL // mean_length, self._n_threads)
-        for start in range(0, len(features), per_call):
-            batch = features[start : start + per_call]
-            n_tasks = -(-len(batch) // per_task)
-            search_columns(team, n_tasks, problem, columns, scans, batch, per_task, level, scratch)
-        return level.best
+    def _open_features(self, choice: FeatureChoice, depth: int) -> None:
+        growth, n_features = self._growth, self._n_features
+        growth.is_open = np.empty((growth.stop - growth.first, n_features), np.bool_)
+        path, scratch = np.empty(depth, np.int32), np.empty((2, n_features), np.int64)
+        mark_level_features(growth, choice, path, scratch)
+        growth.features = np.flatnonzero(growth.is_open.any(axis=0))
 
-    def _finish(self, tree: Tree, margins: Floats) -> Tree:
+    def _search(self, team: Team) -> None:
+        per_task = _ENTRIES_PER_TASK // self._mean_length + 1
+        n_tasks = -(-len(self._growth.features) // per_task)
+        per_call = max(_ENTRIES_PER_CALL // (per_task * self._mean_length), self._n_threads)
+        prepare_search(self._growth)
+        for offset in range(0, n_tasks, per_call):
+            search_columns(team, min(per_call, n_tasks - offset), self._growth, offset, per_task)
+
+    def _finish(self, tree: Tree, margins: Floats, params: Params) -> Tree:
         values = tree.values
-        if "prune" in self._params.updater and self._params.min_split_loss:
-            tree, heirs = prune(tree, self._params)
+        if "prune" in params.updater and params.min_split_loss:
+            tree, heirs = prune(tree, params)
             values = tree.values[heirs]
-        team, n_tasks = get_team(self._n_threads), -(-len(margins) // ROWS_PER_TASK)
-        add_leaf_values(team, n_tasks, self._rows.nodes, values.ravel(), margins)
+        add_leaf_values(self._growth, values, margins)
         return tree
 
 
@@ -140,14 +121,6 @@ def _check_supported(dataset: Dataset) -> None:
     else:
         return
     raise XGBoostError(f"tree_method='exact' cannot be used with {obstacle}. Use 'hist'.")
-
-
-def _with_room(nodes: Records, size: int) -> Records:
-    if size <= len(nodes):
-        return nodes
-    larger = np.zeros(2 * size, GROWING)
-    larger.view(np.uint8)[: nodes.nbytes] = nodes.view(np.uint8)  # NumPy copies fields slowly
-    return larger
 
 
 def _without_concave_rows(sample: RowSample) -> RowSample:
