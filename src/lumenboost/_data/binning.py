@@ -20,7 +20,7 @@ from lumenboost._data.pages import (
     make_coding,
 )
 from lumenboost._data.sparse import to_scipy
-from lumenboost._runtime import get_team, kernel, parallel
+from lumenboost._runtime import get_team, loop_kernel, parallel
 from lumenboost._runtime.arrays import per_thread, read_only
 from lumenboost._types import Flags, Floats, Ints, Longs, Record
 
@@ -134,7 +134,7 @@ def _survey_block(
             largest_out[thread, column] = value if value > largest else largest
 
 
-@kernel
+@loop_kernel
 def _find_codes(coding: Coding, feature: Record, values: Floats, codes_out: Ints) -> None:
     """Search for all values in step, one halving at a time: no branch, and no load waits."""
     edges, missing_code = coding.edges[feature.first_edge :], feature.missing_code

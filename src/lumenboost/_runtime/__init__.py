@@ -1,7 +1,7 @@
 """Compiled kernels and the threads that run them. Numba's private hooks are used only here."""
 
 from lumenboost._runtime.cores import resolve_threads
-from lumenboost._runtime.kernels import by_first_argument, inline_kernel, kernel
+from lumenboost._runtime.kernels import by_first_argument, inline_kernel, kernel, loop_kernel
 from lumenboost._runtime.loops import parallel
 from lumenboost._runtime.structs import Struct
 from lumenboost._runtime.team import Team, get_team, team_size
@@ -13,6 +13,7 @@ __all__ = [
     "get_team",
     "inline_kernel",
     "kernel",
+    "loop_kernel",
     "parallel",
     "resolve_threads",
     "team_size",

@@ -27,17 +27,17 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Kernel(CPUDispatcher):
     """A compiled function that Python and other kernels can call."""
 
-    def __init__(self, function: Any, *, always_inline: bool = False) -> None:
+    def __init__(self, function: Any, attribute: str | None = None) -> None:
         _name_after_closure(function)
         super().__init__(function, targetoptions=ENTRY_OPTIONS, pipeline_class=KernelCompiler)
         self._cache = KernelCache(function)
-        self._always_inline = always_inline
+        self._attribute = attribute  # for LLVM's inliner
         self._callees: dict[tuple[Any, ...], Any] = {}
 
     def callee(self, argument_types: tuple[Any, ...]) -> Any:
         """Return Numba's compile result for a call from another kernel."""
         if argument_types not in self._callees:
-            result = compile_callee(self.py_func, argument_types, self._always_inline)
+            result = compile_callee(self.py_func, argument_types, self._attribute)
             self.targetctx.insert_user_function(result.fndesc, result.fndesc, [result.library])
             self._callees[argument_types] = result
         return self._callees[argument_types]
@@ -66,7 +66,12 @@ def kernel(function: Function) -> Function:
 
 def inline_kernel(function: Function) -> Function:
     """Like `kernel`, but always inlined: for a formula inside a loop that must vectorise."""
-    return cast(Function, Kernel(function, always_inline=True))
+    return cast(Function, Kernel(function, "alwaysinline"))
+
+
+def loop_kernel(function: Function) -> Function:
+    """Like `kernel`, but never inlined: for a hot loop, which needs the registers to itself."""
+    return cast(Function, Kernel(function, "noinline"))
 
 
 def by_first_argument(implementations: dict[type, Callable[..., Any]]) -> Callable[..., Any]:

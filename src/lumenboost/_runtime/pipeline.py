@@ -126,12 +126,14 @@ class _CalleeLibrary(_EntryLibrary):
         self._finalized = True
 
 
-def compile_callee(function: Any, argument_types: tuple[Any, ...], always_inline: bool) -> Any:
+def compile_callee(function: Any, argument_types: tuple[Any, ...], attribute: str | None) -> Any:
     flags = compiler.Flags()
     cpu_target.options.parse_as_flags(flags, ENTRY_OPTIONS)
     flags.no_compile = flags.no_cpython_wrapper = True
-    flags.forceinline = always_inline
     contexts = cpu_target.typing_context, cpu_target.target_context
-    return compiler.compile_extra(
+    result = compiler.compile_extra(
         *contexts, function, argument_types, None, flags, {}, pipeline_class=KernelCompiler
     )
+    if attribute is not None:
+        result.library.get_function(result.fndesc.mangled_name).add_function_attribute(attribute)
+    return result

@@ -97,6 +97,7 @@ def new_growth(
         batch=np.empty(batch_limit, np.int64),
         batch_size=0,
         prefix_sums=aligned_zeros((n_threads, most_codes + 8 & -4, 2), np.int64),
+        coarse_sums=per_thread(n_threads, 2 * most_codes, np.int32),
         score_bounds=per_thread(n_threads, most_codes, np.float32),
         code_goes_right=per_thread(n_threads, most_codes, np.uint8),
         row_goes_right=per_thread(n_threads, BLOCK, np.uint8),

@@ -1,10 +1,11 @@
-"""Intrinsics on cells and codes. A narrow cell is an int64; a wide one is a pair, added as a vector."""
+"""Intrinsics on cells and codes. A narrow cell is an int64; a wide one is a vector of two."""
 
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, register_model
+from numba.np.arrayobj import populate_array
 
 from lumenboost._runtime.intrinsics import INT32, INT64, call_function, has_feature, item_pointer
 
@@ -71,6 +72,43 @@ def add_to_cell(_: Any, cells: Any, index: Any, cell: Any) -> Any:
 @intrinsic
 def cell_sum(_: Any, first: Any, second: Any) -> Any:
     return first(first, first), lambda _, builder, __, arguments: builder.add(*arguments)
+
+
+@intrinsic
+def wide_cell(_: Any, gradients: Any, hessians: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        cell = builder.insert_element(cgutils.get_null_value(_PAIR), arguments[0], INT32(0))
+        return builder.insert_element(cell, arguments[1], INT32(1))
+
+    return _WideCell()(types.int64, types.int64), emit
+
+
+@intrinsic
+def store_shortened(_: Any, pairs_out: Any, index: Any, cell: Any, shifts: Any) -> Any:
+    """Shift each half of a wide cell right by at most 32 bits, and store the two as int32."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        array, index, cell, shifts = arguments
+        short = builder.trunc(builder.lshr(cell, shifts), ir.VectorType(INT32, 2))
+        first = item_pointer(context, builder, pairs_out, array, builder.mul(index, INT64(2)), 2)
+        builder.store(short, builder.bitcast(first, short.type.as_pointer()), align=4)
+
+    return types.void(pairs_out, types.int64, cell, shifts), emit
+
+
+@intrinsic
+def words_of(_: Any, cells: Any) -> Any:
+    """View wide cells as a flat array, G and H by turns: loops over that vectorise."""
+    flat = cells.copy(ndim=1)
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        source, view = (context.make_array(kind) for kind in (cells, flat))
+        fields, result = source(context, builder, arguments[0]), view(context, builder)
+        size = fields.itemsize
+        populate_array(result, fields.data, [fields.nitems], [size], size, meminfo=None)
+        return result._getvalue()
+
+    return flat(cells), emit
 
 
 @intrinsic(prefer_literal=True)

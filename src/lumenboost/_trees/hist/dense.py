@@ -5,9 +5,11 @@ buffer, so that the adding loop touches only the first-level cache. That loop ha
 for fetching the next block from memory, which hides the cost of a deep node's scattered rows.
 """
 
+from typing import NamedTuple
+
 from lumenboost._data.pages import DensePage, column_of, locate_in_rows, read_code
-from lumenboost._runtime import kernel
-from lumenboost._runtime.intrinsics import fill_zero, prefetch
+from lumenboost._runtime import inline_kernel, kernel, loop_kernel
+from lumenboost._runtime.intrinsics import fill_zero, load_word, prefetch
 from lumenboost._trees.fixed_point import NARROW_RUN, unpack_narrow
 from lumenboost._trees.hist.cells import (
     TILE_BYTES,
@@ -17,8 +19,9 @@ from lumenboost._trees.hist.cells import (
     load_cell,
     pick_codes,
     store_cell,
+    words_of,
 )
-from lumenboost._trees.hist.node_rows import BLOCK, Rows, collect_rows
+from lumenboost._trees.hist.node_rows import BLOCK, BLOCK_BITS, Rows, collect_rows
 from lumenboost._trees.hist.state import Growth, PageRows
 from lumenboost._trees.hist.tiles import LANE_CELLS, DenseTiles, claim_tile, release_tile
 from lumenboost._types import Bytes, Longs, Record
@@ -26,17 +29,18 @@ from lumenboost._types import Bytes, Longs, Record
 _BLOCKS_IN_RUN = NARROW_RUN // BLOCK
 
 
-@kernel
+@loop_kernel
 def route_dense(
-    page: DensePage, feature: int, is_right: Bytes, rows: Rows, goes_right_out: Bytes
+    page: DensePage, index: int, is_right: Bytes, rows: Rows, goes_right_out: Bytes
 ) -> None:
     """Look up each row's code in `is_right`."""
-    codes, width = (
-        column_of(page, page.coding.features[feature]),
-        page.coding.features[feature].width,
-    )
-    for i in range(len(rows)):
-        goes_right_out[i] = is_right[read_code(codes, rows[i], width)]
+    codes, width = column_of(page, page.coding.features[index]), page.coding.features[index].width
+    if width == 1:
+        for i in range(len(rows)):
+            goes_right_out[i] = is_right[codes[rows[i]]]
+    else:
+        for i in range(len(rows)):
+            goes_right_out[i] = is_right[read_code(codes, rows[i], width)]
 
 
 @kernel
@@ -104,47 +108,91 @@ def _add_block(
 ) -> None:
     """Add the first block of `rows` to scratch, and prefetch the rest. Cells are of either kind."""
     row_cells, block_cells, scratch = arrays
-    n_rows, codes = min(len(rows), BLOCK), tiles.block_codes[thread]
-    for i in range(n_rows):
-        store_cell(block_cells, i, load_cell(row_cells, rows[i]))
-    n_tiles = task.stop_tile - task.first_tile
-    pace = ((len(rows) - n_rows) << 16) // (n_rows * n_tiles)  # rows prefetched per row added
-    progress = (n_rows - (pace == 0)) << 16
-    for tile in range(task.first_tile, task.stop_tile):
+    block, codes = rows[:BLOCK], tiles.block_codes[thread]
+    _gather_cells(row_cells, block, block_cells)
+    n_tiles, n_ahead = task.stop_tile - task.first_tile, len(rows) - len(block)
+    for step in range(n_tiles):
+        tile = task.first_tile + step
         first_lane, stop_lane = tiles.lane_starts[tile], tiles.lane_starts[tile + 1]
         feature = page.coding.features[tiles.features[first_lane]]
         window, stride = locate_in_rows(page, feature.position & -WINDOW_BYTES)
-        source, picks, width = page.by_row[window:], tiles.picks[tile], feature.width
-        for i in range(n_rows):
-            pick_codes(source, rows[i] * stride, picks, codes, i)
+        source = page.by_row[window:]
+        _gather_codes(source, stride, tiles.picks[tile], block, codes)
+        # Each tile fetches its share of the next block.
+        first, stop = n_ahead * step // n_tiles, n_ahead * (step + 1) // n_tiles
+        ahead = _Ahead(rows[BLOCK + first : BLOCK + stop], source, stride, row_cells)
         sums = scratch[_scratch_start(tiles, task, first_lane) :]
-        lane_cells = tiles.lane_cells[first_lane:stop_lane]
-        for i in range(n_rows):
-            ahead = rows[progress >> 16]
-            progress += pace
-            prefetch(source, ahead * stride)
-            prefetch(row_cells, ahead * row_cells.ndim)
-            cell = load_cell(block_cells, i)
-            if width == 1:
-                add_to_lanes(sums, LANE_CELLS, codes, i, len(lane_cells), cell)
-            else:
-                row = codes[i * TILE_BYTES :]
-                for lane in range(len(lane_cells)):
-                    code = read_code(row, lane, width)
-                    add_to_cell(sums, lane_cells[lane] - lane_cells[0] + code, cell)
+        if feature.width == 1:
+            _add_bytes(codes, stop_lane - first_lane, block_cells[: len(block)], ahead, sums)
+        else:
+            lanes = tiles.lane_cells[first_lane:stop_lane]
+            _add_words(codes, feature.width, lanes, block_cells[: len(block)], ahead, sums)
 
 
-@kernel
+class _Ahead(NamedTuple):
+    """Rows to prefetch, and where their codes and cells are."""
+
+    rows: Rows
+    codes: Bytes
+    stride: int
+    cells: Longs
+
+
+@inline_kernel
+def _fetch(ahead: _Ahead, i: int) -> None:
+    """Do step i of fetching, evenly paced: a burst would stall on the limit of open misses."""
+    if len(ahead.rows):
+        row = ahead.rows[i * len(ahead.rows) >> BLOCK_BITS]
+        prefetch(ahead.codes, row * ahead.stride)
+        prefetch(ahead.cells, row * ahead.cells.ndim)
+
+
+@loop_kernel
+def _gather_cells(cells: Longs, rows: Rows, cells_out: Longs) -> None:
+    for i in range(len(rows)):
+        store_cell(cells_out, i, load_cell(cells, rows[i]))
+
+
+@loop_kernel
+def _gather_codes(source: Bytes, stride: int, picks: Bytes, rows: Rows, codes_out: Bytes) -> None:
+    for i in range(len(rows)):
+        pick_codes(source, rows[i] * stride, picks, codes_out, i)
+
+
+@loop_kernel
+def _add_bytes(codes: Bytes, n_lanes: int, cells: Longs, ahead: _Ahead, sums_out: Longs) -> None:
+    for i in range(len(cells)):
+        _fetch(ahead, i)
+        add_to_lanes(sums_out, LANE_CELLS, codes, i, n_lanes, load_cell(cells, i))
+
+
+@loop_kernel
+def _add_words(
+    codes: Bytes, width: int, lane_cells: Longs, cells: Longs, ahead: _Ahead, sums_out: Longs
+) -> None:
+    """Add codes of two or four bytes, whose lanes differ in length."""
+    first_cell, mask = lane_cells[0], (1 << 8 * width) - 1
+    for i in range(len(cells)):
+        _fetch(ahead, i)
+        cell = load_cell(cells, i)
+        for lane in range(len(lane_cells)):
+            code = load_word(codes, i * TILE_BYTES + lane * width) & mask
+            add_to_cell(sums_out, lane_cells[lane] - first_cell + code, cell)
+
+
+@loop_kernel
 def _drain_narrow(narrow: Longs, wide_out: Longs) -> None:
+    words = words_of(wide_out)
     for i in range(len(narrow)):
         gradient, hessian = unpack_narrow(narrow[i])
-        wide_out[i, 0] += gradient
-        wide_out[i, 1] += hessian
+        words[2 * i] += gradient
+        words[2 * i + 1] += hessian
     fill_zero(narrow)
 
 
-@kernel
+@loop_kernel
 def _drain_wide(wide: Longs, wide_out: Longs) -> None:
-    for i in range(len(wide)):
-        add_to_cell(wide_out, i, load_cell(wide, i))
+    words, words_out = words_of(wide), words_of(wide_out)
+    for i in range(len(words)):
+        words_out[i] += words[i]
     fill_zero(wide)

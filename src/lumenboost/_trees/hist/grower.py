@@ -73,14 +73,11 @@ class HistGrower:
             weights = np.maximum(sample.hessians[0], 0)
             if len(sample.kept):
                 weights *= sample.kept
-            binned = bin_features(dataset.features, kind, max_bin, weights, self._n_threads)
-            dataset.cache["cuts"] = binned.cuts
-            return binned
+            return bin_features(dataset.features, kind, max_bin, weights, self._n_threads)
         made_for, binned = dataset.cache.get("binned", (None, None))
         if made_for is None or made_for[0] != max_bin or made_for[1] is not dataset.targets.weights:
             binned = bin_features(dataset.features, kind, max_bin, weights, self._n_threads)
             dataset.cache["binned"] = (max_bin, dataset.targets.weights), binned
-        dataset.cache["cuts"] = binned.cuts
         return binned
 
     def _adopt(self, binned: Binned, params: Params, key: TreeKey) -> None:

@@ -9,7 +9,8 @@ from lumenboost._trees.hist.state import PageRows
 
 Rows = NDArray[np.uint32]
 
-BLOCK = 1023  # rows handled at a time; four blocks make one run of narrow cells
+BLOCK_BITS = 10
+BLOCK = 2**BLOCK_BITS - 1  # rows handled at a time; four blocks make one run of narrow cells
 
 
 @kernel

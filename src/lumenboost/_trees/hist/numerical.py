@@ -9,15 +9,15 @@ import math
 
 import numpy as np
 
-from lumenboost._runtime import inline_kernel, kernel
+from lumenboost._runtime import inline_kernel, kernel, loop_kernel
 from lumenboost._runtime.intrinsics import bits_float, float_bits
 from lumenboost._trees.fixed_point import FixedPoint
-from lumenboost._trees.hist.cells import cell_sum, load_cell, store_cell
+from lumenboost._trees.hist.cells import cell_sum, load_cell, store_cell, store_shortened, wide_cell
 from lumenboost._trees.hist.state import Growth, Screen, Search, cells_of, to_real
 from lumenboost._trees.rules import Rules, split_gain
-from lumenboost._types import Floats, Longs
+from lumenboost._types import Floats, Ints, Longs
 
-_SCREEN_BITS = 30
+_SCREEN_BITS = 31
 _MARGIN = 2e-6  # covers a few roundings to float32, in the bound and in the exact rule
 _LARGEST_TERM = 1e18
 _SMALLEST_DIVISOR = 1e-18
@@ -38,46 +38,53 @@ def make_screen(rules: Rules, cells: FixedPoint) -> Screen:
 @kernel
 def search_thresholds(growth: Growth, search: Search) -> None:
     """Try missing values on the right, thresholds ascending; then on the left, descending."""
-    cells = cells_of(growth, search.node, search.feature, 0)
-    n_bins, below = len(cells), growth.prefix_sums[search.thread]  # the sums below each bin
-    running = load_cell(below, 0)
-    for i in range(n_bins):
-        running = cell_sum(running, load_cell(cells, i))
-        store_cell(below, i + 1, running)
+    cells, screen = cells_of(growth, search.node, search.feature, 0), growth.screen
+    sums, coarse = growth.prefix_sums[search.thread], growth.coarse_sums[search.thread]
     total = growth.nodes.sums[search.node, 0, 0], growth.nodes.sums[search.node, 0, 1]
-    missing = total[0] - below[n_bins, 0], total[1] - below[n_bins, 1]
-    bounds = growth.score_bounds[search.thread][:n_bins]
-    for default_left in range(1 + (missing[0] != 0 or missing[1] != 0)):
-        # Candidate i has bin i as the last on its left, or with missing values the first on its right.
-        left_sums = below[1 - default_left :]
-        extra = missing[0] * default_left, missing[1] * default_left
-        highest = _bound_scores(growth.screen, left_sums, extra, total, bounds)
+    bounds = growth.score_bounds[search.thread][: len(cells)]
+    start = 0, 0
+    for default_left in range(2):
+        # Candidate i has bin i last on its left, or with missing values left, first on its right.
+        _sum_prefixes(screen, cells, start, sums, coarse)
+        highest = _bound_scores(screen, coarse[2 - 2 * default_left :], total, bounds)
         if highest >= _bar(growth, search.node, growth.candidates.records[search.candidate].gain):
-            _judge(growth, search, left_sums, extra, default_left, highest)
+            _judge(growth, search, sums[1 - default_left :], default_left, highest)
+        start = total[0] - sums[len(cells), 0], total[1] - sums[len(cells), 1]
+        if start[0] == 0 and start[1] == 0:
+            break
 
 
-@inline_kernel
-def _bound_scores(
-    screen: Screen,
-    left_sums: Longs,
-    extra: tuple[int, int],
-    total: tuple[int, int],
-    bounds_out: Floats,
-) -> float:
+@loop_kernel
+def _sum_prefixes(
+    screen: Screen, cells: Longs, start: tuple[int, int], sums_out: Longs, coarse_out: Ints
+) -> None:
+    """Write the sums below each bin and below the end, exactly and in the screen's units."""
+    running, shifts = (
+        wide_cell(start[0], start[1]),
+        wide_cell(screen.gradient_shift, screen.hessian_shift),
+    )
+    store_cell(sums_out, 0, running)
+    store_shortened(coarse_out, 0, running, shifts)
+    for i in range(len(cells)):
+        running = cell_sum(running, load_cell(cells, i))
+        store_cell(sums_out, i + 1, running)
+        store_shortened(coarse_out, i + 1, running, shifts)
+
+
+@loop_kernel
+def _bound_scores(screen: Screen, left: Ints, total: tuple[int, int], bounds_out: Floats) -> float:
     """Bound each candidate's score from above, and return the highest bound."""
-    all_gradients = np.int32(total[0] >> screen.gradient_shift)
-    all_hessians = np.int32(total[1] >> screen.hessian_shift)
-    least = np.float32(screen.least_hessian)
-    highest = np.int32(0)
+    all_gradients, all_hessians = (
+        total[0] >> screen.gradient_shift,
+        total[1] >> screen.hessian_shift,
+    )
+    least, highest = np.float32(screen.least_hessian), np.int32(0)
     for i in range(len(bounds_out)):
-        gradients = np.int32((left_sums[i, 0] + extra[0]) >> screen.gradient_shift)
-        hessians = np.int32((left_sums[i, 1] + extra[1]) >> screen.hessian_shift)
-        left_hessians = np.float32(hessians)
-        right_hessians = np.float32(np.int32(all_hessians - hessians))
-        bound = _bound_score(screen, np.float32(gradients), left_hessians)
-        bound += _bound_score(
-            screen, np.float32(np.int32(all_gradients - gradients)), right_hessians
-        )
+        left_hessians = np.float32(left[2 * i + 1])
+        right_hessians = np.float32(np.int32(all_hessians - left[2 * i + 1]))
+        right_gradients = np.float32(np.int32(all_gradients - left[2 * i]))
+        bound = _bound_score(screen, np.float32(left[2 * i]), left_hessians)
+        bound += _bound_score(screen, right_gradients, right_hessians)
         bound = bound if (left_hessians >= least) & (right_hessians >= least) else np.float32(0)
         bounds_out[i] = bound
         highest = max(highest, float_bits(bound))  # as integers, since that vectorises
@@ -86,12 +93,14 @@ def _bound_scores(
 
 @inline_kernel
 def _bound_score(screen: Screen, gradients: np.float32, hessians: np.float32) -> np.float32:
-    zero, one = np.float32(0), np.float32(1)
-    largest = abs(gradients) + np.float32(screen.gradient_slack)
-    largest = largest if largest > zero else zero
-    smallest = hessians - one
-    smallest = smallest if smallest > zero else zero
+    largest = _at_least_zero(abs(gradients) + np.float32(screen.gradient_slack))
+    smallest = _at_least_zero(hessians - np.float32(1))
     return largest * largest / (smallest + np.float32(screen.penalty))
+
+
+@inline_kernel
+def _at_least_zero(value: np.float32) -> np.float32:
+    return value if value > np.float32(0) else np.float32(0)
 
 
 @inline_kernel
@@ -107,7 +116,6 @@ def _judge(
     growth: Growth,
     search: Search,
     left_sums: Longs,
-    extra: tuple[int, int],
     default_left: int,
     highest: float,
 ) -> None:
@@ -117,12 +125,12 @@ def _judge(
     favourite = 0
     while bounds[favourite] != highest:
         favourite += 1
-    left = left_sums[favourite, 0] + extra[0], left_sums[favourite, 1] + extra[1]
+    left = left_sums[favourite, 0], left_sums[favourite, 1]
     bar = _bar(growth, search.node, max(best.gain, scalar_gain(growth, search, left)))
     for turn in range(len(cells)):
         i = len(cells) - 1 - turn if default_left else turn
         if bounds[i] >= bar and (cells[i, 0] != 0 or cells[i, 1] != 0):
-            left = left_sums[i, 0] + extra[0], left_sums[i, 1] + extra[1]
+            left = left_sums[i, 0], left_sums[i, 1]
             gain = scalar_gain(growth, search, left)
             if gain > best.gain:
                 best.gain, best.feature, best.n_listed = gain, search.feature, 0

@@ -3,10 +3,11 @@
 import numpy as np
 
 from lumenboost._data.pages import DensePage, Page, SparsePage
-from lumenboost._runtime import Team, by_first_argument, kernel, parallel
+from lumenboost._runtime import Team, by_first_argument, kernel, loop_kernel, parallel
 from lumenboost._runtime.intrinsics import copy_into
 from lumenboost._trees.hist.dense import route_dense
-from lumenboost._trees.hist.node_rows import BLOCK, count_rows
+from lumenboost._trees.hist.node_rows import BLOCK, Rows, count_rows
+from lumenboost._trees.hist.parting import SPARE_ROWS, part_rows
 from lumenboost._trees.hist.sparse import route_sparse
 from lumenboost._trees.hist.state import NONE, Growth, PageRows
 from lumenboost._trees.rules import leaf_value
@@ -26,7 +27,7 @@ def new_page_rows(first_row: int, n_rows: int, node_room: int, n_threads: int) -
         first_row=first_row,
         rows=np.empty(n_rows, np.uint32),
         ranges=np.zeros((2 * n_shards, node_room, 2), np.int32),
-        spare_rows=np.empty((n_threads, n_rows // n_shards + 1), np.uint32),
+        spare_rows=np.empty((n_threads, n_rows // n_shards + 1 + SPARE_ROWS), np.uint32),
     )
 
 
@@ -84,16 +85,10 @@ def _partition_shards(
             ranges = page_rows.ranges[segment]
             start, stop = ranges[node, 0], ranges[node, 1]
             rows, n_left = page_rows.rows[start:stop], 0
-            # Left rows close up in place; right ones wait aside. Both stores spare us a branch.
             for first in range(0, len(rows), BLOCK):
                 block = rows[first : first + BLOCK]
                 _route(page, feature, is_right, block, goes_right)
-                n_right = first - n_left
-                for i in range(len(block)):
-                    side = goes_right[i]
-                    rows[n_left] = spare[n_right] = block[i]
-                    n_left += 1 - side
-                    n_right += side
+                n_left += part_rows(block, goes_right, rows[n_left:], spare[first - n_left :])
             copy_into(rows[n_left:], spare[: len(rows) - n_left])
             _set_range(ranges[left], start, start + n_left)
             _set_range(ranges[left + 1], start + n_left, stop)
@@ -124,8 +119,13 @@ def add_leaf_values(
                     for side in range(2):
                         weight = nodes.weights[left + side * is_split, output]
                         values[side] = leaf_value(growth.rules, weight)
-                    for i in range(len(rows)):
-                        margins[rows[i]] += values[goes_right[i]]
+                    _add_values(rows, goes_right, values, margins)
+
+
+@loop_kernel
+def _add_values(rows: Rows, goes_right: Bytes, values: Floats, margins_out: Floats) -> None:
+    for i in range(len(rows)):
+        margins_out[rows[i]] += values[goes_right[i]]
 
 
 @kernel

@@ -5,10 +5,11 @@ subtraction, then searches both nodes while their cells are still in cache. Feat
 only a strictly better gain wins, so a tie goes to the lowest feature, however tasks are cut.
 """
 
-from lumenboost._runtime import Team, kernel, parallel, team_size
+from lumenboost._runtime import Team, kernel, loop_kernel, parallel, team_size
 from lumenboost._runtime.intrinsics import copy_into
 from lumenboost._trees.column_sampling import mark_open_features
 from lumenboost._trees.hist.categorical import search_categories
+from lumenboost._trees.hist.cells import words_of
 from lumenboost._trees.hist.numerical import search_thresholds
 from lumenboost._trees.hist.state import NONE, Extras, Growth, Search, Splits, cells_of
 from lumenboost._trees.hist.vector_leaves import search_vector_thresholds
@@ -93,11 +94,11 @@ def _search_run(task: int, thread: int, growth: Growth, extras: Extras | None, n
                 search_thresholds(growth, search)
 
 
-@kernel
+@loop_kernel
 def _subtract(parent_out: Longs, child: Longs) -> None:
-    for i in range(len(child)):
-        parent_out[i, 0] -= child[i, 0]
-        parent_out[i, 1] -= child[i, 1]
+    words_out, words = words_of(parent_out), words_of(child)
+    for i in range(len(words)):
+        words_out[i] -= words[i]
 
 
 @kernel

@@ -1,7 +1,7 @@
 """Histograms and routing on a sparse page. Both cost in proportion to the entries present."""
 
 from lumenboost._data.pages import SparsePage
-from lumenboost._runtime import kernel
+from lumenboost._runtime import kernel, loop_kernel
 from lumenboost._runtime.intrinsics import fill_zero, prefetch
 from lumenboost._trees.hist.cells import add_to_cell, load_cell
 from lumenboost._trees.hist.node_rows import BLOCK, Rows, collect_rows
@@ -13,7 +13,7 @@ _ROWS_AHEAD = 4
 _CELLS_IN_LINE = 16
 
 
-@kernel
+@loop_kernel
 def route_sparse(
     page: SparsePage, index: int, is_right: Bytes, rows: Rows, goes_right_out: Bytes
 ) -> None:

@@ -98,7 +98,7 @@ class Extras(Struct):
 class Screen(NamedTuple):
     """The rules in the coarse units in which `numerical.py` bounds scores."""
 
-    gradient_shift: int  # a right shift that brings any G within 30 bits
+    gradient_shift: int  # a right shift that brings any G within an int32
     hessian_shift: int
     gradient_slack: float  # what to add to |G|: its rounding error, less α
     penalty: float  # λ
@@ -130,6 +130,7 @@ class Growth(Struct):
 
     # For each thread:
     prefix_sums: Longs  # [n_threads, most bins + 1, 2]
+    coarse_sums: Ints  # the same in the screen's units, G and H by turns
     score_bounds: Floats
     code_goes_right: Bytes
     row_goes_right: Bytes
