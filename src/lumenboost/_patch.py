@@ -6,7 +6,7 @@ import importlib.util
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 _THEIRS, _OURS = "xgboost", "lumenboost"
@@ -50,7 +50,10 @@ class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             return getattr(ours, name)
 
         vars(module).update(__doc__=ours.__doc__, __getattr__=look_up, __dir__=lambda: dir(ours))
-        if module.__name__ == _THEIRS:
+        if module.__name__ == f"{_THEIRS}.core":
+            # onnxmltools looks this name up, and never calls it, to rule out XGBoost 0.6.
+            vars(module)["_LIB"] = SimpleNamespace(XGBoosterDumpModelEx=None)
+        elif module.__name__ == _THEIRS:
             vars(module)["__version__"] = _VERSION
             # Tools look for these in sys.modules, as XGBoost imports them itself.
             for name in ("core", "sklearn", "training", "callback"):

@@ -130,3 +130,12 @@ def test_later_data_is_read_by_column_name_and_category_value():
     assert log["recoded"] == log["same"]
     continued = [fit(xgb, data=each, xgb_model=start).save_raw() for each in (data, other)]
     assert continued[0] == continued[1]
+
+
+def test_a_linear_model_stops_moving_within_its_tolerance():
+    params = {"booster": "gblinear", "max_depth": None}
+    settled = [fit(xgb, {**params, "tolerance": 0.01}, rounds) for rounds in (20, 30)]
+    assert settled[1].num_boosted_rounds() == 30
+    np.testing.assert_array_equal(*map(fresh_margins, settled))
+    distance = np.abs(fresh_margins(settled[0]) - fresh_margins(fit(xgb, params, 30))).max()
+    assert 0 < distance < 0.2

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 import lumenboost as xgb
+from lumenboost._boosting import leaf_values
 from lumenboost._boosting.dart import draw_dropout
 from lumenboost._model.forest import Forest
 from lumenboost._params import Params
-from tests.support.fits import Y, fit, fresh_margins, matrix, squared_error
+from tests.support.fits import TWO_TARGETS, X, Y, fit, fresh_margins, matrix, squared_error
 
 WEIGHTS = [0.5, 0.5, 1.0, 2.0]
 
@@ -50,3 +51,15 @@ def test_the_seed_decides_and_the_model_learns():
     assert (margins[0] == margins[1]).all()
     assert (margins[0] != margins[2]).any()
     assert np.mean((margins[0] - Y) ** 2) < 0.1 * Y.var()
+
+
+@pytest.mark.parametrize("strategy", ["one_output_per_tree", "multi_output_tree"])
+def test_the_room_for_stored_leaves_changes_nothing(strategy, monkeypatch):
+    results = []
+    for n_terms in (0, 7, 1000):
+        monkeypatch.setattr(leaf_values, "_MAX_TERMS", n_terms)
+        log, evals = {}, [(xgb.DMatrix(X[:50], TWO_TARGETS[:50]), "valid")]
+        params = {"rate_drop": 0.3, "multi_strategy": strategy}
+        booster = fit(xgb, params, 12, TWO_TARGETS, evals=evals, evals_result=log)
+        results.append((booster.save_raw(), log))
+    assert results[0] == results[1] == results[2]

@@ -64,3 +64,8 @@ def test_an_evaluation_set_without_base_margin_is_reported_once():
     with pytest.warns(UserWarning, match="base_margin") as caught:
         fit(xgb, data=matrix(xgb, base_margin=Y / 2), evals=[(held_out(xgb), "valid")])
     assert len(caught) == 1
+
+
+def test_training_on_without_base_margin_is_reported():
+    with pytest.warns(UserWarning, match="base_margin"):
+        fit(xgb, xgb_model=reloaded(matrix(xgb, base_margin=Y / 2)))

@@ -2,19 +2,17 @@
 
 import sys
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import lumenboost as xgb
-from lumenboost._boosting import learner
+from lumenboost._boosting import dart, leaf_values, margins, trainer
 from lumenboost._model import forest
 from lumenboost.core import XGBoostError
 from tests.support.fits import CLASSES, TWO_TARGETS, X, Y, fit, fresh_margins, matrix
 
-WATCHED = (str(Path(learner.__file__).parent / name) for name in ("trainer", "margins", "dart"))
-WATCHED = (*WATCHED, forest.__file__)
+WATCHED = tuple(module.__file__ for module in (trainer, margins, dart, leaf_values, forest))
 
 
 def is_interrupted_at(line_number, call):
@@ -57,8 +55,8 @@ def test_an_interrupt_at_any_line(params, label):
         if not is_interrupted_at(line_number, lambda booster=booster: booster.update(data, 2)):
             break
         assert booster.num_boosted_rounds() in (2, 3)
-        margins = booster.predict(data, output_margin=True)
-        np.testing.assert_array_equal(margins, fresh_margins(booster))
+        cached = booster.predict(data, output_margin=True)
+        np.testing.assert_array_equal(cached, fresh_margins(booster))
         while booster.num_boosted_rounds() < 4:
             booster.update(data, 3)
         assert booster.save_raw() == expected, line_number

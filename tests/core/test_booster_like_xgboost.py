@@ -182,6 +182,7 @@ MISTAKES = {
     "no labels": lambda xgb: fit(xgb, label=None),
     "evals of arrays": lambda xgb: fit(xgb, evals=[(X, "a")]),
     "evals without labels": lambda xgb: fit(xgb, evals=[(xgb.DMatrix(X), "a")]),
+    "evals with other bins": lambda xgb: fit(xgb, evals=[(xgb.QuantileDMatrix(X[:9], Y[:9]), "a")]),
     "unknown metric": lambda xgb: fit(xgb, {"eval_metric": "nope"}),
     "unknown objective": lambda xgb: fit(xgb, {"objective": "nope"}),
     "classes in regression": lambda xgb: fit(xgb, {"num_class": 3, "objective": "reg:logistic"}),
@@ -239,7 +240,7 @@ CONFIGURATIONS = [
     {"objective": "count:poisson", "eta": 0.1, "monotone_constraints": (1, 0), "seed": 7},
     {"tree_method": "exact", "eval_metric": ["mae", "rmse"], "rate_drop": 0.5, "base_score": 2},
     {"objective": "rank:ndcg", "lambdarank_pair_method": "mean"},
-    {**LINEAR, "alpha": 0.25, "feature_selector": "thrifty"},
+    {**LINEAR, "tolerance": 0.25},
 ]
 
 

@@ -7,6 +7,7 @@ import pytest
 import lumenboost as xgb
 from tests.support.differential import assert_same_error, assert_same_result
 from tests.support.fits import X_HELD_OUT, fit, fresh_margins, held_out, matrix
+from tests.support.workers import on_workers
 
 FAST = {"eta": 0.9, "tree_method": "exact", "eval_metric": ["mae", "rmse"]}
 
@@ -184,3 +185,20 @@ def test_a_failed_checkpoint_leaves_the_previous_file(as_pickle, tmp_path, monke
     with pytest.raises(OSError, match="No space"):
         fit(xgb, {"eta": 1}, callbacks=[callback])
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_minimising_what_sounds_like_a_score_is_reported():
+    arguments = {"early_stopping_rounds": 2, "custom_metric": lambda *_: ("r2_score", 1)}
+    with pytest.warns(UserWarning, match="lowest r2_score") as caught:
+        watched(xgb, **arguments)
+        watched(xgb, **arguments, maximize=False)
+    assert len(caught) == 1
+
+
+def test_workers_agree_on_a_custom_metric():
+    booster = fit(xgb, {"disable_default_eval_metric": True})
+
+    def scored(value):
+        return booster.copy().eval_set([(held_out(xgb), "a")], feval=lambda *_: ("m", value))
+
+    assert on_workers(scored, [1, 4]) == ["[0]\ta-m:2.500000"] * 2

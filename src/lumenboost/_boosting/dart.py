@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lumenboost._data.features import Features
-from lumenboost._inference.predict import add_trees
 from lumenboost._model.forest import Forest
 from lumenboost._params import Params
 from lumenboost._runtime import kernel
@@ -22,14 +20,10 @@ class Dropout(NamedTuple):
     weights: Doubles  # of all trees
     is_dropped: Flags
 
-    def margins(self, starting: Floats, features: Features, n_threads: int) -> Floats:
-        """Add the remaining trees to [n_rows, n_outputs] margins; return [n_outputs, n_rows]."""
-        margins = np.ascontiguousarray(starting.T)
-        kept = np.flatnonzero(~self.is_dropped).tolist()
-        trees = [self.forest.trees[index] for index in kept]
-        outputs = [self.forest.tree_outputs[index] for index in kept]
-        add_trees(trees, outputs, self.weights[kept].tolist(), features, margins, n_threads)
-        return margins
+    @property
+    def remaining_weights(self) -> Floats:
+        """Each tree's weight during the round: 0 if it is dropped."""
+        return np.where(self.is_dropped, 0, self.weights).astype(np.float32)
 
     def rebalanced(self, params: Params) -> tuple[Forest, float]:
         """Return a forest with the dropped trees scaled down, and the weight of a new tree."""

@@ -22,7 +22,7 @@ from lumenboost._model.forest import Forest
 from lumenboost._model.linear import LinearModel
 from lumenboost._model.model import Model
 from lumenboost._params import Params, Settings
-from lumenboost._params.ambient import AMBIENT, changed_ambient_settings
+from lumenboost._params.ambient import AMBIENT, with_ambient_defaults
 from lumenboost._params.values import as_pairs
 from lumenboost._types import Floats
 
@@ -60,8 +60,9 @@ class Learner:
             self.params = kept.merged(pairs)
             self.metrics_are_inherited &= not replaces_metrics
             if self._task is not None and _STEP_SIZE.issuperset(names):
-                self._task = copy.copy(self._task)
-                self._task.params = self._task.params.merged(pairs)
+                task = copy.copy(self._task)
+                task.params = with_ambient_defaults(self.params, task.ambient)
+                self._task = task
             else:
                 self._unchecked += names
                 self._task = None
@@ -89,7 +90,7 @@ class Learner:
         with self._lock:
             if not self.model.n_features:
                 raise XGBoostError("This Booster has no model yet: train it, or load one.")
-            params = Params({**changed_ambient_settings(), **self.params.given})
+            params = with_ambient_defaults(self.params, AMBIENT.get())
             unchecked, self._unchecked = self._unchecked, []
             params.check(unchecked)
             if params.process_type != "update":
@@ -123,14 +124,13 @@ class Learner:
             finally:
                 if self.next_round == round:
                     self._task = None  # the objective may have learned from the broken round
-                elif state := trainer.task.objective.state:
-                    self.model.objective_state = dict(state)
+                else:
+                    self.model.objective_state = dict(trainer.task.objective.state)
+                    traps.record_training(self.model, dataset, custom is not None)
 
     def _run_round(self, trainer: Trainer, dataset: Dataset, custom: Differentiate | None) -> None:
         model, params = self.model, trainer.task.params
-        if custom is not None:
-            model.extras["custom_objective"] = True
-        else:
+        if custom is None:
             trainer.check_targets()
             if params.boost_from_average and self._is_blank:
                 self._estimate_intercepts(trainer, dataset.targets)
@@ -168,13 +168,13 @@ class Learner:
         if trainer is None or self._is_blank:
             self.meet(dataset)
             trainer = None
-        task, margins = self.configure(), self._cache_for(dataset)
+        task = self.configure()
+        margins = self._cache_for(dataset, task)
         if trainer is None or not trainer.serves(dataset, margins, self.model, task):
             from lumenboost._boosting.trainer import Trainer
 
             self._trainer = trainer = None  # frees the old buffers before new ones are made
             self._trainer = trainer = Trainer(dataset, margins, self.model, task)
-            traps.record_training_data(self.model, dataset)
         elif trainer.task is not task:
             trainer.adopt(task)
         return trainer
@@ -183,7 +183,7 @@ class Learner:
         """Return each metric's name and score."""
         with self._lock:
             task, targets = self.configure(), dataset.targets
-            margins, objective = self._margins_to_score(dataset, task), task.objective
+            margins, objective = self._current_margins(dataset, task), task.objective
             return [
                 (metric.name, metric.evaluate(margins, objective, targets, task.n_threads))
                 for metric in task.metrics
@@ -192,7 +192,7 @@ class Learner:
     def margins_by_row(self, dataset: Dataset) -> Floats:
         """Return new [n_rows, n_outputs] margins, and keep them up to date from now on."""
         with self._lock:
-            return np.array(self._margins_to_score(dataset, self.configure()).T, order="C")
+            return np.array(self._current_margins(dataset, self.configure()).T, order="C")
 
     def cached_margins_by_row(self, dataset: Dataset) -> Floats | None:
         """Like `margins_by_row` for data already in use, unless another thread is busy here."""
@@ -203,19 +203,19 @@ class Learner:
         finally:
             self._lock.release()
 
-    def _margins_to_score(self, dataset: Dataset, task: Task) -> Floats:
-        is_new = dataset not in self._margins
-        cache = self._cache_for(dataset)
-        if is_new and task.params.verbosity:
-            traps.warn_of_sparsity(self.model, cache.features, dataset.was_sparse, dataset.missing)
-            if dataset.targets.base_margin is None:
-                traps.warn_of_absent_base_margin(self.model)
+    def _current_margins(self, dataset: Dataset, task: Task) -> Floats:
+        cache = self._cache_for(dataset, task)
         return cache.of(self.model.booster, task.intercepts, task.n_threads)
 
-    def _cache_for(self, dataset: Dataset) -> Margins:
-        margins = self._margins.get(dataset)
-        if margins is None or not margins.serves(dataset, self.model.schema):
-            margins = self._margins[dataset] = Margins(dataset, self.model.schema)
+    def _cache_for(self, dataset: Dataset, task: Task) -> Margins:
+        model, known = self.model, self._margins.get(dataset)
+        if known is not None and known.serves(dataset, model.schema):
+            return known
+        margins = self._margins[dataset] = Margins(dataset, model.schema)
+        if known is None and task.params.verbosity:
+            traps.warn_of_sparsity(model, margins.features, dataset.was_sparse, dataset.missing)
+            if dataset.targets.base_margin is None:
+                traps.warn_of_absent_base_margin(model)
         return margins
 
     def derivatives_before(

@@ -1,7 +1,10 @@
 """The margins of a data set, carried from one round to the next."""
 
+from functools import cached_property
+
 import numpy as np
 
+from lumenboost._boosting.leaf_values import LeafValues
 from lumenboost._data.dataset import Dataset
 from lumenboost._data.features import Features
 from lumenboost._data.schema import Schema
@@ -67,14 +70,31 @@ class Margins:
             weights = booster.tree_weights and booster.tree_weights[new]
             trees, outputs = booster.trees[new], booster.tree_outputs[new]
             add_trees(trees, outputs, weights, self.features, self._values, n_threads)
+        elif self._n_rounds and isinstance(booster, Forest) and booster.tree_weights:
+            # DART has reweighted the trees since the last call, and will again.
+            weights = np.array(booster.tree_weights, np.float32)
+            self._values = self.reweighted(booster, weights, intercepts, n_threads)
         else:
-            by_row = self.starting(intercepts)
+            by_row = self._starting(intercepts)
             add_margins(booster, self.features, by_row, range(n_rounds), n_threads)
-            self._values, self._intercepts = np.ascontiguousarray(by_row.T), intercepts
+            self._values = np.ascontiguousarray(by_row.T)
+        self._intercepts = intercepts
         self.settle(booster)
         return self._values
 
-    def starting(self, intercepts: Floats) -> Floats:
+    def reweighted(
+        self, forest: Forest, weights: Floats, intercepts: Floats, n_threads: int
+    ) -> Floats:
+        """Return new [n_outputs, n_rows] margins, as if the trees had these weights."""
+        margins = np.ascontiguousarray(self._starting(intercepts).T)
+        self._leaf_values.add(forest, weights, margins, n_threads)
+        return margins
+
+    @cached_property
+    def _leaf_values(self) -> LeafValues:
+        return LeafValues(self.features)
+
+    def _starting(self, intercepts: Floats) -> Floats:
         """Return new [n_rows, n_outputs] margins from before the first round."""
         return starting_margins(self._base_margin, intercepts, self.features.n_rows)
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class Task:
     objective: Objective
     intercepts: Floats  # [n_outputs]: base_score after the link. Replaced, never changed.
     n_threads: int
-    ambient: object  # the settings of `set_config` that went into `params`
+    ambient: Mapping[str, Any]  # the settings of `set_config` that went into `params`
 
     @cached_property
     def metrics(self) -> list[Metric]:

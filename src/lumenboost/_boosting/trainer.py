@@ -87,8 +87,8 @@ class Trainer:
         if dropout is None:
             margins = cache.of(forest, task.intercepts, task.n_threads)
         else:
-            starting = cache.starting(task.intercepts)
-            margins = dropout.margins(starting, cache.features, task.n_threads)
+            weights = dropout.remaining_weights
+            margins = cache.reweighted(forest, weights, task.intercepts, task.n_threads)
         derivatives = differentiate(margins)
         # Growers add their leaves to the margins. Where those leaves are not final, the cache
         # is left alone, and catches up from the finished trees.

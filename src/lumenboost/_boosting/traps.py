@@ -8,8 +8,10 @@ from lumenboost._model.model import Model
 _ROWS_EXAMINED = 256
 
 
-def record_training_data(model: Model, dataset: Dataset) -> None:
-    """Keep with the model what later data is to be compared with."""
+def record_training(model: Model, dataset: Dataset, has_custom_objective: bool) -> None:
+    """Keep with the model what later calls are to be compared with."""
+    if has_custom_objective:
+        model.extras["custom_objective"] = True
     model.extras["missing"] = float(dataset.missing)
     model.extras["sparse"] = bool(dataset.was_sparse)
     model.extras["base_margin"] = dataset.targets.base_margin is not None

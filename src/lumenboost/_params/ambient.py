@@ -6,6 +6,7 @@ from types import MappingProxyType
 from typing import Any
 
 from lumenboost._params.table import PARAMETERS
+from lumenboost._params.values import Params
 
 _DEFAULTS = MappingProxyType(
     {
@@ -17,6 +18,6 @@ _DEFAULTS = MappingProxyType(
 AMBIENT: ContextVar[Mapping[str, Any]] = ContextVar("lumenboost_config", default=_DEFAULTS)
 
 
-def changed_ambient_settings() -> dict[str, Any]:
-    """Return the current thread's settings that are not at their defaults."""
-    return {name: value for name, value in AMBIENT.get().items() if value != _DEFAULTS[name]}
+def with_ambient_defaults(params: Params, ambient: Mapping[str, Any]) -> Params:
+    changed = {name: value for name, value in ambient.items() if value != _DEFAULTS[name]}
+    return Params({**changed, **params.given}) if changed else params

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from lumenboost._errors import XGBoostError, did_you_mean
+from lumenboost._errors import XGBoostError, did_you_mean, warn
 from lumenboost._keywords import tolerates_positional
 from lumenboost.callback._base import EvalsLog, TrainingCallback, central_value
 from lumenboost.core import Booster
@@ -74,6 +74,8 @@ class EarlyStopping(TrainingCallback):
         self.stopping_history.setdefault(name, {}).setdefault(metric, []).append(score)
         records = self.best_scores.setdefault(name, {}).setdefault(metric, [])
         value = central_value(score)
+        if not records and metric.endswith("_score") and self.maximize is None:
+            _warn_if_minimised(metric)
         if not records or self._improves(metric, value, central_value(records[-1])):
             records.append(score)
             model.set_attr(best_score=value, best_iteration=self.starting_round + epoch)
@@ -93,15 +95,25 @@ class EarlyStopping(TrainingCallback):
     def _improves(self, metric: str, score: float, best: float) -> bool:
         if math.isnan(best):
             return not math.isnan(score)
-        maximize = self.maximize
-        if maximize is None:
-            maximize = metric.startswith(_HIGHER_IS_BETTER) and not metric.startswith("mape")
+        maximize = _is_maximised(metric) if self.maximize is None else self.maximize
         return score - self._min_delta > best if maximize else best - self._min_delta > score
+
+
+def _is_maximised(metric: str) -> bool:
+    return metric.startswith(_HIGHER_IS_BETTER) and not metric.startswith("mape")
+
+
+def _warn_if_minimised(metric: str) -> None:
+    if not _is_maximised(metric):
+        warn(
+            f"Early stopping looks for the lowest {metric}, as it does for any custom metric. If "
+            "higher is better, pass maximize=True to train or to an EarlyStopping callback."
+        )
 
 
 def _chosen(name: str | None, choices: Mapping[str, Any], argument: str) -> str:
     if not name:
-        return next(reversed(choices.keys()))  # type: ignore[call-overload]
+        return list(choices)[-1]
     if name not in choices:
         raise ValueError(
             f"{argument} is {name!r}, but only {', '.join(choices)} can be watched."

@@ -9,7 +9,6 @@ from lumenboost._boosting import traps
 from lumenboost._boosting.margins import starting_margins
 from lumenboost._boosting.task import Task
 from lumenboost._data.adapters import adapt
-from lumenboost._data.dataset import Dataset
 from lumenboost._data.features import Features, SparseFeatures
 from lumenboost._data.fields import read_base_margin
 from lumenboost._errors import XGBoostError
@@ -100,26 +99,15 @@ class BoosterPrediction(BoosterBase):
             explain = _explainer(pred_interactions, approx_contribs)
             values = explain(booster, features, margins, rounds, task.n_threads)
             return values if strict_shape or model.n_outputs > 1 else values[:, 0]
-        if len(rounds) == booster.n_rounds and validate_features:
-            margins = self._all_rounds(dataset, features, margins, task, training)
-        else:
-            add_margins(booster, features, margins, rounds, task.n_threads)
-        return as_predictions(margins, task, output_margin, strict_shape)
-
-    def _all_rounds(
-        self, dataset: Dataset, features: Features, margins: Floats, task: Task, training: bool
-    ) -> Floats:
-        booster = self._model.booster
         if training and task.params.uses_dart and isinstance(booster, Forest):
-            from lumenboost._boosting.dart import draw_dropout
-
-            if dropout := draw_dropout(booster, task.params):
-                return np.ascontiguousarray(dropout.margins(margins, features, task.n_threads).T)
-        # A hand-written loop, or a callback, predicts for the same data after every round.
-        if (cached := self._learner.cached_margins_by_row(dataset)) is not None:
-            return cached
-        add_margins(booster, features, margins, range(booster.n_rounds), task.n_threads)
-        return margins
+            booster = _with_dropout(booster, task)
+        elif len(rounds) == booster.n_rounds and validate_features:
+            # A hand-written loop, or a callback, predicts for the same data after every round.
+            cached = self._learner.cached_margins_by_row(dataset)
+            if cached is not None:
+                return as_predictions(cached, task, output_margin, strict_shape)
+        add_margins(booster, features, margins, rounds, task.n_threads)
+        return as_predictions(margins, task, output_margin, strict_shape)
 
     @tolerates_positional
     def inplace_predict(
@@ -143,11 +131,11 @@ class BoosterPrediction(BoosterBase):
         learner = self._learner
         task, model = learner.configure(), learner.model
         booster, n_threads = model.booster, task.n_threads
-        is_plain = iteration_range is _ALL_ROUNDS and missing is np.nan and base_margin is None
+        all_rounds = type(iteration_range) is tuple and iteration_range == _ALL_ROUNDS
+        is_plain = all_rounds and missing != missing and base_margin is None
         if is_plain and (row_margins := _margins_of_one_row(model, data, task)) is not None:
             return as_predictions(row_margins, task, predict_type == "margin", strict_shape)
-        if missing is not np.nan:
-            missing = read_missing(missing)
+        missing = read_missing(missing)
         features, _ = adapt(data, missing, model.schema, validate_features, n_threads)
         if base_margin is not None:
             base_margin = read_base_margin(base_margin, features.n_rows)
@@ -174,6 +162,15 @@ def _margins_of_one_row(model: Model, data: Any, task: Task) -> Floats | None:
     if type(forest) is not Forest or schema.clocks or traps.may_catch_a_bare_array(model):
         return None
     return single_row_margins(forest, data, task.intercepts[None])
+
+
+def _with_dropout(forest: Forest, task: Task) -> Forest:
+    from lumenboost._boosting.dart import draw_dropout
+
+    if dropout := draw_dropout(forest, task.params):
+        forest = forest.copy()
+        forest.set_tree_weights(dropout.remaining_weights.tolist())
+    return forest
 
 
 def _rounds_in(iteration_range: tuple[int, int], booster: Forest | LinearModel) -> range:

@@ -5,6 +5,7 @@ from typing import Any, Self, TypeAlias
 
 from lumenboost._boosting.derivatives import Derivatives, Differentiate, for_user, from_user
 from lumenboost._keywords import tolerates_positional
+from lumenboost._runtime.communicator import current_communicator
 from lumenboost._types import Floats
 from lumenboost.core._booster_base import BoosterBase, dataset_of
 from lumenboost.core._booster_prediction import as_predictions
@@ -87,7 +88,7 @@ class BoosterTraining(BoosterBase):
                 for metric, score in _named_scores(custom_metric(given, data)):
                     # Last, even if it replaces a built-in metric: early stopping watches the last.
                     scores.pop((name, metric), None)
-                    scores[name, metric] = score
+                    scores[name, metric] = _mean_over_workers(score)
         return scores
 
     def _next_round(self) -> int:
@@ -128,6 +129,12 @@ def checked_evals(evals: Iterable[Any]) -> list[tuple[DMatrix, str]]:
             case _:
                 raise TypeError("evals must be a list of (DMatrix, name) pairs.")
     return [(data, name) for name, data in by_name.items()]
+
+
+def _mean_over_workers(score: float) -> float:
+    """Each worker scores its own rows, but all must stop at the same round."""
+    scores = current_communicator().allgather(score)
+    return sum(scores) / len(scores)
 
 
 def _named_scores(result: Any) -> list[tuple[str, float]]:

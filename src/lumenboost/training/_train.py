@@ -8,7 +8,7 @@ from lumenboost._keywords import tolerates_positional
 from lumenboost._params import Settings
 from lumenboost.callback import CallbackContainer, TrainingCallback
 from lumenboost.callback._base import EvalsLog
-from lumenboost.core import Booster, DMatrix
+from lumenboost.core import Booster, DMatrix, QuantileDMatrix
 from lumenboost.core._booster_base import dataset_of
 from lumenboost.core._booster_training import Evals, checked_evals
 from lumenboost.training._rounds import all_callbacks, run_rounds
@@ -65,6 +65,7 @@ def train(
     """
     dataset_of(dtrain, "dtrain")
     evals = checked_evals(evals or ())
+    _check_bins(dtrain, evals)
     booster = Booster(params, [dtrain], xgb_model)
     if range(num_boost_round):  # what an earlier fit found best says nothing of the new rounds
         booster.set_attr(best_iteration=None, best_score=None)
@@ -83,3 +84,15 @@ def train(
         if evals_result is not None:
             evals_result.update(container.history)
     return booster.reset()
+
+
+def _check_bins(dtrain: DMatrix, evals: Evals) -> None:
+    """Rows that were binned with other cuts would fall on the wrong side of some thresholds."""
+    for data, name in evals:
+        if isinstance(data, QuantileDMatrix) and data._dataset.cuts is not dtrain._dataset.cuts:
+            reference = data.ref and data.ref()
+            if reference is not dtrain:
+                raise ValueError(
+                    f"The evaluation set {name!r} is a QuantileDMatrix with bins of its own. "
+                    "Build it with ref=dtrain, or use a DMatrix."
+                )

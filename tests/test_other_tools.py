@@ -1,0 +1,97 @@
+"""shap, Optuna and onnxmltools accept our models, by conversion or after `patch_xgboost`."""
+
+import subprocess
+import sys
+import textwrap
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+import lumenboost
+from tests.support.fits import BINARY, X, fit, matrix
+
+
+def needs(*packages):
+    absent = [name for name in packages if find_spec(name) is None]
+    return pytest.mark.skipif(bool(absent), reason=f"needs {', '.join(absent)}")
+
+
+def run_patched(source):
+    """The patch lasts as long as the process, so it gets one of its own."""
+    start = """
+        import numpy as np
+        import lumenboost
+        lumenboost.patch_xgboost()
+        import xgboost
+        X = np.random.default_rng(0).normal(size=(200, 4)).astype(np.float32)
+        y = (X[:, 0] + X[:, 1] * X[:, 2] > 0).astype(int)
+        data = xgboost.DMatrix(X, y)
+    """
+    script = textwrap.dedent(start) + textwrap.dedent(source)
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, timeout=600
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@needs("shap", "xgboost")
+def test_shap_explains_a_converted_booster():
+    import shap
+
+    booster = fit(lumenboost, {"objective": "binary:logistic"}, label=BINARY)
+    expected = booster.predict(matrix(lumenboost), pred_contribs=True)
+    explanation = shap.TreeExplainer(booster.to_xgboost())(X)
+    np.testing.assert_allclose(explanation.values, expected[:, :-1], atol=1e-5)
+
+
+@needs("shap")
+def test_shap_explains_patched_models():
+    run_patched("""
+        import shap
+        classifier = xgboost.XGBClassifier(n_estimators=5).fit(X, y)
+        booster = classifier.get_booster()
+        expected = booster.predict(data, pred_contribs=True)[:, :-1]
+        for model in (classifier, booster):
+            np.testing.assert_allclose(shap.TreeExplainer(model)(X).values, expected, atol=1e-5)
+        # With background data, shap walks the trees itself, from our saved bytes.
+        walked = shap.TreeExplainer(classifier, X[:20])(X[:5])
+        margins = booster.predict(data, output_margin=True)[:5]
+        np.testing.assert_allclose(walked.values.sum(1) + walked.base_values, margins, atol=1e-5)
+    """)
+
+
+@needs("optuna", "optuna_integration")
+def test_optuna_prunes_patched_trials():
+    run_patched("""
+        import optuna
+        from optuna_integration.xgboost import XGBoostPruningCallback
+
+        def objective(trial):
+            callbacks = [XGBoostPruningCallback(trial, "test-rmse")]
+            params = {"eta": [0.5, 0.001][trial.number % 2]}
+            if trial.number < 2:
+                xgboost.train(params, data, 9, evals=[(data, "test")], callbacks=callbacks)
+            else:
+                xgboost.cv(params, data, 9, callbacks=callbacks)
+            return 0
+
+        study = optuna.create_study(pruner=optuna.pruners.ThresholdPruner(upper=0.47))
+        study.optimize(objective, n_trials=4)
+        assert [trial.state.name for trial in study.trials] == ["COMPLETE", "PRUNED"] * 2
+    """)
+
+
+@needs("onnxmltools", "onnxruntime")
+def test_a_patched_classifier_runs_in_onnxruntime():
+    run_patched("""
+        import onnxmltools, onnxruntime
+        from onnxmltools.convert.common.data_types import FloatTensorType
+        classifier = xgboost.XGBClassifier(n_estimators=5).fit(X, y)
+        types = [("rows", FloatTensorType([None, 4]))]
+        exported = onnxmltools.convert_xgboost(classifier, initial_types=types)
+        session = onnxruntime.InferenceSession(exported.SerializeToString())
+        labels, probabilities = session.run(None, {"rows": X})
+        np.testing.assert_array_equal(labels, classifier.predict(X))
+        np.testing.assert_allclose(probabilities, classifier.predict_proba(X), atol=1e-5)
+    """)
