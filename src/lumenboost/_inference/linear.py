@@ -29,7 +29,9 @@ def _run(
     loop: RowLoop, model: LinearModel, features: Features, out: Floats, n_threads: int
 ) -> None:
     check_shapes(features, len(model.weights), out, len(model.bias))
-    arguments = tuple(np.require(part, np.float32, "CAW") for part in (model.weights, model.bias))
+    arguments = tuple(
+        np.ascontiguousarray(part, np.float32) for part in (model.weights, model.bias)
+    )
     cycles = _CYCLES_PER_TERM * model.weights.size
     loop.run(features, out, arguments, _ROWS_PER_TASK, cycles, n_threads)
 

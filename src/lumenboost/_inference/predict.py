@@ -100,5 +100,5 @@ def _price_slicing(trees: PreparedTrees, features: Features) -> float | None:
     n_splits = packed.splits_per_tree
     if n_splits.max() >= MAX_LEAVES:
         return None
-    cycles = slicing_cycles(trees.sets[0], len(packed.trees), n_splits.sum(), features)
+    cycles = slicing_cycles(trees.sets[0], len(packed.trees), int(n_splits.sum()), features)
     return cycles if cycles * max(features.n_rows, BLOCK_ROWS) < walking else None

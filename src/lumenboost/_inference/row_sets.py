@@ -74,6 +74,7 @@ class SplitSets(NamedTuple):
 
 
 def index_splits(packed: PackedTrees) -> tuple[SetIndex, SplitSets]:
+    """Find each feature's edges, number the sets, and say which of them each split reads."""
     splits = packed.nodes[packed.split_positions]
     columns = splits["feature"].astype(np.int64)
     is_numerical = splits["flags"] < 2
@@ -107,7 +108,8 @@ def index_splits(packed: PackedTrees) -> tuple[SetIndex, SplitSets]:
 
 def _run_ends(members: Longs) -> tuple[Longs, Floats]:
     """Return the union and the code at both ends of each run of consecutive codes."""
-    starts = (members >> CODE_BITS) - 1 << 32 | members & (1 << CODE_BITS) - 1
+    unions, codes = np.divmod(members, 1 << CODE_BITS)
+    starts = ((unions - 1) << 32) + codes
     ends = np.setxor1d(starts, starts + 1)
     return ends >> 32, (ends & 0xFFFF_FFFF).astype(np.float32)
 
@@ -134,7 +136,7 @@ def _build_search_trees(features: Records, owners: Longs, ranks: Longs, edges: F
     search = scratch(1, sizes.sum(), np.float32)[0]
     search.fill(np.nan)
     for level in np.flatnonzero(sizes.any(axis=0)):
-        kept = ranks & (1 << shifts[level]) - 1 == 0
+        kept = ranks % (1 << shifts[level]) == 0
         search[starts[owners[kept], level] + (ranks[kept] >> shifts[level]) - 1] = edges[kept]
     return search
 
@@ -155,7 +157,7 @@ def _refine(search: Floats, level_start: int, rank: int, value: float) -> int:
 
 @inline_kernel
 def _level_size(n_edges: int, shift: int) -> int:
-    return ((n_edges >> shift + _LEVEL_BITS) + 1) * LANES
+    return ((n_edges >> (shift + _LEVEL_BITS)) + 1) * LANES
 
 
 @kernel
@@ -180,7 +182,7 @@ def _mark_dense(rows: Floats, block: range, index: SetIndex, sets: Longs) -> Non
 
 @kernel
 def _mark_by_comparing(feature: Record, search: Floats, values: Floats, sets: Longs) -> None:
-    first_edge = feature.search_start + (LANES if feature.top_shift else 0)
+    first_edge = feature.search_start + (LANES if feature.top_shift else 0)  # the lowest level
     parts = view_as(sets[feature.first_set * WORDS :], np.uint16)
     for rank in range(feature.n_edges + 1):
         edge = search[first_edge + rank - 1] if rank else np.float32(-np.inf)

@@ -9,7 +9,7 @@ from lumenboost._data.features import Features
 from lumenboost._inference.linear import write_linear_terms
 from lumenboost._inference.prepared import PreparedTrees, prepare
 from lumenboost._inference.rows import check_shapes
-from lumenboost._inference.shap_kernels import add_shap
+from lumenboost._inference.shap_kernels import write_shap
 from lumenboost._inference.walk import credit_paths
 from lumenboost._model.forest import Forest
 from lumenboost._model.linear import LinearModel
@@ -31,7 +31,7 @@ def contributions(
         out[..., -1] += booster.bias
     elif trees := _start(booster, features, rounds, out[..., -1]):
         tables = out.reshape(*base_margins.shape, 1, out.shape[-1])
-        add_shap(trees.sets[0], trees.shap_plan, None, features, tables, n_threads)
+        write_shap(trees.sets[0], trees.shap_plan, None, features, tables, n_threads)
     return out
 
 
@@ -49,7 +49,7 @@ def interactions(
     out = np.zeros((*base_margins.shape, size, size), np.float32)
     out[..., -1, -1] = base_margins
     if trees := _start(booster, features, rounds, out[..., -1, -1]):
-        add_shap(trees.sets[0], *trees.interaction_plan, features, out, n_threads)
+        write_shap(trees.sets[0], *trees.interaction_plan, features, out, n_threads)
     return out
 
 

@@ -6,7 +6,7 @@ probability t, the leaf adds
 
     G(t) = v · Π f_j(t),    f_j(t) = o·t + z·(1 − t)
 
-to the expected margin. Shapley values are the integrals of its slopes (Owen, 1972):
+to the expected margin. Shapley values are the integrals of its slopes over [0, 1]:
 
     φ_i = ∫ G·a_i dt,    φ_ij = ½ ∫ G·a_i·a_j dt,    a_j = (o − z) / f_j
 
@@ -44,7 +44,7 @@ from lumenboost._runtime.intrinsics import fill_zero
 from lumenboost._types import Doubles, Floats, Longs, Record, Records
 
 _POINTS_PER_PASS = 4  # so that memory follows the nodes, however deep they go
-_SLOT_BYTES_PER_TASK = 1 << 21
+_SLOT_BYTES_PER_TASK = 1 << 21  # changes no result
 
 # For one split and one point. A factor multiplies the flow; at a leaf it includes the value.
 _FACTORS = np.dtype(
@@ -70,7 +70,7 @@ class _Scratch(NamedTuple):
     credits: Doubles  # [n_groups, n_slots, LANES]
 
 
-def add_shap(
+def write_shap(
     index: SetIndex,
     plan: ShapPlan,
     pairs: Pairs | None,
@@ -78,7 +78,7 @@ def add_shap(
     out: Floats,
     n_threads: int,
 ) -> None:
-    """Add to [n_rows, n_outputs, 1, F + 1] or, given pairs, [n_rows, n_outputs, F + 1, F + 1]."""
+    """Fill [n_rows, n_outputs, 1, F + 1] or, given pairs, [..., F + 1, F + 1], bias apart."""
     trees = plan.trees
     work = np.dot(trees["n_splits"] * trees["n_points"], trees["leaf_size"])
     cycles = float(work) * (1 if pairs is None else 1 + len(pairs.entries) / (len(plan.splits) + 1))
@@ -147,10 +147,8 @@ def _explain_tree(
         points = plan.points[first_point : min(first_point + _POINTS_PER_PASS, last_point)]
         _find_factors(splits, values, tree.leaf_size, points, factors)
         for group in range(n_groups):
-            own_agree, own_credits = (
-                agree[group:],
-                credits[group * len(plan.slot_features) * LANES :],
-            )
+            own_agree = agree[group:]
+            own_credits = credits[group * len(plan.slot_features) * LANES :]
             _pass_down_and_up(splits, factors, own_agree, points, flow, own_credits)
             if pairs is not None:
                 own_pairs = Pairs(pairs.starts[tree.first_split :], pairs.entries)
@@ -187,6 +185,7 @@ def _find_factors(
             factors.right_agreed = right_value * scale * (t + unknown * right)
             factors.right_refused = right_value * scale * unknown * right
             factors.right_dead = right_value * right
+            # a(z·fraction) − a(z) and a(refused) − a(z), simplified so that nothing cancels.
             factors.left_gain = scale * share * right / (t + unknown * left)
             factors.right_gain = scale * share * left / (t + unknown * right)
             factors.loss = -scale / (1 - t)
@@ -289,7 +288,7 @@ def _credit_pairs(
             credit = _credit(factors, left, load(flow, cell), load(flow, cell + stride))
             store(flow, point * LANES, select(live, credit, 0) * 0.5)
         for entry in range(pairs.starts[index], pairs.starts[index + 1]):
-            node = np.int64(pairs.entries[entry].node)
+            node = pairs.entries[entry].node
             credit = broadcast(np.float32(0))
             for point in range(n_points):
                 factors = all_factors[parent_split(node) * n_points + point]
@@ -310,7 +309,7 @@ def _write_credits(
         for slot in range(len(slot_features)):
             i, j = slot_features[slot, 0], slot_features[slot, 1]
             credit = credits[first + slot * LANES]
-            if i == j:
+            if i == j:  # without interactions, the table has a single row
                 table[min(i, len(table) - 1), i] = credit
             else:
                 table[i, j] = table[j, i] = credit

@@ -107,10 +107,10 @@ def _trace_paths(
         splits = all_splits[tree.first_split : tree.first_split + tree.n_splits]
         for split_id in range(len(splits)):
             split = splits[split_id]
-            node, split.share = np.int64(split.node), 1.0
+            node, split.share = split.node, 1.0
             split.n_others = splits[parent_split(node)].n_others + 1 if node else 0
             while node and splits[parent_split(node)].slot != split.slot:
-                node = np.int64(splits[parent_split(node)].node)
+                node = splits[parent_split(node)].node
             split.earlier = node
             if node:
                 above = splits[parent_split(node)]

@@ -3,7 +3,7 @@
 Number a tree's leaves from the left, and let `beyond[i]` be the set of rows whose leaf is i or
 later. A split whose left subtree holds leaves start..middle-1, and its right middle..stop-1, has
 
-    beyond[middle] = beyond[stop] | beyond[start] & goes_right
+    beyond[middle] = beyond[stop] | (beyond[start] & goes_right)
 
 and both sets on the right come from its ancestors. Bit b of a row's leaf number flips at every
 multiple of 2^b, so its *plane*, that bit for all rows, is the XOR of the sets at those multiples.
@@ -51,7 +51,7 @@ _TREE = np.dtype(
 
 
 class SlicedTrees(NamedTuple):
-    index: SetIndex  # type: ignore[assignment]
+    set_index: SetIndex
     trees: Records  # _TREE[n_trees]
     splits: Records  # _SPLIT[n_splits]
     values: Floats  # [leaf_size, n_leaves] for each tree
@@ -69,7 +69,8 @@ def slice_trees(packed: PackedTrees, index: SetIndex, sets: SplitSets) -> Sliced
     splits = np.empty(len(sets.present), _SPLIT)
     splits["present"], splits["missing"] = sets.present * WORDS, sets.missing * WORDS
     values = np.empty(n_values.sum(), np.float32)
-    _number_leaves(*packed[:3], trees, *np.zeros((2, len(packed.nodes)), np.int32), splits, values)
+    counts, firsts = np.zeros((2, len(packed.nodes)), np.int32)
+    _number_leaves(packed.trees, packed.nodes, packed.values, trees, counts, firsts, splits, values)
     return SlicedTrees(index, trees, splits, values, int(n_leaves.max()))
 
 
@@ -114,7 +115,7 @@ def add_sliced(
     sliced: SlicedTrees, features: Features, margins: Floats, cycles: float, n_threads: int
 ) -> None:
     """Add the trees to margins of shape [n_rows, n_outputs], at about `cycles` a row."""
-    sets = scratch(n_threads, sliced.index.n_sets * WORDS, np.int64)
+    sets = scratch(n_threads, sliced.set_index.n_sets * WORDS, np.int64)
     beyond = scratch(n_threads, (sliced.max_leaves + 1) * WORDS, np.int64)
     sums = scratch(n_threads, margins.shape[1] * BLOCK_ROWS, np.float32)
     _add_block.run(features, margins, (sliced, sets, beyond, sums), BLOCK_ROWS, cycles, n_threads)
@@ -134,7 +135,7 @@ def _add_block(
     sets, beyond, sums = all_sets[thread], all_beyond[thread], all_sums[thread]
     planes = stack_array(_PLANE_WORDS, np.int64)
     block = task_rows(task, BLOCK_ROWS, len(margins))
-    fill_sets(sliced.index, rows, block, sets)
+    fill_sets(sliced.set_index, rows, block, sets)
     for output in range(margins.shape[1]):
         for row in block:
             sums[output * BLOCK_ROWS + _place(row - block.start)] = margins[row, output]
@@ -154,7 +155,7 @@ def _add_block(
 @inline_kernel
 def _place(bit: int) -> int:
     """Return where the transposition leaves a row's leaf number."""
-    return (bit & _PLANES - 1) * _NUMBERS_PER_VECTOR + bit // _PLANES
+    return (bit & (_PLANES - 1)) * _NUMBERS_PER_VECTOR + bit // _PLANES
 
 
 @inline_kernel
@@ -165,7 +166,7 @@ def _pass_splits(splits: Records, n_leaves: int, sets: Longs, beyond_out: Longs)
         split = splits[index]
         goes_right = load(sets, split.present) | load(sets, split.missing)
         arrived = load(beyond_out, split.start)
-        store(beyond_out, split.middle, load(beyond_out, split.stop) | arrived & goes_right)
+        store(beyond_out, split.middle, load(beyond_out, split.stop) | (arrived & goes_right))
 
 
 @inline_kernel
@@ -197,8 +198,8 @@ def _transpose(planes: Longs, n_leaves: int) -> None:
 def _swap(planes: Longs, plane: int, distance: int, low_bits: int) -> None:
     """Exchange the high bits of one plane with the low bits of a later one."""
     early, late = load(planes, plane * WORDS), load(planes, (plane + distance) * WORDS)
-    difference = (early >> distance ^ late) & low_bits
-    store(planes, plane * WORDS, early ^ difference << distance)
+    difference = ((early >> distance) ^ late) & low_bits
+    store(planes, plane * WORDS, early ^ (difference << distance))
     store(planes, (plane + distance) * WORDS, late ^ difference)
 
 

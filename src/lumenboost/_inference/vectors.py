@@ -10,7 +10,6 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
-from numba.np.arrayobj import populate_array
 
 from lumenboost._runtime.intrinsics import INT32, INT64, call_function, item_pointer
 
@@ -53,6 +52,17 @@ def _pointer(context: Any, builder: Any, array: Any, values: Any, vector: _Vecto
     return builder.bitcast(pointer, context.get_value_type(vector).as_pointer())
 
 
+def _flat_array(context: Any, builder: Any, array_type: Any, data: Any, length: Any) -> Any:
+    from numba.np.arrayobj import populate_array  # slow to import, and needed only to compile
+
+    item_type = context.get_data_type(array_type.dtype)
+    size = INT64(context.get_abi_sizeof(item_type))
+    array = context.make_array(array_type)(context, builder)
+    items = builder.bitcast(data, item_type.as_pointer())
+    populate_array(array, items, [length], [size], size, None)
+    return array._getvalue()
+
+
 def _define_operator(instruction: str, *functions: Any) -> None:
     def result_type(left: Any, right: Any) -> Any:
         return left if isinstance(left, _Vector) else None
@@ -77,6 +87,7 @@ _define_operator("fmul", operator.mul)
 
 @intrinsic
 def load(_: Any, array: Any, flat_index: Any) -> Any:
+    """Return the 64 bytes at an index of a contiguous array."""
     vector = _vector_of(array.dtype)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
@@ -98,6 +109,7 @@ def store(_: Any, array: Any, flat_index: Any, value: Any) -> Any:
 
 @intrinsic
 def broadcast(_: Any, value: Any) -> Any:
+    """Return a vector with `value` in every lane."""
     item = types.unliteral(value)
     vector = _vector_of(item)
     return vector(item), lambda context, builder, _, values: _as_vector(
@@ -207,12 +219,9 @@ def stack_array(_: Any, length: Any, item: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, __: Any) -> Any:
         item_type = context.get_data_type(array_type.dtype)
-        size = context.get_abi_sizeof(item_type)
         data = cgutils.alloca_once(builder, item_type, length.literal_value)
         data.align = VECTOR_BYTES
-        array = context.make_array(array_type)(context, builder)
-        populate_array(array, data, [INT64(length.literal_value)], [INT64(size)], size, None)
-        return array._getvalue()
+        return _flat_array(context, builder, array_type, data, INT64(length.literal_value))
 
     return array_type(length, item), emit
 
@@ -224,12 +233,8 @@ def view_as(_: Any, array: Any, item: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         source = context.make_array(array)(context, builder, values[0])
-        item_type = context.get_data_type(array_type.dtype)
-        size = INT64(context.get_abi_sizeof(item_type))
-        length = builder.udiv(builder.mul(source.nitems, source.itemsize), size)
-        view = context.make_array(array_type)(context, builder)
-        data = builder.bitcast(source.data, item_type.as_pointer())
-        populate_array(view, data, [length], [size], size, None)
-        return view._getvalue()
+        n_bytes = builder.mul(source.nitems, source.itemsize)
+        length = builder.udiv(n_bytes, INT64(array_type.dtype.bitwidth // 8))
+        return _flat_array(context, builder, array_type, source.data, length)
 
     return array_type(array, item), emit

@@ -28,7 +28,7 @@ _WIDE_TABLE = 128  # from so many columns, the lanes' rows no longer fit in the 
 
 def add_walked(packed: PackedTrees, features: Features, margins: Floats, n_threads: int) -> None:
     """Add the trees to margins of shape [n_rows, n_outputs] and any strides."""
-    if features.n_rows < _FEW_ROWS <= len(packed.trees):
+    if features.n_rows < _FEW_ROWS:
         _add_across_trees.run(features, margins, packed[:4], _FEW_ROWS, 0, 1)
     else:
         _run(_add_across_rows, packed, packed.values, features, margins, n_threads)
@@ -97,21 +97,21 @@ _value_at = by_layout(_dense_value, _sparse_value)
 def _is_member(categories: CategorySets, category_set: int, value: np.float32) -> bool:
     """Whether a value, rounded down, is one of a set's codes."""
     # Numerical splits come here too, with the empty set: a branch would often be mispredicted.
-    code = np.int32(min(max(value, np.float32(-1)), np.float32(1 << CODE_BITS)))
+    code = int(min(max(value, np.float32(-1)), np.float32(1 << CODE_BITS)))
     wanted = code * (category_set > 0)
     if wanted >= BITMAP_CODES:
         key = category_set << CODE_BITS | wanted
         members = categories.members
         return wanted < 1 << CODE_BITS and _bisect(members, 0, len(members), key) >= 0
-    word = categories.bitmaps[category_set, (code & BITMAP_CODES - 1) >> 5]
-    return (word >> (code & 31) & 1 > 0) & (value >= 0)
+    word = categories.bitmaps[category_set, (code & (BITMAP_CODES - 1)) >> 5]
+    return ((word >> (code & 31)) & 1 == 1) & (value >= 0)
 
 
 @inline_kernel
 def _step(node: Record, categories: CategorySets | None, rows: Rows, row: int) -> int:
     """Return the node that a row moves on to."""
     value = _value_at(rows, row, node.feature)
-    goes_right = (value >= node.threshold) | (value != value) & (node.flags & 1 > 0)
+    goes_right = (value >= node.threshold) | ((value != value) & (node.flags & 1 == 1))
     if categories is not None:
         goes_right |= _is_member(categories, node.flags >> 1, value)
     return node.left + goes_right
