@@ -3,6 +3,7 @@ import itertools
 import json
 import math
 import re
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -55,11 +56,16 @@ def leaf_by_text(booster, value):
     return {"1": -1, "2": 1}[missing if missing and math.isnan(value) else yes if is_yes else no]
 
 
+@lru_cache(maxsize=1)
+def rows_by_id(booster):
+    return {row["ID"]: row for row in booster.trees_to_dataframe().to_dict("records")}
+
+
 def leaf_by_table(booster, value):
-    table = booster.trees_to_dataframe().set_index("ID")
-    root = table.iloc[0]
+    rows = rows_by_id(booster)
+    root = rows["0-0"]
     is_yes = value == 1 if pd.isna(root["Split"]) else value < np.float32(root["Split"])
-    return table["Gain"][root["Missing" if math.isnan(value) else "Yes" if is_yes else "No"]]
+    return rows[root["Missing" if math.isnan(value) else "Yes" if is_yes else "No"]]["Gain"]
 
 
 @pytest.mark.parametrize(

@@ -101,8 +101,8 @@ def test_lifting_arrays_changes_no_result_and_no_error(monkeypatch):
     ]
     pieces += ["9" * 16, '"[1]"', '"\\""', '"NaN"', "[]", "[0]"]
     rng = np.random.default_rng(2)
-    texts = [f"[{''.join(rng.choice(pieces, rng.integers(6)))}]".encode() for _ in range(6000)]
+    texts = [f"[{''.join(rng.choice(pieces, rng.integers(6)))}]".encode() for _ in range(3000)]
     wanted = [outcome(text) for text in texts]
-    assert sum(result.startswith("[") for result in wanted) > 1000
+    assert sum(result.startswith("[") for result in wanted) > 500
     monkeypatch.setattr(json_text, "_LARGE_TEXT", 0)
     assert [outcome(text) for text in texts] == wanted

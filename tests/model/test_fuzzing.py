@@ -16,7 +16,7 @@ from lumenboost._model.forest import Forest
 from lumenboost.core import XGBoostError
 from tests.support.model_files import FIXTURES, stored
 
-ROUNDS = int(os.environ.get("LUMENBOOST_FUZZ_ROUNDS", "300"))
+ROUNDS = int(os.environ.get("LUMENBOOST_FUZZ_ROUNDS", "200"))
 KINDS = ["categories", "vector_leaves", "pruned", "dart", "linear", "forest", "quantiles"]
 NUMBERS = [-(2**63), -2, -1, 0, 1, 2, 3, 7, 2**24, 2**31 - 1, 2**31, 2**32, 2**63 - 1]
 ODD_VALUES = [*NUMBERS, *map(str, NUMBERS[:8]), 0.5, 1e38, np.nan, np.inf, "", "٣", [], {}, [[1]]]

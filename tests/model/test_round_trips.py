@@ -1,6 +1,7 @@
 """Models that we trained, saved and loaded again, by us and by XGBoost."""
 
 import json
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -58,6 +59,7 @@ JOBS = {
 }
 
 
+@cache
 def trained(job):
     params, data, labels = JOBS[job]
     bounds = {"label_lower_bound": CLASSES + 1, "label_upper_bound": CLASSES + 2}

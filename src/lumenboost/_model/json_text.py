@@ -20,7 +20,7 @@ _ESCAPES = {code: f"\\u{code:04x}" for code in range(32)} | str.maketrans(
 )
 # An escaped backslash, or the bare one that XGBoost leaves before a "u", as in C:\users.
 _BACKSLASH = re.compile(r"\\\\|\\(?=u(?![0-9a-fA-F]{4}))")
-# Below this many bytes the standard parser takes some 20 ms, too little to load a kernel for.
+# Below this many bytes the standard parser takes some 30 ms, too little to load a kernel for.
 _LARGE_TEXT = 2**20
 
 

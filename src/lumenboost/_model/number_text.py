@@ -1,4 +1,4 @@
-"""Arrays of numbers as JSON text, some twenty times faster than NumPy formats them."""
+"""Arrays of numbers as JSON text. Formatting them is most of the work of saving as JSON."""
 
 import math
 
