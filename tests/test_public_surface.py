@@ -25,6 +25,8 @@ MODULES = (
 )
 # Rabit's transport, which Dask's own takes the place of.
 OUT_OF_SCOPE = {"RabitTracker", "collective"}
+# These hand batches to XGBoost's C library, and are public by name only.
+C_PLUMBING = ("DataIter.get_callbacks", "DataIter.proxy", "DataIter.reraise")
 NOT_YET = {"ExtMemQuantileDMatrix"}
 # What XGBoost documents outside its top level, whose names are compared too.
 IN_MODULES = {
@@ -81,14 +83,15 @@ def test_names_and_signatures_are_xgboosts():
     problems = []
     for path in paths:
         ours, theirs = (dict(with_members(path, find(lib, path))) for lib in (lumenboost, xgboost))
-        problems += [f"{name} is absent" for name in theirs.keys() - ours.keys()]
+        absent = [name for name in theirs.keys() - ours.keys() if not name.endswith(C_PLUMBING)]
+        problems += [f"{name} is absent" for name in absent]
         for name in theirs.keys() & ours.keys():
             if inspect.isfunction(theirs[name]) or name == path != "interpret":
                 if name != "core.XGBoostError":
                     problems += differences(name, ours[name], theirs[name])
             elif isinstance(theirs[name], property):
                 assert theirs[name].fset is None or ours[name].fset is not None, name
-    assert sorted(problems) == []
+    assert not problems, "\n".join(sorted(problems))
 
 
 def find(library, path):
@@ -135,6 +138,7 @@ def test_patching_makes_xgboost_resolve_to_lumenboost():
         import lumenboost
         lumenboost.patch_xgboost()
         lumenboost.patch_xgboost()
+        assert "xgboost.sklearn" in sys.modules
         import xgboost, xgboost.callback
         from xgboost.sklearn import XGBClassifier
         from xgboost import *

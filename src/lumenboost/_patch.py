@@ -28,6 +28,9 @@ def patch_xgboost() -> None:
             "patch_xgboost() before anything imports xgboost, or use the model's to_xgboost()."
         )
     sys.meta_path.insert(0, _Alias())
+    # Some tools only look in sys.modules, where importing XGBoost would have put all of these.
+    for name in ("core", "sklearn", "training", "callback"):
+        importlib.import_module(f"{_THEIRS}.{name}")
 
 
 class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -55,9 +58,6 @@ class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             vars(module)["_LIB"] = SimpleNamespace(XGBoosterDumpModelEx=None)
         elif module.__name__ == _THEIRS:
             vars(module)["__version__"] = _VERSION
-            # Tools look for these in sys.modules, as XGBoost imports them itself.
-            for name in ("core", "sklearn", "training", "callback"):
-                importlib.import_module(f"{_THEIRS}.{name}")
 
 
 def _our_name(name: str) -> str:

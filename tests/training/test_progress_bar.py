@@ -47,13 +47,28 @@ def test_cross_validation_shows_it_too(slow_rounds, monkeypatch):
     assert "test-rmse" in drawn_on(Terminal(), monkeypatch, lambda: xgb.cv({}, matrix(xgb), 4))
 
 
-def test_the_cursor_comes_back_after_an_error(slow_rounds, monkeypatch):
+def screen(output):
+    """The lines that a terminal ends up showing."""
+    lines = []
+    for line in output.split("\n"):
+        shown = ""
+        for piece in line.split("\r"):
+            shown = piece + shown[len(piece) :]
+        lines.append(shown.rstrip())
+    return lines
+
+
+def test_the_bar_leaves_no_trace_among_printed_lines_even_after_an_error(slow_rounds, monkeypatch):
     def failing_fit():
         with pytest.raises(IndexError):
             watched_fit(callbacks=[xgb.callback.LearningRateScheduler([0.1] * 4)])
 
-    drawn = drawn_on(Terminal(), monkeypatch, failing_fit)
-    assert drawn.rindex("\x1b[?25h") > drawn.rindex("left")
+    outputs = []
+    for stream in (Terminal(), io.StringIO()):
+        monkeypatch.setattr(sys, "stdout", stream)
+        outputs.append(drawn_on(stream, monkeypatch, failing_fit))
+    assert "left" in outputs[0]
+    assert screen(outputs[0]) == screen(outputs[1])
 
 
 def in_a_thread():

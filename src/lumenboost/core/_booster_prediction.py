@@ -78,7 +78,8 @@ class BoosterPrediction(BoosterBase):
             raise ValueError(
                 "Choose one of output_margin, pred_leaf, pred_contribs and pred_interactions."
             )
-        task, model, dataset = self._learner.configure(), self._learner.model, data._dataset
+        learner = self._learner  # read once, as another thread may load a new model meanwhile
+        task, model, dataset = learner.configure(), learner.model, data._dataset
         booster = model.booster
         rounds = _rounds_in(iteration_range, booster)
         features = dataset.features_for(model.schema, bool(validate_features))
@@ -103,7 +104,7 @@ class BoosterPrediction(BoosterBase):
             booster = _with_dropout(booster, task)
         elif len(rounds) == booster.n_rounds and validate_features:
             # A hand-written loop, or a callback, predicts for the same data after every round.
-            cached = self._learner.cached_margins_by_row(dataset)
+            cached = learner.cached_margins_by_row(dataset)
             if cached is not None:
                 return as_predictions(cached, task, output_margin, strict_shape)
         add_margins(booster, features, margins, rounds, task.n_threads)

@@ -1,12 +1,14 @@
 """A progress bar for long fits. It appears only where somebody is watching, and leaves no trace."""
 
 import os
+import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from functools import partial
 from time import monotonic
-from typing import TextIO
+from typing import Any, TextIO
 
 from lumenboost._runtime.communicator import current_communicator
 from lumenboost.callback._base import EvalsLog, central_value
@@ -83,19 +85,55 @@ def _is_terminal(stream: TextIO | None) -> bool:
         return False
 
 
-def _terminal_line() -> Iterator[Draw]:
-    from rich.console import Console
-    from rich.live import Live
-    from rich.text import Text
+class _LastLine:
+    """The bottom line of a terminal, which steps aside for whatever is printed.
 
-    # Printed lines are routed above the bar, unless they are going to a file.
-    with Live(
-        console=Console(stderr=True, soft_wrap=True),
-        auto_refresh=False,
-        transient=True,
-        redirect_stdout=_is_terminal(sys.stdout),
-    ) as live:
-        yield lambda line: live.update(Text(line, no_wrap=True), refresh=True)
+    Rich's `Live` does this too, but takes longer to print a line than a small round takes to train.
+    """
+
+    def __init__(self, terminal: TextIO) -> None:
+        self._terminal, self._text, self._shown = terminal, "", 0
+        self._mid_line = False  # somebody else's line is unfinished
+
+    def draw(self, text: str) -> None:
+        self._text = text[: shutil.get_terminal_size().columns - 1]
+        self._show(self._text)
+
+    def write(self, stream: TextIO, text: str) -> int:
+        if text:
+            self._show("")
+            stream.write(text)
+            stream.flush()
+            self._mid_line = not text.endswith("\n")
+            self._show(self._text)
+        return len(text)
+
+    def _show(self, text: str) -> None:
+        if not self._mid_line and (text or self._shown):
+            self._terminal.write(f"\r{text:<{self._shown}}\r")
+            self._terminal.flush()
+            self._shown = len(text)
+
+
+class _Detour:
+    """A stream whose writes go by way of the bottom line."""
+
+    def __init__(self, stream: TextIO, line: _LastLine) -> None:
+        self._stream, self.write = stream, partial(line.write, stream)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def _terminal_line() -> Iterator[Draw]:
+    line = _LastLine(sys.stderr)
+    stdout: Any = _Detour(sys.stdout, line) if _is_terminal(sys.stdout) else sys.stdout
+    stderr: Any = _Detour(sys.stderr, line)
+    with redirect_stdout(stdout), redirect_stderr(stderr):
+        try:
+            yield line.draw
+        finally:
+            line.draw("")
 
 
 def _notebook_line() -> Iterator[Draw]:
