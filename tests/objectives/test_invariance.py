@@ -108,6 +108,7 @@ def test_rows_of_zero_weight_have_no_effect(name):
 
 @every_objective
 @pytest.mark.parametrize("unit", [2.0**-60, 2.0**60], ids=["tiny", "huge"])
+@pytest.mark.filterwarnings("ignore:The weights sum to only")
 def test_unit_of_the_weights_only_scales_the_derivatives(name, unit):
     case = make_case(*ALL_OBJECTIVES[name], weighted=True)
     margins = case.margins()

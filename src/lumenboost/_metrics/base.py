@@ -74,7 +74,5 @@ def required_label(targets: Targets, domain: Domain, user: str) -> Floats:
 
 
 @once_per_targets
-def expected_labels(targets: Targets, domain: Domain, user: str) -> Floats:
-    """Return all columns of labels, warning once if any lies outside the domain."""
+def warn_if_outside(targets: Targets, domain: Domain, user: str) -> None:
     domain.expect(labels_of(targets, user), user)
-    return labels_of(targets, user)

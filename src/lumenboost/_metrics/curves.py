@@ -24,8 +24,8 @@ from lumenboost._objectives.labels import (
     PROBABILITIES,
     labels_of,
     once_per_targets,
-    row_weights,
     single_label,
+    weights_or_ones,
 )
 from lumenboost._objectives.order import is_tie, make_key, payload_of
 from lumenboost._objectives.statistics import count
@@ -69,12 +69,12 @@ def mass_of(key: int) -> float:
 @once_per_targets
 def _label_masses(targets: Targets, user: str) -> Floats:
     """Return [n_targets, parts, n_rows]. A label between 0 and 1 is split in two parts."""
-    labels, weights = labels_of(targets, user), row_weights(targets)
+    labels, weights = labels_of(targets, user), weights_or_ones(targets)
     if complaint := PROBABILITIES.complaint(labels, user):
         warn(complaint)
         labels = np.full_like(labels, np.nan)
     parts = [TWO * labels - ONE] if has_hard_labels(targets) else [labels, labels - ONE]
-    return np.stack(parts, axis=1) * (weights if len(weights) else ONE)
+    return np.stack(parts, axis=1) * weights
 
 
 @cache
@@ -125,8 +125,7 @@ class _AreaMetric(Metric):
         return value
 
     def _one_against_rest(self, scores: Floats, targets: Targets) -> float:
-        labels, weights = class_labels(targets, len(scores), self.name), row_weights(targets)
-        weights = weights if len(weights) else np.ones_like(labels)
+        labels, weights = class_labels(targets, len(scores), self.name), weights_or_ones(targets)
         areas = [
             self.area(sorted_masses(scores[k], np.where(labels == k, weights, -weights)[None]))
             for k in range(len(scores))

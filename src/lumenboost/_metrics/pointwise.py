@@ -10,9 +10,9 @@ import numpy as np
 
 from lumenboost._data.targets import Targets
 from lumenboost._errors import XGBoostError
-from lumenboost._metrics.base import Metric, expected_labels
+from lumenboost._metrics.base import Metric, warn_if_outside
 from lumenboost._objectives.blocks import BLOCK, block_weights, count_blocks
-from lumenboost._objectives.labels import ANY, Domain
+from lumenboost._objectives.labels import ANY, Domain, labels_of
 from lumenboost._objectives.statistics import weight_sum
 from lumenboost._runtime import get_team, inline_kernel, parallel
 from lumenboost._runtime.communicator import current_communicator
@@ -34,13 +34,14 @@ class PointwiseMetric(Metric):
         return len(labels)
 
     def measure(self, scores: Floats, targets: Targets, n_threads: int) -> float:
-        labels = expected_labels(targets, self.domain, self.name)
+        labels = labels_of(targets, self.name)
         if len(scores) != self.n_outputs(labels):
             raise XGBoostError(
                 f"The metric {self.name} needs {self.n_outputs(labels)} prediction(s) for each row "
                 f"here, but the model gives {len(scores)}. For classes, use mlogloss or merror; "
                 "for several quantiles or expectiles, quantile or expectile."
             )
+        warn_if_outside(targets, self.domain, self.name)
         total = 0.0
         for k in range(len(scores)):
             column = labels[k % len(labels)]

@@ -4,7 +4,7 @@ import numpy as np
 
 from lumenboost._data.targets import Targets
 from lumenboost._metrics.base import Metric
-from lumenboost._objectives.labels import row_weights, single_label
+from lumenboost._objectives.labels import single_label, weights_or_ones
 from lumenboost._objectives.statistics import counted, require_one_worker
 from lumenboost._types import Floats
 
@@ -25,8 +25,7 @@ class MedianSignificance(Metric):
         values = counted(self.only_output(scores), targets)
         order = np.argsort(-values, kind="stable")
         is_signal = counted(single_label(targets, self.name), targets)[order] > 0.5
-        weights = row_weights(targets)
-        weights = counted(weights, targets)[order] if len(weights) else np.ones(len(order))
+        weights = counted(weights_or_ones(targets), targets)[order]
         signal = np.cumsum(weights * is_signal, dtype=np.float64)
         background = np.cumsum(weights * ~is_signal, dtype=np.float64) + _BACKGROUND_PRIOR
         n_selected = int(self.share * np.float32(len(order)))

@@ -1,4 +1,4 @@
-"""Metrics for censored times. All three judge margins, which are logarithms already."""
+"""Metrics for censored times. They work on logarithms: of hazards, or of times."""
 
 import math
 from collections.abc import Callable
@@ -10,9 +10,15 @@ from lumenboost._data.targets import Targets
 from lumenboost._metrics.base import Metric
 from lumenboost._metrics.pointwise import mean_term, ratio
 from lumenboost._objectives import Objective
-from lumenboost._objectives.aft import NOISES, ROWS_PER_TASK, likelihood_for, log_bounds, time_unit
+from lumenboost._objectives.aft import (
+    ROWS_PER_TASK,
+    likelihood_for,
+    log_bounds,
+    noise_of,
+    time_unit,
+)
 from lumenboost._objectives.cox import relative_hazards, sum_at_risk, timeline_of
-from lumenboost._objectives.elementary import at_least, log
+from lumenboost._objectives.elementary import log
 from lumenboost._objectives.links import LOG
 from lumenboost._runtime import get_team, inline_kernel, kernel, parallel
 from lumenboost._types import Doubles, Flags, Floats, Longs
@@ -33,7 +39,7 @@ class CoxLoss(Metric):
         hazards, at_risk = np.empty((2, len(rows)))
         relative_hazards(self.only_output(scores), rows, hazards)
         sum_at_risk(hazards, at_risk)
-        return ratio(_cox_loss(is_event, first_tied, hazards, at_risk), np.count_nonzero(is_event))
+        return ratio(_cox_loss(is_event, first_tied, hazards, at_risk), int(is_event.sum()))
 
 
 @kernel
@@ -55,14 +61,14 @@ def _mean(values: Floats, targets: Targets, n_threads: int) -> float:
 
 class AftLoss(Metric):
     def measure(self, scores: Floats, targets: Targets, n_threads: int) -> float:
-        noise = NOISES[self.params.aft_loss_distribution]
+        noise, scale = noise_of(self.params)
         losses = np.empty(targets.n_rows, np.float32)
         _loss_loop(noise.density, noise.cdf)(
             get_team(n_threads),
             -(-targets.n_rows // ROWS_PER_TASK),
             self.only_output(scores),
             log_bounds(targets, self.name),
-            float(np.float32(self.params.aft_loss_distribution_scale)),
+            scale,
             time_unit(targets, self.name),
             losses,
         )
@@ -86,11 +92,10 @@ def _loss_loop(density: Callable, cdf: Callable) -> Callable[..., None]:
         for row in range(task * ROWS_PER_TASK, min((task + 1) * ROWS_PER_TASK, len(margins))):
             lower, upper = bounds[0, row], bounds[1, row]
             value = likelihood((lower - margins[row]) / scale, (upper - margins[row]) / scale)[0]
+            floor = _LEAST_LIKELIHOOD
             if lower == upper:  # a density of time, so its floor depends on the unit of time
-                value = at_least(value / (scale * math.exp(lower)), _LEAST_LIKELIHOOD / unit)
-            else:
-                value = at_least(value, _LEAST_LIKELIHOOD)
-            losses_out[row] = -log(value)
+                value, floor = value / (scale * math.exp(lower)), floor / unit
+            losses_out[row] = -log(value if value > floor else floor)
 
     return write_losses
 

@@ -3,23 +3,25 @@
 import math
 from collections.abc import Callable
 from functools import cache
+from math import inf
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from lumenboost._data.targets import Targets
-from lumenboost._errors import XGBoostError
+from lumenboost._errors import XGBoostError, warn
 from lumenboost._objectives.base import Objective
 from lumenboost._objectives.elementary import at_least, at_most, is_finite
-from lumenboost._objectives.labels import once_per_targets, row_weights
+from lumenboost._objectives.labels import once_per_targets, row_weights, weights_or_ones
 from lumenboost._objectives.links import LOG
 from lumenboost._objectives.statistics import total, total_weight
+from lumenboost._params import Params
 from lumenboost._runtime import get_team, inline_kernel, parallel
 from lumenboost._types import Doubles, Floats
 
 ROWS_PER_TASK = 512
 
-_DEFAULT_BASE_SCORE = 0.5
+_DEFAULT_MARGIN = math.log(0.5)
 # How far the mean log time may lie from the default's: a factor of 160,000, which covers days and
 # minutes. Further out, every likelihood underflows and the first rounds learn nothing.
 _ORDINARY_DISTANCE = 12.0
@@ -70,44 +72,57 @@ class Noise(NamedTuple):
     cdf: Callable[[float], float]
     far_too_early: Tail  # as the predicted time falls ever further below the bounds
     far_too_late: Tail
+    basin: tuple[float, float]  # the range of z from which Newton's method converges, at η = 0.3
 
 
-NOISES = {
-    "normal": Noise(_normal_density, _normal_cdf, (-math.inf, 1.0), (math.inf, 1.0)),
-    "logistic": Noise(_logistic_density, _logistic_cdf, (-1.0, 0.0), (1.0, 0.0)),
-    "extreme": Noise(_extreme_density, _extreme_cdf, (-math.inf, math.inf), (1.0, 0.0)),
+_NOISES = {
+    "normal": Noise(_normal_density, _normal_cdf, (-inf, 1.0), (inf, 1.0), (-inf, inf)),
+    "logistic": Noise(_logistic_density, _logistic_cdf, (-1.0, 0.0), (1.0, 0.0), (-4, 4)),
+    "extreme": Noise(_extreme_density, _extreme_cdf, (-inf, inf), (1.0, 0.0), (-4, inf)),
 }
 
 
-def bounds_of(targets: Targets, user: str) -> tuple[Floats, Floats]:
-    if targets.lower_bounds is None or targets.upper_bounds is None:
-        raise XGBoostError(f"{user} needs both label_lower_bound and label_upper_bound.")
-    return targets.lower_bounds, targets.upper_bounds
+def noise_of(params: Params) -> tuple[Noise, float]:
+    """Return the distribution and its scale σ."""
+    scale = float(np.float32(params.aft_loss_distribution_scale))
+    return _NOISES[params.aft_loss_distribution], scale
 
 
 @once_per_targets
 def log_bounds(targets: Targets, user: str) -> Doubles:
     """Return [2, n_rows]: the logarithms of the bounds, infinite where one is open."""
-    lower, upper = bounds_of(targets, user)
-    is_valid = (lower <= upper) & (upper > 0) & (lower < np.inf)
+    lower, upper = targets.lower_bounds, targets.upper_bounds
+    if lower is None or upper is None:
+        raise XGBoostError(f"{user} needs both label_lower_bound and label_upper_bound.")
+    is_valid = (lower <= upper) & (upper >= 0) & (lower < np.inf)
     if not is_valid.all():
         row = np.argmin(is_valid)
         raise XGBoostError(
-            f"For {user}, label_upper_bound must be above 0 and at least label_lower_bound, which "
-            f"must not be +inf; but row {row} has the bounds [{lower[row]:g}, {upper[row]:g}]."
+            f"For {user}, label_upper_bound may not be negative or below label_lower_bound, nor "
+            f"may both be inf; but row {row} has the bounds [{lower[row]:g}, {upper[row]:g}]."
+        )
+    if not upper.all():
+        warn(
+            f"Row {np.argmin(upper)} has a time of 0, which {user} can never predict: it pulls its "
+            "leaves down in every round. Drop such rows, or give them a small label_upper_bound."
         )
     with np.errstate(divide="ignore"):
         return np.log([np.maximum(lower, 0), upper], dtype=np.float64)
 
 
 @once_per_targets
-def time_unit(targets: Targets, user: str) -> float:
-    """Return the geometric mean of the closed bounds if it is extreme; and 1 for ordinary times."""
-    logs, weights = log_bounds(targets, user), row_weights(targets)
-    masses = np.isfinite(logs) * (weights.astype(np.float64) if len(weights) else 1.0)
+def _mean_log_time(targets: Targets, user: str) -> float:
+    """Return the weighted mean over the bounds that are not open."""
+    logs = log_bounds(targets, user)
+    masses = np.isfinite(logs) * weights_or_ones(targets)
     mass = total(masses)
-    mean = total(np.where(masses > 0, logs, 0) * masses) / mass if mass else 0.0
-    return math.exp(mean) if abs(mean - math.log(_DEFAULT_BASE_SCORE)) > _ORDINARY_DISTANCE else 1.0
+    return total(np.where(masses > 0, logs, 0) * masses) / mass if mass else _DEFAULT_MARGIN
+
+
+def time_unit(targets: Targets, user: str) -> float:
+    """Return the typical time if it is extreme; and 1 for ordinary times."""
+    mean = _mean_log_time(targets, user)
+    return math.exp(mean) if abs(mean - _DEFAULT_MARGIN) > _ORDINARY_DISTANCE else 1.0
 
 
 class AcceleratedFailureTime(Objective):
@@ -115,13 +130,21 @@ class AcceleratedFailureTime(Objective):
     link_function = LOG
     saved_names = ("aft_loss_distribution", "aft_loss_distribution_scale")
 
+    def __init__(self, params: Params) -> None:
+        super().__init__(params)
+        self.noise, self.scale = noise_of(params)
+
     def check_labels(self, targets: Targets) -> None:
         log_bounds(targets, self.name)
 
     def estimate_base_score(self, targets: Targets, n_threads: int) -> Floats:
+        """Start at XGBoost's 0.5 if the fit can get from there to the data; else at the data."""
         total_weight(targets)
-        unit = time_unit(targets, self.name)
-        return np.array([_DEFAULT_BASE_SCORE if unit == 1 else unit], np.float32)
+        mean = _mean_log_time(targets, self.name)
+        low, high = self.noise.basin
+        is_reachable = low <= (mean - _DEFAULT_MARGIN) / self.scale <= high
+        is_ordinary = is_reachable and time_unit(targets, self.name) == 1
+        return np.array([math.exp(_DEFAULT_MARGIN if is_ordinary else mean)], np.float32)
 
     def scores(self, margins: Floats, n_threads: int) -> Floats:
         """Metrics judge the log time."""
@@ -138,16 +161,15 @@ class AcceleratedFailureTime(Objective):
     ) -> None:
         bounds = log_bounds(targets, self.name)
         self.check_shapes(targets, margins, gradients_out, hessians_out)
-        noise = NOISES[self.params.aft_loss_distribution]
-        _gradient_loop(noise.density, noise.cdf)(
+        _gradient_loop(self.noise.density, self.noise.cdf)(
             get_team(n_threads),
             -(-targets.n_rows // ROWS_PER_TASK),
             margins[0],
             bounds,
             row_weights(targets),
-            float(np.float32(self.params.aft_loss_distribution_scale)),
-            noise.far_too_early,
-            noise.far_too_late,
+            self.scale,
+            self.noise.far_too_early,
+            self.noise.far_too_late,
             gradients_out[0],
             hessians_out[0],
         )

@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from lumenboost._data.targets import Targets
-from lumenboost._errors import XGBoostError
+from lumenboost._errors import XGBoostError, warn
 from lumenboost._objectives.labels import ANY, Domain, labels_of, single_label
 from lumenboost._objectives.links import IDENTITY, LOG, Link
-from lumenboost._objectives.statistics import total, total_weight
+from lumenboost._objectives.statistics import count_rows, total, total_weight
 from lumenboost._params import PARAMETERS, Params
 from lumenboost._types import Floats
 
@@ -41,6 +41,15 @@ class Objective(ABC):
         starts_at_zero = 0 in (self.params.base_score or ()) and targets.base_margin is None
         if self.link_function is LOG and starts_at_zero:
             raise XGBoostError(f"base_score must be above 0 for {self.name}.")
+        self.check_weights(targets)
+
+    def check_weights(self, targets: Targets) -> None:
+        weight, needed = total_weight(targets), 2 * self.params.min_child_weight
+        if weight < min(needed, count_rows(targets) / 2) and self.params.booster == "gbtree":
+            warn(
+                f"The weights sum to only {weight:.3g}, so min_child_weight and lambda, which are "
+                "in the same unit, may prevent every split. Scale the weights to a mean near 1."
+            )
 
     def check_labels(self, targets: Targets) -> None:
         single_label(targets, self.name)

@@ -18,7 +18,8 @@ from lumenboost._objectives.statistics import weighted_mean
 from lumenboost._runtime import inline_kernel
 from lumenboost._types import Floats
 
-_NARROWEST_GAP = 100 * EPSILON  # below this, ε distorts the expectiles by more than 1%
+# A gap's hessian is its square, so trees cannot adjust narrower ones; nor can any fall below ε.
+_NARROWEST_GAP = 0.01
 
 
 @inline_kernel
@@ -35,6 +36,7 @@ class Expectile(LevelsObjective):
     def derivatives(self, targets: Targets, output: int, *_: object) -> Derivatives:
         return _asymmetric_square, (self.levels[output],)
 
+    @np.errstate(over="ignore", invalid="ignore")  # the last line reports these
     def gradients(
         self,
         margins: Floats,
@@ -49,13 +51,12 @@ class Expectile(LevelsObjective):
         super().gradients(expectiles, targets, round, gradients_out, hessians_out, n_threads)
         if len(margins) == 1:
             return
-        with np.errstate(over="ignore", invalid="ignore"):
-            for k in range(len(margins) - 1, 0, -1):
-                gradients_out[k - 1] += gradients_out[k]
-                hessians_out[k - 1] += hessians_out[k]
-                slopes = map_values(sigmoid, margins[k], n_threads)
-                gradients_out[k] *= slopes
-                hessians_out[k] *= slopes * slopes
+        for k in range(len(margins) - 1, 0, -1):
+            gradients_out[k - 1] += gradients_out[k]
+            hessians_out[k - 1] += hessians_out[k]
+            slopes = map_values(sigmoid, margins[k], n_threads)
+            gradients_out[k] *= slopes
+            hessians_out[k] *= slopes * slopes
         self.require_finite(margins, gradients_out[:1], hessians_out[:1])
 
     def estimate_base_score(self, targets: Targets, n_threads: int) -> Floats:
@@ -70,8 +71,8 @@ class Expectile(LevelsObjective):
             scores.append(mean - gradient / hessian if hessian > 0 else mean)
         if 0 < max(scores) - min(scores) < _NARROWEST_GAP:
             warn(
-                "These labels vary too little for several expectile_alpha values, whose "
-                "predictions are kept 1e-6 apart. Scale the labels up, or fit one level at a time."
+                "These labels vary too little to fit several expectile_alpha values well at once. "
+                "Scale the labels up, or fit one level at a time."
             )
         return np.maximum.accumulate(scores).astype(np.float32)
 

@@ -101,3 +101,8 @@ def row_weights(targets: Targets) -> Floats:
     """Return each row's weight, or an empty array if all are 1."""
     weights = targets.row_weights()
     return np.empty(0, np.float32) if weights is None else weights
+
+
+def weights_or_ones(targets: Targets) -> Floats:
+    weights = row_weights(targets)
+    return weights if len(weights) else np.ones(targets.n_rows, np.float32)

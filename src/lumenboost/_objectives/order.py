@@ -65,7 +65,7 @@ def sort_keys(buffers: Longs, n_keys: int) -> None:
 def _merge(keys: Longs, start: int, middle: int, stop: int, merged_out: Longs) -> None:
     left, right = start, middle
     while left < middle and right < stop:
-        takes_right = np.int64(keys[right] < keys[left])
+        takes_right = int(keys[right] < keys[left])
         merged_out[left + right - middle] = min(keys[left], keys[right])
         left += 1 - takes_right
         right += takes_right

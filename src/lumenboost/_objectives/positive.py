@@ -11,7 +11,7 @@ from lumenboost._objectives.labels import (
     POSITIVE,
     labels_of,
     once_per_targets,
-    row_weights,
+    weights_or_ones,
 )
 from lumenboost._objectives.links import LOG
 from lumenboost._objectives.pointwise import Derivatives, PointwiseObjective
@@ -27,8 +27,8 @@ _SMALL_LABEL = 0.01
 @once_per_targets
 def label_unit(targets: Targets, output: int) -> float:
     """Return the mean label if all are small, weights included; and 1 for ordinary labels."""
-    labels, weights = labels_of(targets, "The loss")[output], row_weights(targets)
-    exposed = labels * np.maximum(weights, 1, dtype=np.float64) if len(weights) else labels
+    labels = labels_of(targets, "The loss")[output]
+    exposed = labels * np.maximum(weights_or_ones(targets), 1, dtype=np.float64)
     if not 0 < largest(counted(exposed, targets)) < _SMALL_LABEL:
         return 1.0
     return weighted_mean(np.abs(labels), targets)

@@ -17,7 +17,7 @@ from lumenboost._objectives.elementary import (
     exp,
     is_finite,
 )
-from lumenboost._objectives.labels import class_indices, row_weights, single_label
+from lumenboost._objectives.labels import class_indices, single_label, weights_or_ones
 from lumenboost._objectives.statistics import total, total_weight
 from lumenboost._params import Params
 from lumenboost._runtime import get_team, kernel, parallel
@@ -40,8 +40,7 @@ class SoftmaxProbabilities(Objective):
         return self.params.num_class
 
     def estimate_base_score(self, targets: Targets, n_threads: int) -> Floats:
-        labels, weights = single_label(targets, self.name), row_weights(targets)
-        weights = weights if len(weights) else np.ones_like(labels)
+        labels, weights = single_label(targets, self.name), weights_or_ones(targets)
         masses = [total(weights[labels == k]) for k in range(self.params.num_class)]
         logs = [math.log(mass / total_weight(targets) + 1e-6) for mass in masses]
         return (np.array(logs) - math.fsum(logs) / len(logs)).astype(np.float32)

@@ -57,9 +57,11 @@ class _Ranking(Objective):
     def check_labels(self, targets: Targets) -> None:
         self.gains(targets)
 
+    def check_weights(self, targets: Targets) -> None:
+        total_weight(targets)  # their unit cancels
+
     def estimate_base_score(self, targets: Targets, n_threads: int) -> Floats:
         """Return 0: only differences of scores matter."""
-        total_weight(targets)
         return np.zeros(1, np.float32)
 
     def saved_params(self) -> dict[str, str]:

@@ -109,7 +109,7 @@ def pair_top_ranks(group: Pairing) -> None:
 
 
 @inline_kernel
-def _pair_lanes(top: Record, n_above: int, lower: Record, rule: PairRule) -> None:
+def _pair_lanes(top: Record, n_above: np.int32, lower: Record, rule: PairRule) -> None:
     """Every lane is computed, since a loop of fixed length has no scalar tail."""
     score, gain, discount = lower.score, lower.gain, lower.discount_below
     for lane in range(_LANES):
