@@ -73,7 +73,6 @@ def test_the_model_tells_how_to_read_a_column(shell, expected, content):
 def test_small_batches_change_nothing(shell, expected, monkeypatch, form, command):
     monkeypatch.setattr(table, "BATCH_BYTES", 300)
     monkeypatch.setattr(table, "BATCH_CELLS", 40)
-    monkeypatch.setattr(table, "SHORTEST_BATCH", 4)
     monkeypatch.setattr("lumenboost.cli._tables.layout.HEAD_ROWS", 10)
     shell.write("saved", FORMS[form]())
     assert predictions_after(shell, command) == expected

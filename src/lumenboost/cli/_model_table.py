@@ -1,5 +1,6 @@
 """Reads a table for a model that exists: columns are found by name, and read as it knows them."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from lumenboost._errors import did_you_mean
 from lumenboost.cli._console import counted, listed, warning
 from lumenboost.cli._examples import Examples, gather
 from lumenboost.cli._failures import DataError, UsageError
@@ -90,6 +92,8 @@ def _roles(model: SavedModel, table: Table, columns: TargetColumns) -> Recipe:
     group = find("group", libsvm.QUERY)
     if group is None and model.task == "ranking":
         raise UsageError("A ranking model is scored by query: give --group COLUMN.")
+    if columns.group is not None and model.task != "ranking":
+        raise UsageError(f"--group changes only a ranking model's score, and {model.name} is none.")
     weight = find("weight")
     if weight is None and model.recipe.weight is not None:
         warning(f"{table.name} has no {model.recipe.weight!r}, so all its rows count alike.")
@@ -137,14 +141,17 @@ class _FeatureReader:
         if model.schema.names is None:
             return self._by_position({*others, *dropped, table.row_numbers})
         table = replace(table, columns=[name for name in table.columns if name not in dropped])
-        absent = [name for name in model.schema.names if table.find(name) is None]
-        if absent:
-            more = f", as it does {listed(absent[1:])}" if absent[1:] else ""
-            spare = [name for name in table.columns if name not in model.schema.names]
-            replace(table, columns=spare or table.columns).require(
-                absent[0], f"the model needs it{more}"
+        found = {name: table.find(name) for name in model.schema.names}
+        if absent := [name for name, source in found.items() if source is None]:
+            spare = [name for name in table.columns if name not in {*found.values(), *others}]
+            advice = did_you_mean(absent[0], spare) or table.describe_columns()
+            raise DataError(f"{table.name} lacks what the model needs: {listed(absent)}.{advice}")
+        sources = [source for source in found.values() if source is not None]
+        if repeated := [source for source, count in Counter(sources).items() if count > 1]:
+            raise DataError(
+                f"{table.name}: {repeated[0]!r} could be several of the model's columns."
             )
-        return [table.require(name, "the model needs it") for name in model.schema.names]
+        return sources
 
     def _by_position(self, others: set[str | None]) -> list[str]:
         sources = [name for name in self._table.columns if name not in others]

@@ -18,10 +18,12 @@ from lumenboost.cli._tables.columns import ColumnType, Kind, TableReader
 from lumenboost.cli._tables.files import open_table
 from lumenboost.cli._tables.inference import infer_kind
 from lumenboost.cli._tables.table import Batch, Table
+from lumenboost.cli._tables.text import name_key
 from lumenboost.cli._task import classes_in, infer_task, stated_task, with_objective
 
 # With fewer rows than this, a real category may well not repeat.
 _ROWS_TO_TELL_IDS = 30
+_ID_NAMES = ("id", "index", "row", "rowid", "rownames", "unnamed:0")
 
 
 @dataclass(frozen=True)
@@ -175,6 +177,12 @@ def _without_identifiers(features: list[pl.Series], columns: TrainingColumns) ->
     if names:
         advice = "" if columns.id else f" --id {names[0]!r} copies it beside the predictions."
         note(f"Left out, since no value repeats: {listed(names)}.{advice}")
+    for column in features:
+        is_named_id = name_key(column.name) in _ID_NAMES or column.name.endswith(
+            ("_id", "Id", "ID")
+        )
+        if is_named_id and column.dtype.is_integer() and column.n_unique() == len(column):
+            note(f"{column.name!r} is learned from. If it only names rows, give it as --id.")
     return pl.DataFrame([column for column in features if column.name not in names])
 
 

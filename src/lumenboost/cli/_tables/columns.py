@@ -76,6 +76,7 @@ class _Column:
     ) -> None:
         self.table, self.name, self.type = table, name, type
         self.habits, self.training = habits, training
+        self.noun = _NOUNS.get(type.kind, "a time")
         self.missing = MissingValues(
             table.options,
             are_labels=type.is_label and type.kind == "category",
@@ -99,9 +100,14 @@ class _Column:
     def complete(self, given: pl.Series, values: pl.Series) -> pl.Series:
         """Return `values` if every cell that was `given` has become one."""
         strays = (given.is_not_null() & values.is_null()).arg_true()
+        if len(strays) > 2 and not values.count() and not self.training:
+            raise DataError(
+                f"{self.place(strays[0])}: the model needs {self.noun}, but the whole column "
+                f"holds values like {self.cells[strays[0]]!r}."
+            )
         if len(strays):
             others = f" (nor are {len(strays) - 1:,} more)" if len(strays) > 1 else ""
-            self.refuse_cell(strays[0], f"is not {_NOUNS.get(self.type.kind, 'a time')}{others}")
+            self.refuse_cell(strays[0], f"is not {self.noun}{others}")
         return values
 
     def refuse_cell(self, row: int, problem: str) -> NoReturn:

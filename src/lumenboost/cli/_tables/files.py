@@ -14,7 +14,7 @@ from typing import IO
 import chardet
 
 from lumenboost._errors import did_you_mean
-from lumenboost.cli._console import note
+from lumenboost.cli._console import note, warning
 from lumenboost.cli._failures import DataError, blame
 from lumenboost.cli._read_options import ReadOptions
 from lumenboost.cli._tables.delimited import read_delimited
@@ -37,6 +37,7 @@ def open_table(path: Path, options: ReadOptions, expected: Iterable[str] = ()) -
         try:
             with blame(DataError, name):
                 table = _open(name, _rereadable(path, resources), options, [*expected], resources)
+            _warn_of_idle_flags(table)
             yield table
         except UnicodeError as error:
             raise DataError(
@@ -82,6 +83,20 @@ def _open(
     if options.separator is None and is_libsvm(head[: 1 << 20].decode(encoding, "replace")):
         return read_libsvm(name, text, options)
     return read_delimited(name, text, options, expected)
+
+
+def _warn_of_idle_flags(table: Table) -> None:
+    is_delimited = table.separator is not None
+    applies = {
+        "separator": is_delimited,
+        "encoding": is_delimited or table.is_sparse,
+        "sheet": table.is_workbook,
+        "header": is_delimited or table.is_workbook,
+        "keep_lines": is_delimited or table.is_workbook,
+    }
+    for name, has_effect in applies.items():
+        if not has_effect and getattr(table.options, name) is not None:
+            warning(f"--{name.replace('_', '-')} has no effect on a file like {table.name}.")
 
 
 def _encoding_of(name: str, head: bytes) -> str:

@@ -47,6 +47,8 @@ def infer_kind(
         return None
     if sample.str.to_lowercase().is_in(["true", "false"]).all():
         return "boolean"
+    if not sample.str.contains("[0-9０-９]").any():
+        return "category"
     if strays_are_text:
         return "number" if are_numbers(missing.blank_text(cells).drop_nulls()).all() else "category"
     for kind, recognise in _RECOGNISERS.items():
@@ -80,13 +82,13 @@ def _spread_sample(cells: pl.Series) -> pl.Series:
 def _are_quantities(sample: pl.Series) -> pl.Series:
     """Numbers, with or without a unit. "4WD" and "2nd" are names; "4 kg" and "4.5kg" are not."""
     readings = read_numbers(sample)
-    if readings.units is None:
-        return are_numbers(sample)
+    if readings.units is None or not readings.units.count():
+        return readings.are_quantities()
     have_units = readings.units.is_not_null()
     are_spaced = sample.filter(have_units).str.contains(r"\d[\s.,]").any()
     if are_spaced or (sample.n_unique() > 20 and readings.units.drop_nulls().n_unique() == 1):
-        return readings.point.is_not_null() | readings.comma.is_not_null()
-    return are_numbers(sample)
+        return readings.are_quantities()
+    return readings.are_bare_numbers()
 
 
 def _are_dates(sample: pl.Series) -> pl.Series:

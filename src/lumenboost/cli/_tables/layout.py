@@ -25,14 +25,21 @@ _TOTALS_LABEL = re.compile(
 
 
 def grid(columns: Sequence[pl.Series], lines: pl.Series, *, is_padded: bool = True) -> Batch:
-    """Return text cells without their padding, null where empty, and without blank rows."""
+    """Return text cells without their padding, and null where empty."""
     cells = pl.DataFrame({str(index): column for index, column in enumerate(columns)})
     if is_padded:
         stripped = cells.select(pl.all().str.strip_chars())
         cells = stripped.select(pl.when(pl.all() != "").then(pl.all()))
-    if any(not column.has_nulls() for column in cells.iter_columns()):
-        return Batch(cells, lines)
-    return Batch(cells, lines).filter(_filled_counts(cells) > 0)
+    return Batch(cells, lines)
+
+
+def _without_blank_rows(batch: Batch, blanks_out: list[int]) -> Batch:
+    """Leave out blank rows, and add the first few of their lines to `blanks_out`."""
+    if not all(column.has_nulls() for column in batch.cells.iter_columns()):
+        return batch
+    is_filled = _filled_counts(batch.cells) > 0
+    blanks_out += batch.lines.filter(~is_filled).head(max(0, HEAD_ROWS - len(blanks_out)))
+    return batch.filter(is_filled)
 
 
 def _filled_counts(cells: pl.DataFrame) -> pl.Series:
@@ -42,11 +49,14 @@ def _filled_counts(cells: pl.DataFrame) -> pl.Series:
 def find_table(sheet: Table, expected: Iterable[str]) -> Table:
     """Name the columns of a `sheet` of grids. `expected` names help to tell which row has them."""
     skipped = sheet.options.skipped()
-    grids = (batch.without_lines(skipped) for batch in sheet.batches)
+    blanks: list[int] = []
+    grids = (_without_blank_rows(batch.without_lines(skipped), blanks) for batch in sheet.batches)
     first = _first_rows(grids, sheet)
     line = sheet.options.header
     if line is None:
         line = first.lines[_header_row(first.cells.head(HEAD_ROWS), expected)]
+        if line > first.lines[0]:
+            note(f"{sheet.place(line)} is taken for the header; what is above it is left out.")
     header = _header_cells(first, line, sheet)
     body = first.filter(first.lines > line)
     names = _name_columns(header, body.cells, sheet)
@@ -54,7 +64,7 @@ def find_table(sheet: Table, expected: Iterable[str]) -> Table:
     if line and header[0] is None and "0" in names:
         sheet = replace(sheet, row_numbers=names["0"])
     named = (_with_names(batch, names, sheet) for batch in chain([body], grids))
-    return replace(sheet, batches=_data_rows(marking_the_last(named, sheet.name), sheet))
+    return replace(sheet, batches=_data_rows(marking_the_last(named, sheet.name), sheet, blanks))
 
 
 def _first_rows(grids: Iterator[Batch], sheet: Table) -> Batch:
@@ -133,7 +143,7 @@ def _with_names(batch: Batch, names: dict[str, str], sheet: Table) -> Batch:
     return replace(batch, cells=batch.cells.select(columns))
 
 
-def _data_rows(batches: Iterable[Batch], sheet: Table) -> Iterator[Batch]:
+def _data_rows(batches: Iterable[Batch], sheet: Table, blanks: list[int]) -> Iterator[Batch]:
     for index, batch in enumerate(batches):
         batch = _without_repeated_headers(batch, sheet)
         if index == 0 and sheet.header_line:
@@ -143,6 +153,11 @@ def _data_rows(batches: Iterable[Batch], sheet: Table) -> Iterator[Batch]:
             _check_for_totals(batch, sheet)
         if not len(batch):
             raise DataError(f"{sheet.name} has no rows of data.")
+        if batch.is_last:
+            # Predictions that are pasted beside the table would slip by a row from here on.
+            gaps = [line for line in blanks if (sheet.header_line or 0) < line < batch.lines[-1]]
+            for line in gaps[:1]:
+                note(f"{sheet.place(line)} is blank. Blank rows are left out.")
         yield batch
 
 
@@ -160,10 +175,11 @@ def _without_repeated_headers(batch: Batch, sheet: Table) -> Batch:
 
 def _check_for_units(batch: Batch, sheet: Table) -> None:
     """Refuse a first row that has words, and nothing else, where the rows below have numbers."""
-    if len(batch) < 3 or sheet.options.keeps(batch.lines[0]):
-        return
     missing = MissingValues(sheet.options)
     top = pl.Series(batch.cells.row(0), dtype=pl.String)
+    has_plain_number = top.cast(pl.Float64, strict=False).is_finite().any()
+    if has_plain_number or len(batch) < 3 or sheet.options.keeps(batch.lines[0]):
+        return
     words = []
     for index, (cell, is_number) in enumerate(zip(top, are_numbers(top), strict=True)):
         if cell is None or cell in missing:

@@ -32,6 +32,17 @@ class Readings:
     def with_mark(self, mark: str) -> pl.Series:
         return self.point if mark == "point" else self.comma
 
+    def are_quantities(self) -> pl.Series:
+        """Tell which cells are numbers under either mark, with or without a unit."""
+        return self.point.is_not_null() | self.comma.is_not_null()
+
+    def are_bare_numbers(self) -> pl.Series:
+        """Like `are_quantities`, but a unit in letters makes a cell text."""
+        if self.units is None:
+            return self.are_quantities()
+        is_word = self.units.str.contains(r"^[\p{L}/°²³.23]+$").fill_null(False)
+        return self.are_quantities() & ~is_word
+
     def proven_mark(self) -> str | None:
         """Return the mark under which more cells are numbers, if there is one."""
         lead = self.point.count() - self.comma.count()
@@ -44,16 +55,16 @@ class Readings:
 
 
 def read_numbers(cells: pl.Series) -> Readings:
-    return read_plain_numbers(cells) or _read_decorated(cells)
+    if plain := read_plain_numbers(cells):
+        return plain
+    if not cells.str.contains("[0-9０-９]").any():
+        infinities = cells.cast(pl.Float64, strict=False).fill_nan(None)
+        return Readings(infinities, infinities)
+    return _read_decorated(cells)
 
 
 def are_numbers(cells: pl.Series) -> pl.Series:
-    """Tell which cells are numbers, under either mark. A word after a number makes it text."""
-    readings = read_numbers(cells)
-    found = readings.point.is_not_null() | readings.comma.is_not_null()
-    if readings.units is None:
-        return found
-    return found & ~readings.units.str.contains(r"^[\p{L}/°²³.23]+$").fill_null(False)
+    return read_numbers(cells).are_bare_numbers()
 
 
 def read_plain_numbers(cells: pl.Series) -> Readings | None:

@@ -14,8 +14,7 @@ from lumenboost.cli._tables.text import name_key
 
 # Enough to hide the cost of a batch in Python, while a batch stays within some tens of megabytes.
 BATCH_BYTES = 4 << 20
-BATCH_CELLS = 2_000_000
-SHORTEST_BATCH = 100
+BATCH_CELLS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -76,14 +75,17 @@ class Table:
 
     def require(self, wanted: str, purpose: str, kind: type[CommandError] = DataError) -> str:
         found = self.find(wanted)
-        if found is not None:
-            return found
-        advice = did_you_mean(wanted, self.columns)
-        if not advice:
-            advice = f" Its columns are {listed(self.columns, 12)}."
-            if self.header_line is not None:
-                advice += f" If line {self.header_line} is not its header, give --header LINE."
-        raise kind(f"{self.name} has no column {wanted!r} ({purpose}).{advice}")
+        if found is None:
+            advice = did_you_mean(wanted, self.columns) or self.describe_columns()
+            raise kind(f"{self.name} has no column {wanted!r} ({purpose}).{advice}")
+        return found
+
+    def describe_columns(self) -> str:
+        """Return sentences to append to an error about a column that is not there."""
+        text = f" Its columns are {listed(self.columns, 12)}."
+        if self.header_line is None:
+            return text
+        return f"{text} If line {self.header_line} is not its header, give --header LINE."
 
 
 def concatenate(batches: Sequence[Batch]) -> Batch:
@@ -101,17 +103,15 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
 
 
 def marking_the_last(batches: Iterable[Batch], name: str) -> Iterator[Batch]:
-    """Drop empty batches and flag the last, which is never so short as to hide a table's end."""
-    held = None
+    """Drop empty batches, and join the last two so that the table's end can be seen whole."""
+    held: list[Batch] = []
     for batch in filter(len, batches):
-        if held is not None and len(batch) < SHORTEST_BATCH:
-            batch = concatenate([held, batch])
-        elif held is not None:
-            yield held
-        held = batch
-    if held is None:
+        if len(held) == 2:
+            yield held.pop(0)
+        held.append(batch)
+    if not held:
         raise DataError(f"{name} has no rows of data.")
-    yield replace(held, is_last=True)
+    yield replace(concatenate(held), is_last=True)
 
 
 def line_numbers(first: int, count: int) -> pl.Series:
