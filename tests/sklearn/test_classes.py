@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -187,6 +188,8 @@ def test_overridden_parameters_are_reported_and_left_as_set():
     assert model.objective == "binary:hinge"
     assert model.get_xgb_params()["objective"] == "multi:softprob"
     assert model.predict_proba(X).shape == (len(X), 3)
+    with warnings.catch_warnings(action="error"):
+        model.set_params(verbosity=0).fit(X, codes)
 
 
 @pytest.mark.parametrize("class_weight", ["balanced", {"small": 5.0, "large": 0.5}])

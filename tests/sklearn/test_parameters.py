@@ -124,6 +124,8 @@ def test_setting_pickling_and_refitting_commute():
         ({"max_depth": -1}, {}, ValueError),
         ({"n_estimators": 2.5}, {}, TypeError),
         ({"n_estimators": -1}, {}, ValueError),
+        ({"early_stopping_rounds": "3"}, {}, TypeError),
+        ({"callbacks": Interrupt()}, {}, TypeError),
         ({"callbacks": [Interrupt()]}, {}, KeyboardInterrupt),
         ({}, {"sample_weight": [1.0]}, ValueError),
         ({}, {"eval_set": [(np.ones((2, 4)), [0, 9])]}, ValueError),
@@ -148,12 +150,15 @@ def test_fitted_attributes_need_a_fit(name):
         getattr(XGBClassifier(), name)
 
 
-@pytest.mark.parametrize("name", ["early_stopping_rounds", "validation_fraction", "callbacks"])
-def test_forests_refuse_what_needs_several_rounds(name):
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("early_stopping_rounds", 1), ("validation_fraction", 0.1), ("callbacks", [Interrupt()])],
+)
+def test_forests_refuse_what_needs_several_rounds(name, value):
     with pytest.raises(NotImplementedError, match=name):
-        XGBRFRegressor(**{name: 1})
+        XGBRFRegressor(**{name: value})
     with pytest.raises(NotImplementedError, match=name):
-        XGBRFClassifier().set_params(**{name: 1}).fit(*tables.classification())
+        XGBRFClassifier().set_params(**{name: value}).fit(*tables.classification())
 
 
 def test_a_forest_is_one_round_of_different_trees():
@@ -170,6 +175,7 @@ def test_a_forest_is_one_round_of_different_trees():
     [
         ({"eval_set": tables.regression()}, "list of pairs"),
         ({"eval_set": [tables.regression()], "base_margin_eval_set": []}, "base_margin_eval_set"),
+        ({"eval_set": [(tables.regression()[0], None)]}, "list of pairs"),
         ({"sample_weight_eval_set": [[1.0]]}, "sample_weight_eval_set needs one entry"),
     ],
 )

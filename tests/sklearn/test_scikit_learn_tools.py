@@ -86,6 +86,17 @@ def test_out_of_fold_probabilities_follow_the_sorted_labels():
     assert np.mean(np.sort(GRADES)[probabilities.argmax(axis=1)] == GRADES[codes]) > 0.7
 
 
+def test_worker_processes_give_the_same_scores():
+    X, codes = tables.classification(3)
+    here, there = (
+        cross_validate(
+            XGBClassifier(**SMALL), X, GRADES[codes], cv=2, n_jobs=n, error_score="raise"
+        )
+        for n in (1, 2)
+    )
+    np.testing.assert_array_equal(there["test_score"], here["test_score"])
+
+
 def test_voting_averages_a_booster_and_a_forest():
     X, y = tables.regression()
     members = [("boosted", XGBRegressor(**SMALL)), ("forest", XGBRFRegressor(**SMALL))]

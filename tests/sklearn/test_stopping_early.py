@@ -49,6 +49,13 @@ def test_continuing_or_refitting_forgets_the_best_round():
     assert not hasattr(stopped, "evals_result_")
 
 
+def test_an_array_can_evaluate_a_model_trained_on_a_dataframe():
+    X, y = tables.regression()
+    frame = tables.as_frame(X)
+    model = XGBRegressor(n_estimators=2).fit(frame, y, eval_set=[(frame, y), (X, y)], verbose=False)
+    assert model.evals_result()["validation_0"] == model.evals_result()["validation_1"]
+
+
 def test_one_callback_serves_several_fits():
     callback = EarlyStopping(rounds=4, save_best=True)
     first, second = (stopped_regressor(callbacks=[callback])[0] for _ in range(2))

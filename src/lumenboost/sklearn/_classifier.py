@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import expit, softmax
 from sklearn.base import ClassifierMixin
 
 from lumenboost._data.labels import classes_to_json
@@ -111,12 +110,14 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         objective = asked if isinstance(asked, str) else _BINARY
         if n_classes > 2 and not _is_multi_class(objective):
             if objective != _BINARY:
-                warn(f"{objective} cannot fit {n_classes} classes, so {_MULTI_CLASS} is used.")
+                self._note(
+                    f"{objective} cannot fit {n_classes} classes, so {_MULTI_CLASS} is used."
+                )
             objective = _MULTI_CLASS
         job.settings["objective"] = objective
         stated = job.settings.pop("num_class", n_classes)
         if stated != n_classes and (stated, n_classes) != (1, 2):
-            warn(f"num_class={stated!r} is not used: y has {n_classes} classes.")
+            self._note(f"num_class={stated!r} is not used: y has {n_classes} classes.")
         if _is_multi_class(objective):
             job.settings["num_class"] = n_classes
 
@@ -124,6 +125,8 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         """Return a column for each class or label, but just the second class's of two."""
         objective = self._model.objective
         if objective.startswith(_FROM_MARGINS):
+            from scipy.special import expit, softmax
+
             margins = self._predict(X, True, *options)
             return softmax(margins, axis=1) if _is_multi_class(objective) else expit(margins)
         values = self._predict(X, False, *options)

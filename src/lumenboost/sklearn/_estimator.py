@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ from lumenboost._errors import XGBoostError, warn
 from lumenboost._keywords import tolerates_positional
 from lumenboost._types import Floats
 from lumenboost.callback import EarlyStopping, TrainingCallback
+from lumenboost.config import get_config
 from lumenboost.core import Booster, DMatrix
 from lumenboost.sklearn._callables import native_metric, native_objective, split_metrics
 from lumenboost.sklearn._fitted import History
@@ -130,10 +131,11 @@ class XGBModel(Storage):
         if training.label is None:
             name = type(self).__name__
             raise XGBoostError(f"{name} requires y to be passed, but the target y is None.")
+        self._check_own_params()
         settings = {key: value for key, value in self.get_xgb_params().items() if value is not None}
         job = Job(training, evaluation, settings, _as_booster(xgb_model))
         self._prepare(job)
-        n_rounds, patience = self._n_rounds(), self._patience(job)
+        patience = self._patience(job)
         matrix, watched = job.matrices(
             self.validation_fraction,
             self._feature_weights(feature_weights),
@@ -145,7 +147,7 @@ class XGBModel(Storage):
         booster = train(
             job.settings,
             matrix,
-            n_rounds,
+            self.get_num_boosting_rounds(),
             evals=[(each, f"validation_{index}") for index, each in enumerate(watched)],
             obj=native_objective(self.objective),
             custom_metric=native_metric(split_metrics(self.eval_metric)[1], job.scorer),
@@ -162,14 +164,22 @@ class XGBModel(Storage):
     def _prepare(self, job: Job) -> None:
         """Edit the job for this kind of estimator, without changing the estimator."""
 
-    def _n_rounds(self) -> int:
-        message = f"n_estimators must be an integer of 0 or more, not {self.n_estimators!r}."
-        try:
-            if operator.index(self._n_estimators()) < 0:
-                raise XGBoostError(message)
-        except TypeError:
-            raise TypeError(message) from None
-        return self.get_num_boosting_rounds()
+    def _note(self, message: str) -> None:
+        """Warn that a parameter is overruled, unless `verbosity` is 0."""
+        if get_config()["verbosity"] if self.verbosity is None else self.verbosity:
+            warn(message)
+
+    def _check_own_params(self) -> None:
+        """Check what the engine's table of parameters does not cover."""
+        for name, kind in (("n_estimators", Integral), ("early_stopping_rounds", Real)):
+            if (count := getattr(self, name)) is not None:
+                message = f"{name} must be an integer of 0 or more, not {count!r}."
+                if not isinstance(count, kind):
+                    raise TypeError(message)
+                if not getattr(self, name) >= 0:
+                    raise XGBoostError(message)
+        if not isinstance(self.callbacks, Iterable | None):
+            raise TypeError(f"callbacks must be a list, not {type(self.callbacks).__name__}.")
 
     def _patience(self, job: Job) -> int | None:
         patience = self.early_stopping_rounds

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from lumenboost._errors import warn
 from lumenboost._keywords import tolerates_positional
 from lumenboost.core import Booster
 from lumenboost.sklearn._classifier import XGBClassifier
@@ -46,7 +45,7 @@ class OneRound(XGBModel):
     def _prepare(self, job: Job) -> None:
         self._refuse_round_controls()
         if self.num_parallel_tree not in (None, self._n_estimators()):
-            warn("num_parallel_tree is not used: a forest has n_estimators trees.")
+            self._note("num_parallel_tree is not used: a forest has n_estimators trees.")
         super()._prepare(job)
 
     def _refuse_round_controls(self) -> None:

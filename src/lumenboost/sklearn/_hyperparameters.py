@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -38,6 +39,9 @@ def _named_arguments(method: Callable[..., Any]) -> dict[str, Any]:
 
 class Hyperparameters(BaseEstimator):
     """Holds the constructor's arguments as given. They are checked by `fit`."""
+
+    # Always there, since onnxmltools asks `get_xgb_params` only of estimators that have it.
+    kwargs: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(
         self,
@@ -137,13 +141,9 @@ class Hyperparameters(BaseEstimator):
     def _get_param_names(cls) -> list[str]:
         return sorted(parameter_defaults(cls))
 
-    @property
-    def _unnamed_params(self) -> dict[str, Any]:
-        return getattr(self, "kwargs", None) or {}
-
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return every constructor argument by name, those given through `**kwargs` included."""
-        return super().get_params(deep) | self._unnamed_params
+        return {**super().get_params(deep), **self.kwargs}
 
     def set_params(self, **params: Any) -> Self:
         """Change parameters for the next `fit`. Any name that `**kwargs` takes is allowed."""
@@ -151,7 +151,7 @@ class Hyperparameters(BaseEstimator):
         named = {key: params.pop(key) for key in list(params) if key.split("__")[0] in declared}
         super().set_params(**named)
         if params:
-            self.kwargs = self._unnamed_params | params
+            self.kwargs = {**self.kwargs, **params}
         return self
 
     def get_xgb_params(self) -> dict[str, Any]:
@@ -160,7 +160,7 @@ class Hyperparameters(BaseEstimator):
         params = {
             name: value
             for name, value in self.get_params(deep=False).items()
-            if (name in BY_ANY_NAME or name in self._unnamed_params) and not callable(value)
+            if (name in BY_ANY_NAME or name in self.kwargs) and not callable(value)
         }
         metric_names, metric_functions = split_metrics(params.get("eval_metric"))
         if metric_functions:

@@ -65,14 +65,14 @@ class Job:
             whole = DMatrix(**arguments)
             training, held_out = hold_out(whole, validation_fraction, params.seed, self.stratified)
             del whole
-            evaluation = [DMatrix(**sample._asdict(), **options) for sample in self.evaluation]
+            evaluation = [_beside(training, sample, options) for sample in self.evaluation]
             return training, [*evaluation, held_out]
         if self._needs_only_bins(params):
             training = QuantileDMatrix(**arguments, max_bin=params.max_bin)
         else:
             training = DMatrix(**arguments)
         return training, [
-            training if sample.is_same(self.training) else DMatrix(**sample._asdict(), **options)
+            training if sample.is_same(self.training) else _beside(training, sample, options)
             for sample in self.evaluation
         ]
 
@@ -81,10 +81,18 @@ class Job:
         return params.booster == "gbtree" and params.tree_method == "hist" and self.earlier is None
 
 
+def _beside(training: DMatrix, sample: Sample, options: dict[str, Any]) -> DMatrix:
+    # Not a QuantileDMatrix: trees are applied to values about twice as fast as to bins.
+    matrix = DMatrix(**sample._asdict(), **options)
+    if matrix.feature_names is None and matrix.num_col() == training.num_col():
+        matrix.feature_names = training.feature_names  # an array goes by position, as in predict
+    return matrix
+
+
 def evaluation_samples(eval_set: Any, **companions: Sequence[Any] | None) -> list[Sample]:
     """Pair each (X, y) with its entry in each companion list, given in `Sample`'s order."""
     pairs = [] if eval_set is None else list(eval_set)
-    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+    if not all(isinstance(p, tuple | list) and len(p) == 2 and p[1] is not None for p in pairs):
         raise XGBoostError("eval_set must be a list of pairs, such as [(X_valid, y_valid)].")
     for name, values in companions.items():
         if values is not None and len(values) != len(pairs):

@@ -81,7 +81,7 @@ class Storage(FittedState):
             if name in defaults:
                 setattr(self, name, defaults[name])
             else:
-                self.kwargs = {key: v for key, v in self._unnamed_params.items() if key != name}
+                self.kwargs = {key: v for key, v in self.kwargs.items() if key != name}
 
     def _inherit_params(self, booster: Booster) -> None:
         chosen = {_canonical(name) for name in self._changed_params()}
@@ -116,7 +116,7 @@ class Storage(FittedState):
         name = next(c.__name__ for c in type(self).__mro__ if c.__module__ == "lumenboost.sklearn")
         twin = getattr(xgboost, name)()
         params = self.get_params(deep=False) | self.get_xgb_params()
-        known = (twin.get_params().keys() | self._unnamed_params.keys()) - {"callbacks"}
+        known = (twin.get_params().keys() | self.kwargs.keys()) - {"callbacks"}
         twin.set_params(**{name: value for name, value in params.items() if name in known})
         if self.__sklearn_is_fitted__():
             twin.load_model(self.get_booster().save_raw())
