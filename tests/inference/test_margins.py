@@ -143,7 +143,7 @@ def test_rounds_are_chosen_and_a_changed_forest_is_packed_again():
 
     for start in range(10):
         check(range(start, 9))
-    assert len(forest.cache) <= 4
+    assert len(forest.cache) <= 6
     forest.set_tree_weights(rng.random(9))
     check(range(8, 9))
 
@@ -175,8 +175,13 @@ def test_a_long_job_is_cut_into_calls(monkeypatch, layout):
     rng = np.random.default_rng(5)
     forest, table = forest_of([random_tree(rng, 20, 3)]), random_table(rng, 2100, 3)
     monkeypatch.setattr(rows, "CYCLES_PER_CALL", 1)
-    sizes, call = [], rows.RowLoop.call
-    monkeypatch.setattr(rows.RowLoop, "call", lambda *a: (sizes.append(len(a[3][1])), call(*a)))
+    sizes, compiled_for = [], rows.RowLoop.compiled_for
+
+    def record(loop, arguments):
+        sizes.append(len(arguments[1]))
+        return compiled_for(loop, arguments)
+
+    monkeypatch.setattr(rows.RowLoop, "compiled_for", record)
     assert_all_methods_agree(forest, table, layout=layout, n_threads=2)
     assert max(sizes) == 1024
 
@@ -251,3 +256,5 @@ def test_the_short_cut_for_a_single_row(n_outputs):
         np.testing.assert_array_equal(found, expected)
     for unusual in (table[:2], table[:1, :2], table[:1].astype(">f4"), np.ones((1, 4), int)):
         assert single_row_margins(forest, unusual, intercepts) is None
+    forest.set_tree_weights([0] * 140)
+    np.testing.assert_array_equal(single_row_margins(forest, table[:1], intercepts), intercepts)

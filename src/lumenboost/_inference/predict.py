@@ -15,7 +15,7 @@ from lumenboost._inference.prepared import PreparedTrees, prepare
 from lumenboost._inference.row_sets import BLOCK_ROWS
 from lumenboost._inference.rows import check_shapes
 from lumenboost._inference.slicing import MAX_LEAVES, add_sliced, slicing_cycles
-from lumenboost._inference.walk import add_to_few_rows, add_walked, walking_cycles, write_leaf_ids
+from lumenboost._inference.walk import add_walked, single_row_walker, walking_cycles, write_leaf_ids
 from lumenboost._model.forest import Forest
 from lumenboost._model.linear import LinearModel
 from lumenboost._model.tree import Tree
@@ -47,21 +47,17 @@ def add_margins(
 
 
 def single_row_margins(forest: Forest, row: np.ndarray, intercepts: Floats) -> Floats | None:
-    """Return [1, n_outputs] margins after all rounds, without the 3 µs that `Features` cost.
+    """Return [1, n_outputs] margins after all rounds, without the 5 µs of the general path.
 
     `row` is [1, n_features] with NaN for missing, and `intercepts` is [1, n_outputs]. None means
     that the row or the forest is not of the usual kind, and needs `add_margins`.
     """
-    trees = prepare(forest, range(len(forest.round_starts) - 1))
-    if trees is None or row.dtype not in _KERNEL_DTYPES:
-        return None
-    packed = trees.packed
-    n_rows, n_columns = row.shape
-    if n_rows != 1 or n_columns < packed.n_features or intercepts.shape[1] < packed.n_outputs:
-        return None
-    margins = intercepts.copy()
-    add_to_few_rows(packed, row, margins)
-    return margins
+    cache, dtype = forest.cache, row.dtype
+    if (walk := cache.get(dtype)) is None:
+        if dtype not in _KERNEL_DTYPES or not (trees := prepare(forest, range(forest.n_rounds))):
+            return None
+        walk = cache[dtype] = single_row_walker(trees.packed, dtype)
+    return walk(row, intercepts)
 
 
 def add_trees(

@@ -11,7 +11,7 @@ from lumenboost._inference.shap_plan import Pairs, ShapPlan, plan_pairs, plan_sh
 from lumenboost._inference.slicing import SlicedTrees, slice_trees
 from lumenboost._model.forest import Forest
 
-_RANGES_KEPT = 4  # so that predicting after each round in turn does not keep them all
+_RANGES_KEPT = 6  # so that predicting after each round in turn does not keep them all
 
 
 class PreparedTrees:

@@ -20,7 +20,7 @@ import numpy as np
 
 from lumenboost._data.features import DenseFeatures, Features, SparseRows
 from lumenboost._inference.packing import CODE_BITS, PackedTrees
-from lumenboost._inference.rows import Rows, by_layout, scratch
+from lumenboost._inference.rows import Rows, by_layout
 from lumenboost._inference.vectors import (
     LANES,
     WORDS,
@@ -34,6 +34,7 @@ from lumenboost._inference.vectors import (
     view_as,
 )
 from lumenboost._runtime import inline_kernel, kernel
+from lumenboost._runtime.arrays import aligned_zeros
 from lumenboost._runtime.intrinsics import fill_zero
 from lumenboost._types import Floats, Ints, Longs, Record, Records
 
@@ -133,7 +134,7 @@ def _build_search_trees(features: Records, owners: Longs, ranks: Longs, edges: F
     starts = np.cumsum(sizes).reshape(sizes.shape) - sizes
     features["search_start"] = starts[:, 0]
     features["top_shift"] = shifts[np.argmax(n_kept > 0, axis=1)]
-    search = scratch(1, sizes.sum(), np.float32)[0]
+    search = aligned_zeros((sizes.sum(),), np.float32)
     search.fill(np.nan)
     for level in np.flatnonzero(sizes.any(axis=0)):
         kept = ranks % (1 << shifts[level]) == 0

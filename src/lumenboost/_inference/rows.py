@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias, cast
 
-import numpy as np
 from numba import from_dtype, typeof
 from numba.core import types
 from numba.extending import intrinsic
 
 from lumenboost._data.features import DenseFeatures, Features, SparseFeatures, SparseRows
 from lumenboost._errors import XGBoostError
-from lumenboost._inference.vectors import VECTOR_BYTES
 from lumenboost._runtime import get_team, inline_kernel, parallel
 from lumenboost._types import Floats
 
@@ -59,13 +57,13 @@ class RowLoop:
         for start in range(0, n_rows, step):
             stop = min(start + step, n_rows)
             n_tasks = -((start - stop) // rows_per_task)
-            self.call(n_threads, n_tasks, (read(start, stop), out[start:stop], *arguments))
+            run = (read(start, stop), out[start:stop], *arguments)
+            self.compiled_for(run)(get_team(n_threads), n_tasks, run)
 
-    def call(self, n_threads: int, n_tasks: int, arguments: tuple[Any, ...]) -> None:
-        """Run the loop on rows that are already at hand."""
+    def compiled_for(self, arguments: tuple[Any, ...]) -> Callable[..., None]:
+        """Return a function of (team, number of tasks, arguments like these)."""
         key = getattr(arguments[0], "dtype", None), arguments[-1] is None
-        entry = self._entries.get(key) or self._entries.setdefault(key, self._compile(*arguments))
-        entry(get_team(n_threads), n_tasks, arguments)
+        return self._entries.get(key) or self._entries.setdefault(key, self._compile(*arguments))
 
     def _compile(self, rows: Any, out: Any, *others: Any) -> Callable[..., None]:
         if isinstance(rows, SparseRows):
@@ -98,14 +96,6 @@ def by_layout(dense: Any, sparse: Any) -> Any:
         return callee.signature.return_type(packed_type), emit
 
     return call
-
-
-def scratch(n_threads: int, length: int, dtype: Any) -> Any:
-    """Return room of shape [n_threads, length or more], each row aligned for vector loads."""
-    row_bytes = -(-length * np.dtype(dtype).itemsize // VECTOR_BYTES) * VECTOR_BYTES
-    memory = np.empty(n_threads * row_bytes + VECTOR_BYTES, np.uint8)
-    start = -memory.ctypes.data % VECTOR_BYTES
-    return memory[start : start + n_threads * row_bytes].reshape(n_threads, row_bytes).view(dtype)
 
 
 def check_shapes(features: Features, n_features: int, out: Any, n_outputs: int) -> None:

@@ -27,7 +27,7 @@ from numpy.typing import NDArray
 
 from lumenboost._data.features import Features
 from lumenboost._inference.row_sets import BLOCK_ROWS, GROUPS, SetIndex, fill_sets
-from lumenboost._inference.rows import CYCLES_PER_CALL, RowLoop, Rows, scratch, task_rows
+from lumenboost._inference.rows import CYCLES_PER_CALL, RowLoop, Rows, task_rows
 from lumenboost._inference.shap_plan import Pairs, ShapPlan, parent_split
 from lumenboost._inference.vectors import (
     LANES,
@@ -40,6 +40,7 @@ from lumenboost._inference.vectors import (
     view_as,
 )
 from lumenboost._runtime import inline_kernel, kernel
+from lumenboost._runtime.arrays import per_thread
 from lumenboost._runtime.intrinsics import fill_zero
 from lumenboost._types import Doubles, Floats, Longs, Record, Records
 
@@ -86,11 +87,11 @@ def write_shap(
     n_rows = _rows_per_task(features.n_rows / n_threads, n_slots, cycles)
     n_splits = int(trees["n_splits"].max())
     space = _Scratch(
-        scratch(n_threads, index.n_sets * WORDS, np.int64),
-        scratch(n_threads, (2 * n_splits + 1) * WORDS, np.int64),
+        per_thread(n_threads, index.n_sets * WORDS, np.int64),
+        per_thread(n_threads, (2 * n_splits + 1) * WORDS, np.int64),
         np.empty((n_threads, n_splits * _POINTS_PER_PASS), _FACTORS),
-        scratch(n_threads, (2 * n_splits + 1) * _POINTS_PER_PASS * LANES, np.float32),
-        scratch(n_threads, n_slots * n_rows, np.float64),
+        per_thread(n_threads, (2 * n_splits + 1) * _POINTS_PER_PASS * LANES, np.float32),
+        per_thread(n_threads, n_slots * n_rows, np.float64),
     )
     _explain_block.run(
         features, out, (index, plan, n_rows, space, pairs), n_rows, cycles, n_threads

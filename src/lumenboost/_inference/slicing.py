@@ -24,7 +24,7 @@ from lumenboost._inference.row_sets import (
     fill_sets,
     marking_cycles,
 )
-from lumenboost._inference.rows import RowLoop, Rows, scratch, task_rows
+from lumenboost._inference.rows import RowLoop, Rows, task_rows
 from lumenboost._inference.vectors import (
     LANES,
     WORDS,
@@ -36,6 +36,7 @@ from lumenboost._inference.vectors import (
     view_as,
 )
 from lumenboost._runtime import inline_kernel, kernel
+from lumenboost._runtime.arrays import per_thread
 from lumenboost._types import Floats, Ints, Longs, Records
 
 _PLANES = 16
@@ -115,9 +116,9 @@ def add_sliced(
     sliced: SlicedTrees, features: Features, margins: Floats, cycles: float, n_threads: int
 ) -> None:
     """Add the trees to margins of shape [n_rows, n_outputs], at about `cycles` a row."""
-    sets = scratch(n_threads, sliced.set_index.n_sets * WORDS, np.int64)
-    beyond = scratch(n_threads, (sliced.max_leaves + 1) * WORDS, np.int64)
-    sums = scratch(n_threads, margins.shape[1] * BLOCK_ROWS, np.float32)
+    sets = per_thread(n_threads, sliced.set_index.n_sets * WORDS, np.int64)
+    beyond = per_thread(n_threads, (sliced.max_leaves + 1) * WORDS, np.int64)
+    sums = per_thread(n_threads, margins.shape[1] * BLOCK_ROWS, np.float32)
     _add_block.run(features, margins, (sliced, sets, beyond, sums), BLOCK_ROWS, cycles, n_threads)
 
 

@@ -4,7 +4,8 @@ One walk is a chain of dependent loads, so many walks, the *lanes*, step down to
 other's latency: many rows in one tree or, when rows are few, many trees for one row.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,8 +19,10 @@ from lumenboost._inference.packing import (
 )
 from lumenboost._inference.rows import RowLoop, Rows, by_layout, task_rows
 from lumenboost._inference.vectors import choose, stack_array
-from lumenboost._runtime import inline_kernel, kernel
+from lumenboost._runtime import get_team, inline_kernel, kernel
 from lumenboost._types import Doubles, Floats, Ints, Longs, Record, Records
+
+RowWalker: TypeAlias = Callable[[np.ndarray, Floats], Floats | None]
 
 _LANES = 128
 _FEW_ROWS = 16
@@ -34,9 +37,21 @@ def add_walked(packed: PackedTrees, features: Features, margins: Floats, n_threa
         _run(_add_across_rows, packed, packed.values, features, margins, n_threads)
 
 
-def add_to_few_rows(packed: PackedTrees, rows: np.ndarray, margins: Floats) -> None:
-    """Like `add_walked`, for a float32 or float64 array, and with nothing checked."""
-    _add_across_trees.call(1, 1, (rows, margins, *packed[:4]))
+def single_row_walker(packed: PackedTrees, dtype: np.dtype) -> RowWalker:
+    """Return a function from one row and [1, n_outputs] intercepts to margins, or None."""
+    arrays, n_features, n_outputs = packed[:4], packed.n_features, packed.n_outputs
+    examples = np.empty((1, 1), dtype), np.empty((1, 1), np.float32)
+    add, alone = _add_across_trees.compiled_for((*examples, *arrays)), get_team(1)
+
+    def walk(row: np.ndarray, intercepts: Floats) -> Floats | None:
+        (n_rows, n_columns), (n_margins, width) = row.shape, intercepts.shape
+        if not (n_rows == n_margins == 1 and n_columns >= n_features and width >= n_outputs):
+            return None
+        margins = intercepts.copy()
+        add(alone, 1, (row, margins) + arrays)  # noqa: RUF005 (unpacking is slower)
+        return margins
+
+    return walk
 
 
 def write_leaf_ids(packed: PackedTrees, features: Features, ids_out: Ints, n_threads: int) -> None:
