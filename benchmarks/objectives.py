@@ -23,7 +23,7 @@ import xgboost
 import lumenboost
 from benchmarks.timing import describe_machine, interleave, print_table
 
-_ROUNDS = 200
+_ROUNDS = 100
 _TEST_SHARE = 0.25
 _FOLDS = 5
 

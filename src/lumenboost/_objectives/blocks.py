@@ -36,7 +36,8 @@ def map_values(formula: Callable[[Any], Any], values: Floats, n_threads: int) ->
     """Return a new array holding the formula of each value."""
     flat = values.ravel()
     results = np.empty(len(flat), np.float32)
-    _map_loop(formula)(get_team(n_threads), count_blocks(len(flat)), flat, results)
+    team = get_team(n_threads if len(flat) > BLOCK else 1)
+    _map_loop(formula)(team, count_blocks(len(flat)), flat, results)
     return results.reshape(values.shape)
 
 

@@ -49,9 +49,10 @@ class Scratch(NamedTuple):
 
 
 def new_scratch(n_threads: int, n_rows: int) -> Scratch:
+    """Each row has spare items at its end, so that no two threads share a cache line."""
     return Scratch(
         new_key_buffers(n_threads, n_rows),
-        np.empty((n_threads, n_rows + 2), RANKED_ROW),  # 2 more keep threads a cache line apart
+        np.empty((n_threads, n_rows + 2), RANKED_ROW),
         np.empty((n_threads, 2), TOP_ROWS),
         np.empty((n_threads, n_rows + 16), np.int32),
     )

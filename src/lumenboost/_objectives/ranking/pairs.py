@@ -40,6 +40,7 @@ RANKED_ROW = np.dtype(
 _LANES = 32
 TOP_ROWS = np.dtype(
     [(name, "f4", _LANES) for name in (*_SHARED_FIELDS, "pair_gradient", "pair_hessian")]
+    + [("position", "i4", _LANES)]
 )
 
 # For drawing partners. `by_label` lists a group's positions by ascending label, and a row's peers
@@ -90,17 +91,17 @@ def _pair(
 
 @kernel
 def pair_top_ranks(group: Pairing) -> None:
-    """Pair each of the first k ranks with every rank below it."""
+    """Pair each of the first k ranks with every rank below it, unless both rows are tracked."""
     ranked, top, k = group.ranked, group.top, min(group.k, len(group.ranked))
     for first in range(0, k, _LANES):
         n_lanes = min(_LANES, k - first)
         for lane in range(_LANES):
             row = ranked[first + min(lane, n_lanes - 1)]
             top.score[lane], top.gain[lane] = row.score, row.gain
-            top.discount_above[lane] = row.discount_above
+            top.discount_above[lane], top.position[lane] = row.discount_above, row.position
             top.gradient[lane] = top.hessian[lane] = top.pull[lane] = ZERO
         for rank in range(first + 1, len(ranked)):
-            _pair_lanes(top, np.int32(min(n_lanes, rank - first)), ranked[rank], group.rule)
+            _pair_lanes(top, np.int32(min(n_lanes, rank - first)), ranked[rank], group)
         for lane in range(n_lanes):
             row = ranked[first + lane]
             row.gradient += top.gradient[lane]
@@ -109,12 +110,15 @@ def pair_top_ranks(group: Pairing) -> None:
 
 
 @inline_kernel
-def _pair_lanes(top: Record, n_above: np.int32, lower: Record, rule: PairRule) -> None:
+def _pair_lanes(top: Record, n_above: np.int32, lower: Record, group: Pairing) -> None:
     """Every lane is computed, since a loop of fixed length has no scalar tail."""
     score, gain, discount = lower.score, lower.gain, lower.discount_below
+    rule, n_tracked = group.rule, group.costs.shape[1]
+    first_untracked = np.int32(n_tracked if lower.position < n_tracked else 0)
     for lane in range(_LANES):
         gain_gap = top.gain[lane] - gain
-        gain_gap = gain_gap if np.int32(lane) < n_above else ZERO
+        is_paired = (np.int32(lane) < n_above) & (top.position[lane] >= first_untracked)
+        gain_gap = gain_gap if is_paired else ZERO
         gradient, hessian, _, _ = _pair(
             top.score[lane] - score, gain_gap, top.discount_above[lane] - discount, rule
         )
@@ -169,11 +173,18 @@ def _add_pair(upper: Record, lower: Record, group: Pairing) -> None:
 
 @kernel
 def pair_top_ranks_debiased(group: Pairing) -> None:
-    ranked = group.ranked
-    for upper in range(min(group.k, len(ranked))):
-        for lower in range(upper + 1, len(ranked)):
-            if ranked[upper].gain != ranked[lower].gain:
-                _add_pair(ranked[upper], ranked[lower], group)
+    """Pairs of tracked positions are added one by one, and the rest in lanes."""
+    ranked, tracked_ranks, n_tracked = group.ranked, group.ranks, 0
+    for rank in range(len(ranked)):
+        tracked_ranks[n_tracked] = rank
+        n_tracked += ranked[rank].position < group.costs.shape[1]
+    if n_tracked < len(ranked):
+        pair_top_ranks(group)
+    for i in range(n_tracked):
+        upper = ranked[tracked_ranks[i]]
+        for j in range(i + 1, n_tracked if tracked_ranks[i] < group.k else 0):
+            if upper.gain != ranked[tracked_ranks[j]].gain:
+                _add_pair(upper, ranked[tracked_ranks[j]], group)
 
 
 @kernel
