@@ -97,3 +97,12 @@ def test_scores_so_far_reach_evals_result_when_training_fails():
 def test_empty_training_data_is_refused(rows, words):
     with pytest.raises(XGBoostError, match=words):
         fit(xgb, data=xgb.DMatrix(rows, Y[: len(rows)]))
+
+
+def test_a_round_whose_leaves_overflow_is_not_kept():
+    data = matrix(xgb)
+    booster = fit(xgb, {"eta": 1e30}, 1, data=data)
+    with pytest.raises(XGBoostError, match="Round 1 has a leaf too large"):
+        booster.update(data, 1)
+    assert booster.num_boosted_rounds() == 1
+    np.testing.assert_array_equal(booster.predict(data), fresh_margins(booster))

@@ -52,21 +52,18 @@ class LeafValues:
     def _store(self, trees: Sequence[Tree], n_threads: int) -> int:
         """Hold the values of as many of the first trees as fit, and return how many that is."""
         stored = self._stored
-        if len(stored) > len(trees) or any(
-            a is not b for (a, _), b in zip(stored, trees, strict=False)
-        ):
+        pairs = zip(stored, trees, strict=False)
+        if len(stored) > len(trees) or any(old is not new for (old, _), new in pairs):
             stored.clear()
         for index in range(len(stored), len(trees)):
             start, leaf_size = self._end, trees[index].values.shape[1]
             if start + leaf_size > len(self._values):
                 break
-            values, terms = (
-                array[start : start + leaf_size] for array in (self._values, self._terms)
-            )
-            values.fill(0)
-            add_trees([trees[index]], [0], None, self._features, values, n_threads)
-            terms[:, 0], terms[:, 1] = index, np.arange(leaf_size)
-            stored.append((trees[index], start + leaf_size))
+            terms = slice(start, start + leaf_size)
+            self._values[terms] = 0
+            add_trees([trees[index]], [0], None, self._features, self._values[terms], n_threads)
+            self._terms[terms] = [(index, output) for output in range(leaf_size)]
+            stored.append((trees[index], terms.stop))
         return len(stored)
 
 

@@ -76,7 +76,9 @@ class Learner:
         schema, theirs = self.model.schema, dataset.schema
         if not theirs.n_features:
             raise XGBoostError("The training data has no columns.")
-        if not schema.n_features or _says_more(theirs, schema):
+        # Trees grown on bare numbers know nothing of another table's category codes and clocks.
+        may_adopt = self._is_blank or not theirs.encoded
+        if not schema.n_features or (may_adopt and _says_more(theirs, schema)):
             self.model.schema = theirs
         if self._is_blank:
             self._label_shape = dataset.targets.take(np.empty(0, np.int64))

@@ -72,8 +72,8 @@ class Margins:
             add_trees(trees, outputs, weights, self.features, self._values, n_threads)
         elif self._n_rounds and isinstance(booster, Forest) and booster.tree_weights:
             # DART has reweighted the trees since the last call, and will again.
-            weights = np.array(booster.tree_weights, np.float32)
-            self._values = self.reweighted(booster, weights, intercepts, n_threads)
+            all_weights = np.array(booster.tree_weights, np.float32)
+            self._values = self.reweighted(booster, all_weights, intercepts, n_threads)
         else:
             by_row = self._starting(intercepts)
             add_margins(booster, self.features, by_row, range(n_rounds), n_threads)

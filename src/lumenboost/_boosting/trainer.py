@@ -181,6 +181,12 @@ class Trainer:
         self, forest: Forest, trees: list[Tree], outputs: list[int], weights: list[float] | None
     ) -> None:
         before, n_rounds = self._model.booster, forest.n_rounds
+        for tree in trees:
+            if not np.isfinite(tree.values).all():
+                raise XGBoostError(
+                    f"Round {n_rounds} has a leaf too large for float32. Lower learning_rate, "
+                    "raise reg_lambda, or set max_delta_step."
+                )
         try:
             forest.add_round(trees, outputs, weights)
             self._model.booster = forest

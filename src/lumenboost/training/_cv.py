@@ -24,9 +24,9 @@ class CVResult(NamedTuple):
     """What `cv` returns with `return_models=True`.
 
     `history` is its usual table. `models` has each fold's Booster, cut at the best round after
-    early stopping, and `test_rows` the rows that each one never saw. `predictions` holds each
-    row's prediction by the model that never saw it: NaN if there is none, and from the mean margin
-    if there are several.
+    early stopping (unless it is linear), and `test_rows` the rows that each one never saw.
+    `predictions` holds each row's prediction by the model that never saw it: NaN if there is none,
+    and from the mean margin if there are several.
     """
 
     history: Any
