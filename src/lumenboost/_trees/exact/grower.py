@@ -14,7 +14,7 @@ from lumenboost._trees.exact.columns import sort_columns
 from lumenboost._trees.exact.directions import choose_scans, survey_columns, weighed_rows
 from lumenboost._trees.exact.nodes import mark_level_features, plant_root, split_level, to_tree
 from lumenboost._trees.exact.routing import add_leaf_values, move_rows, seat_at_root
-from lumenboost._trees.exact.search import prepare_search, search_columns
+from lumenboost._trees.exact.search import search_level
 from lumenboost._trees.exact.state import ALL_OPEN, make_room, new_growth
 from lumenboost._trees.fixed_point import Quantizer
 from lumenboost._trees.grower import TreeKey
@@ -97,9 +97,8 @@ class ExactGrower:
         per_task = _ENTRIES_PER_TASK // self._mean_length + 1
         n_tasks = -(-len(self._growth.features) // per_task)
         per_call = max(_ENTRIES_PER_CALL // (per_task * self._mean_length), self._n_threads)
-        prepare_search(self._growth)
-        for offset in range(0, n_tasks, per_call):
-            search_columns(team, min(per_call, n_tasks - offset), self._growth, offset, per_task)
+        for first in range(0, max(n_tasks, 1), per_call):  # even no feature needs `best` cleared
+            search_level(team, self._growth, first, min(per_call, n_tasks - first), per_task)
 
     def _finish(self, tree: Tree, margins: Floats, params: Params) -> Tree:
         values = tree.values

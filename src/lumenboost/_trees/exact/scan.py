@@ -107,29 +107,23 @@ def _bar(scan: _Scan) -> float:
 
 @kernel
 def _find_ceilings(growth: Growth, scan: _Scan, boxes: Records) -> None:
-    """Score the corners of each box, cut down to where both sides are heavy enough."""
+    """Score the corners that could reach the bar, with both sides kept heavy enough."""
     lightest = growth.rules.min_child_weight / growth.units[1] * (1 - _ROUNDING_ALLOWANCE)
     least_h = max(1, int(min(lightest, 2.0**62)))
     # With zero among the weights no score is negative, so rounding errors stay relative.
     bounds = (min(scan.node.lower, 0.0), max(scan.node.upper, 0.0))
-    total = (scan.node.g, scan.node.h)
+    node, bar = scan.node, _bar(scan)
     for i in range(len(boxes)):
         box = boxes[i]
         low_g, high_g = scan.g + box.least_g, scan.g + box.most_g
-        low_h, high_h = max(scan.h + box.h, least_h), min(scan.h + box.most_h, total[1] - least_h)
-        ceiling = max(
-            _corner(growth, total, low_g, low_h, bounds),
-            _corner(growth, total, low_g, high_h, bounds),
-            _corner(growth, total, high_g, low_h, bounds),
-            _corner(growth, total, high_g, high_h, bounds),
-        )
-        box.ceiling = ceiling if low_h <= high_h else NO_GAIN
-
-
-@inline_kernel
-def _corner(growth: Growth, total: tuple[int, int], g: int, h: int, bounds: Bounds) -> float:
-    left = _best_score(growth, g, h, bounds)
-    return left + _best_score(growth, total[0] - g, total[1] - h, bounds)
+        low_h, high_h = max(scan.h + box.h, least_h), min(scan.h + box.most_h, node.h - least_h)
+        ceiling = NO_GAIN
+        for corner in range(4 if low_h <= high_h else 0):
+            g, h = high_g if corner & 1 else low_g, high_h if corner & 2 else low_h
+            if _could_reach(growth, node, (g, h), bar):
+                right = _best_score(growth, node.g - g, node.h - h, bounds)
+                ceiling = max(ceiling, _best_score(growth, g, h, bounds) + right)
+        box.ceiling = ceiling
 
 
 @inline_kernel

@@ -8,7 +8,7 @@ Each node's run is still sorted. Runs are scratch, so the sorted block is the on
 data. A column costs as much as it has entries, however many rows and nodes there are.
 """
 
-from lumenboost._runtime import kernel, parallel
+from lumenboost._runtime import Team, kernel, parallel
 from lumenboost._runtime.intrinsics import copy_into, fill_zero
 from lumenboost._trees.exact.columns import prefetch_row, row_of
 from lumenboost._trees.exact.scan import find_split
@@ -17,7 +17,15 @@ from lumenboost._types import Ints, Longs
 
 
 @kernel
-def prepare_search(growth: Growth) -> None:
+def search_level(team: Team, growth: Growth, first_task: int, n_tasks: int, per_task: int) -> None:
+    """Run some tasks, of `per_task` features each. A level takes as many calls as is wanted."""
+    if first_task == 0:
+        _prepare(growth)
+    search_columns(team, n_tasks, growth, first_task, per_task)
+
+
+@kernel
+def _prepare(growth: Growth) -> None:
     n_slots = growth.stop - growth.first
     starts = growth.run_starts[: n_slots + 2]
     fill_zero(starts)
@@ -33,9 +41,8 @@ def prepare_search(growth: Growth) -> None:
 
 
 @parallel
-def search_columns(task: int, thread: int, growth: Growth, offset: int, per_task: int) -> None:
-    """Search `per_task` of the level's features, for all of its nodes."""
-    start = (offset + task) * per_task
+def search_columns(task: int, thread: int, growth: Growth, first_task: int, per_task: int) -> None:
+    start = (first_task + task) * per_task
     for i in range(start, min(start + per_task, len(growth.features))):
         _search_column(growth, thread, growth.features[i])
 
