@@ -1,5 +1,6 @@
 """The estimators follow scikit-learn's rules, and work inside its meta-estimators."""
 
+import joblib
 import numpy as np
 import pytest
 import sklearn
@@ -88,12 +89,11 @@ def test_out_of_fold_probabilities_follow_the_sorted_labels():
 
 def test_worker_processes_give_the_same_scores():
     X, codes = tables.classification(3)
-    here, there = (
-        cross_validate(
-            XGBClassifier(**SMALL), X, GRADES[codes], cv=2, n_jobs=n, error_score="raise"
-        )
-        for n in (1, 2)
-    )
+    arguments = XGBClassifier(**SMALL), X, GRADES[codes]
+    here = cross_validate(*arguments, cv=2)
+    # The default backend would spend seconds on imports in each worker.
+    with joblib.parallel_config(backend="multiprocessing"):
+        there = cross_validate(*arguments, cv=2, n_jobs=2, error_score="raise")
     np.testing.assert_array_equal(there["test_score"], here["test_score"])
 
 

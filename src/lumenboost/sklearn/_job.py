@@ -59,7 +59,7 @@ class Job:
         """Return the training matrix and the evaluation matrices, the held-out one last."""
         # Bad values fail here, before any data is read. Warnings are left to `train`.
         params = Params({}).merged(self.settings)
-        options["nthread"] = params.nthread
+        options["nthread"] = params.given.get("nthread")  # None leaves it to `set_config`
         arguments = self.training._asdict() | options | {"feature_weights": feature_weights}
         if validation_fraction is not None:
             whole = DMatrix(**arguments)
