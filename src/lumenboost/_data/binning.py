@@ -20,13 +20,16 @@ from lumenboost._data.pages import (
     make_coding,
 )
 from lumenboost._data.sparse import to_scipy
-from lumenboost._runtime import get_team, loop_kernel, parallel
+from lumenboost._runtime import get_team, kernel, loop_kernel, parallel
 from lumenboost._runtime.arrays import per_thread, read_only
-from lumenboost._types import Flags, Floats, Ints, Longs, Record
+from lumenboost._runtime.intrinsics import fill_zero
+from lumenboost._runtime.vectors import LANES, count_at_most, load, stack_array
+from lumenboost._types import Bytes, Flags, Floats, Ints, Longs, Record
 
 _BLOCK = 256  # rows; their values, codes and slab stay in the first-level cache
 _CELLS_PER_THREAD = 1 << 19  # what a lazy table converts at a time
 _COLUMNS_PER_TASK = 16
+_TWO_LEVELS = LANES * LANES  # bins
 
 
 @dataclass(frozen=True)
@@ -91,9 +94,8 @@ def survey_sparse(columns: Any) -> Survey:
 
 def code_dense(features: DenseFeatures, coding: Coding, n_threads: int) -> DensePage:
     page = empty_dense_page(coding, features.n_rows)
-    scratch = per_thread(n_threads, _BLOCK, np.float32), per_thread(n_threads, _BLOCK, np.int32)
     for start, n_blocks, values in _runs_of_rows(features, n_threads):
-        _code_block(get_team(n_threads), n_blocks, values, start, *scratch, page)
+        _code_block(get_team(n_threads), n_blocks, values, start, page)
     return page
 
 
@@ -136,46 +138,68 @@ def _survey_block(
 
 @loop_kernel
 def _find_codes(coding: Coding, feature: Record, values: Floats, codes_out: Ints) -> None:
-    """Search for all values in step, one halving at a time: no branch, and no load waits."""
-    edges, missing_code = coding.edges[feature.first_edge :], feature.missing_code
-    remaining = 1 if feature.is_categorical else feature.n_bins
+    edges = coding.edges[feature.first_edge : feature.first_edge + feature.n_bins]
+    if feature.is_categorical:
+        for i in range(len(values)):
+            codes_out[i] = values[i] if values[i] == values[i] else np.float32(0)
+    elif len(edges) <= _TWO_LEVELS:
+        _search_two_levels(edges, values, codes_out)
+    else:
+        _search_by_halves(edges, values, codes_out)
+    missing_code = np.int32(feature.missing_code)
     for i in range(len(values)):
-        is_code = feature.is_categorical and values[i] == values[i]
-        codes_out[i] = values[i] if is_code else 0
+        codes_out[i] = codes_out[i] if values[i] == values[i] else missing_code
+
+
+@kernel
+def _search_two_levels(edges: Floats, values: Floats, codes_out: Ints) -> None:
+    """Count the edges at or below a value: every sixteenth in one vector, then those between."""
+    fine, coarse = stack_array(_TWO_LEVELS, np.float32), stack_array(LANES, np.float32)
+    for i in range(min(len(edges) + LANES, len(fine))):
+        fine[i] = edges[i + 1] if i + 1 < len(edges) else np.nan  # NaN is never counted
+    for group in range(LANES):
+        last = (group + 1) * LANES
+        coarse[group] = edges[last] if last < len(edges) else np.nan
+    group_ends = load(coarse, 0)
+    for i in range(len(values)):
+        first = LANES * count_at_most(group_ends, values[i])
+        codes_out[i] = first + count_at_most(load(fine, first), values[i])
+
+
+@kernel
+def _search_by_halves(edges: Floats, values: Floats, codes_out: Ints) -> None:
+    """Search for all values in step, one halving at a time: no branch, and no load waits."""
+    fill_zero(codes_out[: len(values)])
+    remaining = len(edges)
     while remaining > 1:
         half = remaining >> 1
         for i in range(len(values)):
             codes_out[i] += half * (edges[codes_out[i] + half] <= values[i])
         remaining -= half
-    for i in range(len(values)):
-        codes_out[i] = codes_out[i] if values[i] == values[i] else missing_code
 
 
 @parallel
-def _code_block(
-    block: int,
-    thread: int,
-    values: Floats,
-    first_row: int,
-    all_columns: Floats,
-    all_codes: Ints,
-    page_out: DensePage,
-) -> None:
+def _code_block(block: int, _: int, values: Floats, first_row: int, page_out: DensePage) -> None:
     start = block * _BLOCK
-    n_rows = min(_BLOCK, len(values) - start)
-    column, codes = all_columns[thread][:n_rows], all_codes[thread]
+    rows = values[start : start + _BLOCK]
+    column, codes = stack_array(_BLOCK, np.float32)[: len(rows)], stack_array(_BLOCK, np.int32)
     for index in range(values.shape[1]):
         feature = page_out.coding.features[index]
-        for i in range(n_rows):
-            column[i] = values[start + i, index]
+        for i in range(len(rows)):
+            column[i] = rows[i, index]
         _find_codes(page_out.coding, feature, column, codes)
-        width = feature.width
         offset, stride = locate_in_rows(page_out, feature.position)
         by_row = page_out.by_row[offset + (first_row + start) * stride :]
-        by_column = column_of(page_out, feature)[(first_row + start) * width :]
-        for byte in range(width):
-            for i in range(n_rows):
-                by_row[i * stride + byte] = by_column[i * width + byte] = codes[i] >> (8 * byte)
+        by_column = column_of(page_out, feature)[(first_row + start) * feature.width :]
+        _store_codes(codes[: len(rows)], feature.width, stride, by_row)
+        _store_codes(codes[: len(rows)], feature.width, feature.width, by_column)
+
+
+@loop_kernel
+def _store_codes(codes: Ints, width: int, stride: int, bytes_out: Bytes) -> None:
+    for byte in range(width):
+        for i in range(len(codes)):
+            bytes_out[i * stride + byte] = codes[i] >> (8 * byte)
 
 
 @parallel

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from lumenboost._data.features import DenseFeatures
 from lumenboost._data.sparse import starts_from_counts
-from lumenboost._runtime import kernel
+from lumenboost._runtime import kernel, loop_kernel
 from lumenboost._types import Flags, Floats, Ints, Longs
 
 BYTE_CODES = 256
@@ -109,9 +109,9 @@ class CutFinder:
             return list(pool.map(lambda column: self._of_column(*column), columns))
 
     def _of_column(self, values: Floats, weights: Ints | None) -> tuple[Floats, float]:
-        values, weights = _sorted(values, weights)
+        values, weights = sort_values(values, weights)
         edges = np.zeros(max(min(len(values), self._max_bin), 1), np.float32)
-        n_bins, largest = _find_edges(values, weights, self._max_bin, self._n_counted, edges)
+        n_bins, largest = find_edges(values, weights, self._max_bin, self._n_counted, edges)
         return edges[:n_bins], largest
 
 
@@ -123,8 +123,8 @@ def _column_blocks(features: DenseFeatures, n_threads: int) -> Iterator[Floats]:
         yield features.columns(start, min(start + step, n_columns))
 
 
-def _sorted(values: Floats, weights: Ints | None) -> tuple[Floats, Ints]:
-    """Sort values, NaN last. Weights ride in the low half of one integer: far faster than argsort."""
+def sort_values(values: Floats, weights: Ints | None) -> tuple[Floats, Ints]:
+    """Sort values, NaN last. Weights ride in the low half of an integer: faster than argsort."""
     if weights is None:
         return np.sort(values), _NO_WEIGHTS
     counted = (values == values) & (weights > 0)
@@ -147,8 +147,8 @@ def bins_allowed(max_bin: int, n_distinct: int, has_missing: bool) -> int:
     return max_bin - (max_bin == BYTE_CODES and has_missing and n_distinct > _MANY_VALUES)
 
 
-@kernel
-def _find_edges(
+@loop_kernel
+def find_edges(
     values: Floats, weights: Ints, max_bin: int, n_rows: int, edges_out: Floats
 ) -> tuple[int, float]:
     """Return the number of bins and the greatest value. An empty column has one bin, at zero."""
@@ -165,7 +165,10 @@ def _find_edges(
     edge = edges_out[0] = values[0] + np.float32(0)  # −0 becomes 0
     n_bins, n_due, rank = 1, allowed if n_distinct <= allowed else 1, 0
     next_rank = n_due * float(total) / allowed
-    for i in range(n_present):
+    i = 0
+    while i < n_present and n_bins < allowed:
+        if n_bins == n_due and len(weights) == 0:  # nothing happens until the next rank
+            i = rank = max(i, min(int(next_rank), n_present - 1))
         rank += weights[i] if len(weights) else 1
         while rank > next_rank and n_due < allowed:
             n_due += 1
@@ -173,4 +176,5 @@ def _find_edges(
         if n_bins < n_due and values[i] > edge:
             edge = edges_out[n_bins] = values[i] + np.float32(0)
             n_bins += 1
+        i += 1
     return n_bins, float(values[n_present - 1])

@@ -14,6 +14,7 @@ from functools import cached_property
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from numba.core import types
 from numba.core.registry import CPUDispatcher
 from numba.core.typing.templates import AbstractTemplate
@@ -79,7 +80,7 @@ def by_first_argument(implementations: dict[type, Callable[..., Any]]) -> Callab
 
     class Choice(Kernel):
         def callee(self, argument_types: tuple[Any, ...]) -> Any:
-            chosen = implementations[argument_types[0].instance_class]
+            chosen = implementations[getattr(argument_types[0], "instance_class", np.ndarray)]
             return cast(Kernel, chosen).callee(argument_types)
 
     return Choice(lambda: None)

@@ -150,31 +150,37 @@ class _Workers:
     def __init__(self, n_threads: int) -> None:
         _serve(_new_mailbox(1), 0)  # compile here, where an error or Ctrl-C can surface
         self.team = _new_mailbox(n_threads)
-        threads: list[threading.Thread] = []
-        weakref.finalize(self, _dismiss, self.team, threads, os.getpid())
+        running: list[threading.Lock] = []
+        weakref.finalize(self, _dismiss, self.team, running, os.getpid())
         for index in range(1, n_threads):
-            lock = self.team[_SEATS + index * _SEAT_SIZE + _LOCK] = _new_lock()
-            _take_lock(lock, 0)
-            thread = threading.Thread(
-                target=_work, args=(self.team, index, lock), name="lumenboost", daemon=True
-            )
+            alarm = self.team[_SEATS + index * _SEAT_SIZE + _LOCK] = _new_lock()
+            _take_lock(alarm, 0)
+            is_running = threading.Lock()
+            is_running.acquire()
+            arguments = self.team, index, is_running
             try:
-                thread.start()
+                threading.Thread(None, _work, "lumenboost", arguments, daemon=True).start()
             except RuntimeError:  # the system has no more threads: those we have take every task
                 break
-            threads.append(thread)
+            running.append(is_running)
 
 
-def _work(team: Team, index: int, lock: int) -> None:
-    _serve(team, index)
-    _free_lock(lock)
+def _work(team: Team, index: int, is_running: "threading.Lock") -> None:
+    try:
+        _serve(team, index)
+    finally:
+        is_running.release()
 
 
-def _dismiss(team: Team, threads: list[threading.Thread], owner_pid: int) -> None:
+def _dismiss(team: Team, running: "list[threading.Lock]", owner_pid: int) -> None:
+    """Wait for the workers, since the interpreter may be about to unload their code."""
     if os.getpid() == owner_pid:
         _serve(team, 0)
-        for thread in threads:
-            thread.join()
+        for is_running in running:
+            is_running.acquire()  # `Thread.join` would register the ending thread anew
+        for alarm in team[_SEATS + _LOCK :: _SEAT_SIZE].tolist():
+            if alarm:
+                _free_lock(alarm)
 
 
 class _ThreadTeams(threading.local):

@@ -197,15 +197,14 @@ def _encode_narrow(
     gradients = hessians = coarse_gradients = coarse_hessians = 0
     for i in range(len(rows.gradients)):
         gradient, hessian = _pair(rows, i)
+        is_pulled, is_weighed = gradient != np.float32(0), hessian > np.float32(0)
         gradient, hessian = gradient * gradient_scale, hessian * hessian_scale
-        is_weighed = hessian > np.float32(0)
         g = np.int32(np.rint(gradient))
         h = np.int32(max(np.rint(hessian), np.float32(1)) if is_weighed else np.rint(hessian))
         cells[i] = (np.int64(g) << 32) + h
         gradients += int(g)
         hessians += int(h)
-        is_coarse = (abs(gradient) < coarse) & (gradient != np.float32(0))
-        coarse_gradients += int(is_coarse & (hessian >= light))
+        coarse_gradients += int(is_pulled & (abs(gradient) < coarse) & (hessian >= light))
         coarse_hessians += int(is_weighed & (hessian < coarse))
     atomic_add(tally, 0, gradients)
     atomic_add(tally, 1, hessians)

@@ -1,6 +1,6 @@
 """A binary max-heap of integers in a caller's array, for kernels, which cannot allocate."""
 
-from lumenboost._runtime import kernel
+from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._runtime.intrinsics import double_bits
 from lumenboost._types import Longs
 
@@ -33,7 +33,7 @@ def pop(heap: Longs, size: int) -> int:
     return largest
 
 
-@kernel
+@inline_kernel
 def keep_smallest(heap: Longs, size: int, entry: int) -> int:
     """Offer an entry to a heap that keeps the `len(heap)` smallest, and return its new size."""
     if size < len(heap):

@@ -44,7 +44,7 @@ def make_rules(params: Params, floor: float = _ORDINARY_GAIN_FLOOR) -> Rules:
     )
 
 
-def gain_floor(targets: Targets, params: Params | None = None) -> float:
+def gain_floor(targets: Targets, params: Params) -> float:
     """Return the gain up to which a split counts as rounding noise.
 
     It is XGBoost's 1e-6, unless the labels span less than 0.1 or no weight reaches 0.1. Gains
@@ -59,7 +59,7 @@ def gain_floor(targets: Targets, params: Params | None = None) -> float:
         extremes[:2] = counted.max(initial=-math.inf), -counted.min(initial=math.inf)
     current_communicator().allreduce(extremes, "max")
     span, heaviest = extremes[0] + extremes[1], extremes[2]
-    if params is not None and params.objective in _LOG_LINKED and span > 0:
+    if params.objective in _LOG_LINKED and span > 0:
         span = min(span, span / extremes[0])  # margins see only the labels' ratios
     label_unit, weight_unit = (min(1.0, 10 * x) if x > 0 else 1.0 for x in (span, heaviest))
     return float(_ORDINARY_GAIN_FLOOR * label_unit**2 * weight_unit)

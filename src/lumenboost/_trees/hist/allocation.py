@@ -30,7 +30,7 @@ from lumenboost._types import Longs
 _BATCH_BYTES = 4 << 20  # of histograms built at a time, so that the search finds them in cache
 _LARGEST_BATCH = 64
 _POOL_BYTES = 256 << 20
-_FEWEST_SLOTS = 8
+_FEWEST_SLOTS, _MOST_SLOTS = 8, 1 << 14
 _FIRST_NODE_ROOM = 256
 
 _NO_LIMIT = 2**31 - 1
@@ -64,7 +64,7 @@ def new_growth(
     else:
         order = LEVEL_BY_LEVEL if params.max_leaves else DEPTH_FIRST
         batch_limit = batch_limit or min(max(_BATCH_BYTES // slot_bytes, 1), _LARGEST_BATCH)
-    most_slots = min(2 ** min(max_depth - 1, 30), max_leaves, cells.shape[1] + 2 * batch_limit) + 2
+    most_slots = min(2 ** min(max_depth - 1, 30), max_leaves, _MOST_SLOTS) + 2
     n_slots = min(most_slots, max(_POOL_BYTES // slot_bytes, _FEWEST_SLOTS))
     n_jobs, n_listed = 2 * batch_limit, _most_listed(coding, params)
     most_tiles = n_features + n_threads

@@ -4,7 +4,7 @@ Few categories are tried one against the rest. More are ranked by the weight tha
 as a leaf, and then only runs from either end of the ranking need be tried (Fisher, 1958).
 """
 
-from lumenboost._runtime import kernel
+from lumenboost._runtime import kernel, loop_kernel
 from lumenboost._runtime.intrinsics import copy_into, fill_zero
 from lumenboost._trees.heap import ITEM_MASK, keep_smallest, ranked, sort_heap
 from lumenboost._trees.hist.state import Extras, Growth, Search, cells_of, to_real
@@ -63,7 +63,7 @@ def _search_runs(growth: Growth, extras: Extras, search: Search, n_categories: i
                 growth.candidates.listed[search.candidate, i] = ends[end, i]
 
 
-@kernel
+@loop_kernel
 def _rank_ends(
     growth: Growth, search: Search, n_categories: int, lowest_out: Longs, highest_out: Longs
 ) -> None:

@@ -23,7 +23,13 @@ from lumenboost._trees.hist.cells import (
 )
 from lumenboost._trees.hist.node_rows import BLOCK, BLOCK_BITS, Rows, collect_rows
 from lumenboost._trees.hist.state import Growth, PageRows
-from lumenboost._trees.hist.tiles import LANE_CELLS, DenseTiles, claim_tile, release_tile
+from lumenboost._trees.hist.tiles import (
+    LANE_CELLS,
+    DenseTiles,
+    claim_tile,
+    drain_wide,
+    release_tile,
+)
 from lumenboost._types import Bytes, Longs, Record
 
 _BLOCKS_IN_RUN = NARROW_RUN // BLOCK
@@ -88,7 +94,7 @@ def add_dense_rows(
             if growth.is_narrow:
                 _drain_narrow(narrow[start : start + n_codes], target)
             if has_wide_sums:
-                _drain_wide(wide[start : start + n_codes], target)
+                drain_wide(wide[start : start + n_codes], target)
         release_tile(states, tile)
 
 
@@ -188,11 +194,3 @@ def _drain_narrow(narrow: Longs, wide_out: Longs) -> None:
         words[2 * i] += gradient
         words[2 * i + 1] += hessian
     fill_zero(narrow)
-
-
-@loop_kernel
-def _drain_wide(wide: Longs, wide_out: Longs) -> None:
-    words, words_out = words_of(wide), words_of(wide_out)
-    for i in range(len(words)):
-        words_out[i] += words[i]
-    fill_zero(wide)

@@ -5,6 +5,8 @@ import numpy as np
 from lumenboost._data.binning import Binned, bin_features
 from lumenboost._data.dataset import Dataset
 from lumenboost._data.pages import DensePage
+from lumenboost._data.reweighting import reweighted_cuts
+from lumenboost._data.sorted_columns import sort_columns
 from lumenboost._errors import XGBoostError
 from lumenboost._model.tree import Tree
 from lumenboost._params import Params
@@ -73,7 +75,11 @@ class HistGrower:
             weights = np.maximum(sample.hessians[0], 0)
             if len(sample.kept):
                 weights *= sample.kept
-            return bin_features(dataset.features, kind, max_bin, weights, self._n_threads)
+            if "sorted columns" not in dataset.cache:
+                dataset.cache["sorted columns"] = sort_columns(dataset.features, self._n_threads)
+            columns = dataset.cache["sorted columns"]
+            cuts = reweighted_cuts(columns, weights, kind, max_bin, self._n_threads)
+            return bin_features(dataset.features, kind, max_bin, None, self._n_threads, cuts)
         made_for, binned = dataset.cache.get("binned", (None, None))
         if made_for is None or made_for[0] != max_bin or made_for[1] is not dataset.targets.weights:
             binned = bin_features(dataset.features, kind, max_bin, weights, self._n_threads)

@@ -18,6 +18,7 @@ from lumenboost._trees.rules import Rules, split_gain
 from lumenboost._types import Floats, Ints, Longs
 
 _SCREEN_BITS = 31
+_FEW_BINS = 6
 _MARGIN = 2e-6  # covers a few roundings to float32, in the bound and in the exact rule
 _LARGEST_TERM = 1e18
 _SMALLEST_DIVISOR = 1e-18
@@ -35,7 +36,27 @@ def make_screen(rules: Rules, cells: FixedPoint) -> Screen:
     )
 
 
-@kernel
+@inline_kernel
+def is_promising(growth: Growth, search: Search) -> bool:
+    """Screen a feature of few bins in scalars: for it, setting up the vectors is most of the cost."""
+    cells, screen = cells_of(growth, search.node, search.feature, 0), growth.screen
+    if len(cells) > _FEW_BINS:
+        return True
+    total = growth.nodes.sums[search.node, 0, 0], growth.nodes.sums[search.node, 0, 1]
+    highest = np.float32(0)
+    # Whichever way missing values go, the other side is a run of bins from one end.
+    low = high = 0, 0
+    for i in range(len(cells)):
+        low = low[0] + cells[i, 0], low[1] + cells[i, 1]
+        high = high[0] + cells[len(cells) - 1 - i, 0], high[1] + cells[len(cells) - 1 - i, 1]
+        for side in (low, high):
+            gradients, hessians = side[0] >> screen.gradient_shift, side[1] >> screen.hessian_shift
+            bound = _bound_split(screen, gradients, hessians, total)
+            highest = bound if bound > highest else highest
+    return highest >= _bar(growth, search.node, growth.candidates.records[search.candidate].gain)
+
+
+@loop_kernel
 def search_thresholds(growth: Growth, search: Search) -> None:
     """Try missing values on the right, thresholds ascending; then on the left, descending."""
     cells, screen = cells_of(growth, search.node, search.feature, 0), growth.screen
@@ -74,21 +95,25 @@ def _sum_prefixes(
 @loop_kernel
 def _bound_scores(screen: Screen, left: Ints, total: tuple[int, int], bounds_out: Floats) -> float:
     """Bound each candidate's score from above, and return the highest bound."""
-    all_gradients, all_hessians = (
-        total[0] >> screen.gradient_shift,
-        total[1] >> screen.hessian_shift,
-    )
-    least, highest = np.float32(screen.least_hessian), np.int32(0)
+    highest = np.int32(0)
     for i in range(len(bounds_out)):
-        left_hessians = np.float32(left[2 * i + 1])
-        right_hessians = np.float32(np.int32(all_hessians - left[2 * i + 1]))
-        right_gradients = np.float32(np.int32(all_gradients - left[2 * i]))
-        bound = _bound_score(screen, np.float32(left[2 * i]), left_hessians)
-        bound += _bound_score(screen, right_gradients, right_hessians)
-        bound = bound if (left_hessians >= least) & (right_hessians >= least) else np.float32(0)
-        bounds_out[i] = bound
+        bounds_out[i] = bound = _bound_split(screen, left[2 * i], left[2 * i + 1], total)
         highest = max(highest, float_bits(bound))  # as integers, since that vectorises
     return bits_float(highest)
+
+
+@inline_kernel
+def _bound_split(
+    screen: Screen, gradients: int, hessians: int, total: tuple[int, int]
+) -> np.float32:
+    """Take one side's sums in the screen's units, and the node's exact ones."""
+    near_hessians = np.float32(np.int32(hessians))
+    far_hessians = np.float32(np.int32((total[1] >> screen.hessian_shift) - hessians))
+    far_gradients = np.float32(np.int32((total[0] >> screen.gradient_shift) - gradients))
+    bound = _bound_score(screen, np.float32(np.int32(gradients)), near_hessians)
+    bound += _bound_score(screen, far_gradients, far_hessians)
+    least = np.float32(screen.least_hessian)
+    return bound if (near_hessians >= least) & (far_hessians >= least) else np.float32(0)
 
 
 @inline_kernel

@@ -5,12 +5,12 @@ subtraction, then searches both nodes while their cells are still in cache. Feat
 only a strictly better gain wins, so a tie goes to the lowest feature, however tasks are cut.
 """
 
-from lumenboost._runtime import Team, kernel, loop_kernel, parallel, team_size
+from lumenboost._runtime import Team, inline_kernel, kernel, parallel, team_size
 from lumenboost._runtime.intrinsics import copy_into
 from lumenboost._trees.column_sampling import mark_open_features
 from lumenboost._trees.hist.categorical import search_categories
 from lumenboost._trees.hist.cells import words_of
-from lumenboost._trees.hist.numerical import search_thresholds
+from lumenboost._trees.hist.numerical import is_promising, search_thresholds
 from lumenboost._trees.hist.state import NONE, Extras, Growth, Search, Splits, cells_of
 from lumenboost._trees.hist.vector_leaves import search_vector_thresholds
 from lumenboost._trees.rules import NO_GAIN
@@ -80,21 +80,28 @@ def _search_run(task: int, thread: int, growth: Growth, extras: Extras | None, n
         for member in members:
             node = job_member(growth, member)
             search = Search(node, feature, member * n_runs + run, thread)
-            if not records[node].may_split:
+            if not records[node].may_split or _search_specially(growth, extras, search, member):
                 continue
-            if extras is None:
-                search_thresholds(growth, search)
-            elif extras.varies_by_node and not extras.is_open[member, feature]:
-                continue
-            elif growth.coding.features[feature].is_categorical:
-                search_categories(growth, extras, search)
-            elif len(growth.units) > 1:
-                search_vector_thresholds(growth, extras, search)
-            else:
+            if is_promising(growth, search):
                 search_thresholds(growth, search)
 
 
-@loop_kernel
+@inline_kernel
+def _search_specially(growth: Growth, extras: Extras | None, search: Search, member: int) -> bool:
+    """Deal with all but an open numerical feature of a scalar tree, and return whether this was."""
+    if extras is None:
+        return False
+    if extras.varies_by_node and not extras.is_open[member, search.feature]:
+        return True
+    if growth.coding.features[search.feature].is_categorical:
+        search_categories(growth, extras, search)
+        return True
+    if len(growth.units) > 1:
+        search_vector_thresholds(growth, extras, search)
+    return len(growth.units) > 1
+
+
+@inline_kernel
 def _subtract(parent_out: Longs, child: Longs) -> None:
     words_out, words = words_of(parent_out), words_of(child)
     for i in range(len(words)):

@@ -4,12 +4,13 @@ from lumenboost._data.pages import SparsePage
 from lumenboost._runtime import kernel, loop_kernel
 from lumenboost._runtime.intrinsics import fill_zero, prefetch
 from lumenboost._trees.hist.cells import add_to_cell, load_cell
-from lumenboost._trees.hist.node_rows import BLOCK, Rows, collect_rows
+from lumenboost._trees.hist.node_rows import BLOCK, Rows, collect_rows, count_rows
 from lumenboost._trees.hist.state import Growth, PageRows
-from lumenboost._trees.hist.tiles import SparseTiles, claim_tile, release_tile
-from lumenboost._types import Bytes, Ints, Record
+from lumenboost._trees.hist.tiles import SparseTiles, claim_tile, drain_wide, release_tile
+from lumenboost._types import Bytes, Ints, Longs, Record
 
 _ROWS_AHEAD = 4
+_LINES_AHEAD = 4
 _CELLS_IN_LINE = 16
 
 
@@ -45,26 +46,45 @@ def add_sparse_rows(
     """Add a task's rows, within its one tile, to its job's histogram of one output."""
     node, tile = growth.histograms.jobs[task.job].node, task.first_tile
     histogram = growth.histograms.pool[growth.nodes.records[node].slot, output]
-    first_cell, stop_cell = tiles.cell_starts[tile], tiles.cell_starts[tile + 1]
+    span = tiles.cell_starts[tile], tiles.cell_starts[tile + 1]
     states = growth.histograms.tile_states[task.job, output]
-    if claim_tile(states, tile):
-        fill_zero(histogram[first_cell:stop_cell])
-    row_cells, starts = growth.wide_cells[output][page_rows.first_row :], page.row_starts
+    is_alone = task.stop_row - task.first_row == count_rows(page_rows, node)
+    if is_alone:
+        _claim(states, tile, histogram[span[0] : span[1]])
+    sums = histogram if is_alone else tiles.wide[thread]
     for first in range(task.first_row, task.stop_row, BLOCK):
         rows = growth.block_rows[thread][: min(BLOCK, task.stop_row - first)]
         collect_rows(page_rows, node, first, rows)
-        for i in range(len(rows)):
-            ahead = rows[min(i + _ROWS_AHEAD, len(rows) - 1)]
-            prefetch(row_cells, 2 * ahead)
-            for entry in range(starts[ahead], starts[ahead + 1], _CELLS_IN_LINE):
-                prefetch(page.row_cells, entry)
-            cell = load_cell(row_cells, rows[i])
-            targets = page.row_cells[starts[rows[i]] : starts[rows[i] + 1]]
-            for entry in range(_bisect(targets, first_cell) if first_cell else 0, len(targets)):
-                if targets[entry] >= stop_cell:
-                    break
-                add_to_cell(histogram, targets[entry], cell)
+        _add_block(page, span, rows, growth.wide_cells[output][page_rows.first_row :], sums)
+    if not is_alone:
+        _claim(states, tile, histogram)
+        drain_wide(sums, histogram)
     release_tile(states, tile)
+
+
+@kernel
+def _claim(states: Longs, tile: int, cells_out: Longs) -> None:
+    if claim_tile(states, tile):
+        fill_zero(cells_out)
+
+
+@loop_kernel
+def _add_block(
+    page: SparsePage, span: tuple[int, int], rows: Rows, row_cells: Longs, sums_out: Longs
+) -> None:
+    starts, last = page.row_starts, len(rows) - 1
+    for i in range(len(rows)):
+        prefetch(starts, rows[min(i + 2 * _ROWS_AHEAD, last)])
+        ahead = rows[min(i + _ROWS_AHEAD, last)]
+        prefetch(row_cells, 2 * ahead)
+        for line in range(_LINES_AHEAD):
+            prefetch(page.row_cells, min(starts[ahead] + line * _CELLS_IN_LINE, starts[ahead + 1]))
+        targets = page.row_cells[starts[rows[i]] : starts[rows[i] + 1]]
+        first = _bisect(targets, span[0]) if span[0] > 0 else 0
+        stop = _bisect(targets, span[1]) if span[1] < len(sums_out) else len(targets)
+        cell = load_cell(row_cells, rows[i])
+        for entry in range(first, stop):
+            add_to_cell(sums_out, targets[entry], cell)
 
 
 @kernel

@@ -6,10 +6,11 @@ import numpy as np
 
 from lumenboost._data.pages import Coding, SparsePage
 from lumenboost._data.sparse import starts_from_counts
-from lumenboost._runtime import Struct, kernel
+from lumenboost._runtime import Struct, kernel, loop_kernel
 from lumenboost._runtime.arrays import CACHE_LINE, aligned_zeros, per_thread
 from lumenboost._runtime.atomics import atomic_load, compare_and_swap, yield_core
-from lumenboost._trees.hist.cells import TILE_BYTES, WINDOW_BYTES
+from lumenboost._runtime.intrinsics import fill_zero
+from lumenboost._trees.hist.cells import TILE_BYTES, WINDOW_BYTES, words_of
 from lumenboost._trees.hist.node_rows import BLOCK
 from lumenboost._types import Bytes, Longs
 
@@ -17,7 +18,9 @@ from lumenboost._types import Bytes, Longs
 LANE_CELLS = 264
 MOST_TILES_IN_GROUP = CACHE_LINE // TILE_BYTES + 2  # codes of three widths cannot share a tile
 
-UNWRITTEN, _LOCKED, _WRITTEN = range(3)
+_ROWS_TO_PAY_FOR_COPY = 4096
+
+_UNWRITTEN, _LOCKED, _WRITTEN = range(3)
 
 
 class DenseTiles(Struct):
@@ -41,12 +44,13 @@ class DenseTiles(Struct):
 
 
 class SparseTiles(Struct):
-    """A tile is a range of cells. Threads take different tiles, so they need no scratch."""
+    """A tile is a range of cells. Threads share out the rows of a lone tile, or else the tiles."""
 
     group_starts: Longs
     splits_rows: bool
     cells_per_row: int
     cell_starts: Longs
+    wide: Longs  # scratch for each thread, if they share out rows; all zero between tasks
 
 
 Tiles: TypeAlias = DenseTiles | SparseTiles
@@ -105,15 +109,18 @@ def _deal_lanes(coding: Coding, features: Longs) -> dict[str, Any]:
 
 
 def sparse_tiles(page: SparsePage, n_threads: int) -> SparseTiles:
-    """Make a tile for each thread, with about equal shares of the entries and cells."""
-    first_cells = np.append(page.coding.features["first_cell"], page.coding.n_cells)
+    """Make one tile if each thread can afford a copy of it; else one each, of about equal work."""
+    n_cells, cells_per_row = page.coding.n_cells, len(page.row_cells) // max(page.n_rows, 1)
+    splits_rows = n_threads > 1 and n_cells <= _ROWS_TO_PAY_FOR_COPY * cells_per_row
+    n_tiles = 1 if splits_rows else n_threads
+    first_cells = np.append(page.coding.features["first_cell"], n_cells)
     work = page.column_starts + first_cells
-    firsts = np.searchsorted(work, np.linspace(0, work[-1], n_threads + 1))
     return SparseTiles(
-        group_starts=np.arange(n_threads + 1),
-        splits_rows=False,
-        cells_per_row=len(page.row_cells) // max(page.n_rows, 1),
-        cell_starts=first_cells[firsts],
+        group_starts=np.arange(n_tiles + 1),
+        splits_rows=splits_rows,
+        cells_per_row=cells_per_row,
+        cell_starts=first_cells[np.searchsorted(work, np.linspace(0, work[-1], n_tiles + 1))],
+        wide=aligned_zeros((n_threads, n_cells * splits_rows, 2), np.int64),
     )
 
 
@@ -123,10 +130,19 @@ def claim_tile(states: Longs, tile: int) -> bool:
     while True:
         state = atomic_load(states, tile)
         if state != _LOCKED and compare_and_swap(states, tile, state, _LOCKED):
-            return state == UNWRITTEN
+            return state == _UNWRITTEN
         yield_core()
 
 
 @kernel
 def release_tile(states: Longs, tile: int) -> None:
     compare_and_swap(states, tile, _LOCKED, _WRITTEN)
+
+
+@loop_kernel
+def drain_wide(wide: Longs, wide_out: Longs) -> None:
+    """Add scratch to a histogram, and leave it zero."""
+    words, words_out = words_of(wide), words_of(wide_out)
+    for i in range(len(words)):
+        words_out[i] += words[i]
+    fill_zero(wide)

@@ -1,0 +1,105 @@
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from lumenboost._runtime import cores, get_team, kernel, parallel, resolve_threads, team_size
+
+
+@parallel
+def count(task, thread, runs, threads):
+    runs[task] += 1
+    threads[task] = thread
+
+
+@parallel
+def refuse(task, _, culprit):
+    if task == culprit:
+        raise ValueError
+
+
+@kernel
+def count_often(team, n_loops, runs, threads):
+    for loop in range(n_loops):
+        count(team, 1 + loop % len(runs), runs, threads)
+
+
+def tallies(n_tasks):
+    return np.zeros(n_tasks, np.int64), np.zeros(n_tasks, np.int64)
+
+
+@pytest.mark.parametrize("n_threads", [1, 2, 7])
+@pytest.mark.parametrize("n_tasks", [0, 1, 2, 1000])
+def test_each_task_runs_once_on_a_thread_of_the_team(n_threads, n_tasks):
+    runs, threads = tallies(n_tasks)
+    count(get_team(n_threads), n_tasks, runs, threads)
+    assert (runs == 1).all()
+    assert (threads < team_size(get_team(n_threads))).all()
+
+
+def test_loops_in_quick_succession_do_not_mix():
+    runs, threads = tallies(5)
+    count_often(get_team(3), 50_000, runs, threads)
+    assert runs.tolist() == [50_000, 40_000, 30_000, 20_000, 10_000]
+
+
+def test_sleeping_workers_wake_for_the_next_loop():
+    runs, threads = tallies(3_000_000)
+    for _ in range(50):
+        time.sleep(0.02)
+        count(get_team(2), len(runs), runs, threads)
+        if threads.any():
+            break
+    assert threads.any()
+
+
+@pytest.mark.parametrize("n_threads", [1, 3])
+def test_a_failing_task_raises_and_leaves_the_team_usable(n_threads):
+    with pytest.raises(RuntimeError, match="refuse"):
+        refuse(get_team(n_threads), 100, 41)
+    refuse(get_team(n_threads), 100, -1)
+
+
+def test_callers_have_their_own_workers_which_end_with_them():
+    before, results = set(threading.enumerate()), []
+
+    def call():
+        runs, threads = tallies(4)
+        count_often(get_team(3), 4000, runs, threads)
+        results.append(runs.tolist())
+
+    callers = [threading.Thread(target=call) for _ in range(4)]
+    for caller in callers:
+        caller.start()
+    for caller in callers:
+        caller.join()
+    assert results == [[4000, 3000, 2000, 1000]] * 4
+    for worker in set(threading.enumerate()) - before:
+        worker.join(10)
+    assert set(threading.enumerate()) <= before
+
+
+@pytest.mark.parametrize(
+    ("requested", "variable", "expected"), [(0, "", 8), (-1, "3", 3), (2, "3", 2), (99, "", 8)]
+)
+def test_thread_count_respects_the_machine(monkeypatch, requested, variable, expected):
+    monkeypatch.setattr(cores, "available_cores", lambda: 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    assert resolve_threads(requested) == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"cpu.max": "250000 100000\n"}, 3),
+        ({"cpu.max": "max 100000\n"}, None),
+        ({"cpu/cpu.cfs_quota_us": "100000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
+    ],
+)
+def test_container_quotas_are_read(tmp_path, files, expected):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert cores._container_quota(tmp_path) == expected

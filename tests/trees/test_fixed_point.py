@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+from lumenboost._trees.fixed_point import Quantizer
+from lumenboost._trees.heap import ITEM_MASK, keep_smallest, ranked, sort_heap
+from lumenboost._trees.row_sampling import RowSample
+from lumenboost._trees.rules import to_single
+
+N_ROWS = 40_000
+
+
+def quantize(gradients, hessians, kept=None):
+    kept = np.empty(0, bool) if kept is None else kept
+    sample = RowSample(np.float32([gradients]), np.float32([hessians]), kept)
+    fixed = Quantizer(N_ROWS, 1, 2).quantize(sample, negligible_hessian=0.25)
+    if not fixed.is_narrow:
+        return fixed, fixed.cells[0].reshape(-1, 2)
+    hessians = fixed.cells[0].astype(np.int32)
+    return fixed, np.column_stack([(fixed.cells[0] - hessians) >> 32, hessians])
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("unit", [1e-20, 1, 1e20])
+def test_ordinary_rows_get_narrow_cells_in_any_unit(rng, unit):
+    pairs, kept = np.float32(rng.normal(size=(N_ROWS, 2)) * [unit, 1]), rng.random(N_ROWS) < 0.5
+    fixed, cells = quantize(*pairs.T, kept)
+    assert fixed.is_narrow
+    assert (abs(cells - pairs * kept[:, None] / fixed.units) <= [0.5, 1]).all()
+    assert fixed.totals[0].tolist() == cells.sum(axis=0).tolist()
+
+
+def test_an_outlier_leaves_the_other_gradients_their_digits(rng):
+    gradients = np.float32(rng.normal(size=N_ROWS))
+    gradients[7] = 1e12
+    fixed, cells = quantize(gradients, np.ones(N_ROWS))
+    np.testing.assert_allclose(cells[:, 0] * fixed.units[0, 0], gradients, atol=1e-6)
+    assert abs(cells).sum(axis=0).max() <= fixed.magnitudes.min()
+
+
+def test_a_few_light_rows_among_heavy_ones_keep_their_weight(rng):
+    weights = np.float32(np.where(np.arange(N_ROWS) < 100, 1.3, 1e9))
+    fixed, cells = quantize(weights * rng.normal(size=N_ROWS), weights)
+    np.testing.assert_allclose(cells[:, 1] * fixed.units[0, 1], weights, rtol=1e-4)
+
+
+@pytest.mark.parametrize("largest", [0.25, 1e30])
+def test_a_positive_hessian_never_becomes_zero(rng, largest):
+    hessians = np.where(np.arange(N_ROWS) % 2, 1e-30, largest)
+    assert quantize(hessians * rng.normal(size=N_ROWS), hessians)[1][:, 1].min() == 1
+
+
+def test_rounding_to_single_matches_float32_and_outlasts_its_range(rng):
+    values = np.append(rng.normal(size=500), 1 + np.arange(8) * 2.0**-24)
+    assert [to_single(value) for value in values] == np.float32(values).tolist()
+    assert to_single(2.0**500 * (1 + 2.0**-30)) == 2.0**500
+
+
+def test_the_heap_keeps_the_smallest_in_order_with_ties_by_item(rng):
+    priorities, heap, size = np.round(rng.normal(size=300), 1), np.empty(200, np.int64), 0
+    for item, priority in enumerate(priorities):
+        size = keep_smallest(heap, size, ranked(priority, item))
+    sort_heap(heap)
+    assert (heap & ITEM_MASK).tolist() == np.argsort(priorities, kind="stable")[:200].tolist()
