@@ -12,6 +12,7 @@ import numpy as np
 
 from lumenboost._data.dataset import Dataset
 from lumenboost._data.features import DenseFeatures, Features
+from lumenboost._data.sorted_columns import sparse_columns
 from lumenboost._errors import XGBoostError
 from lumenboost._model.linear import LinearModel
 from lumenboost._params import Params
@@ -20,7 +21,6 @@ from lumenboost._runtime.communicator import current_communicator
 from lumenboost._runtime.intrinsics import bits_double, double_bits
 from lumenboost._runtime.random import derive
 from lumenboost._runtime.sums import exact_sum
-from lumenboost._trees.exact.columns import sparse_columns
 from lumenboost._types import Doubles, Floats, Ints, Longs
 
 # A coordinate with less curvature than this stays put, as its Newton step would be wild.
@@ -302,7 +302,7 @@ def _nearest_integer(value: float) -> int:
 
 @parallel
 def _shift_gradients(
-    task: int, thread: int, table: _Table, residuals: _Residuals, column: int, change: float
+    task: int, thread: int, table: _Table, residuals: _Residuals, column: int, change: np.float32
 ) -> None:
     start = table.starts[column]
     for entry in _task_entries(table, column, task):

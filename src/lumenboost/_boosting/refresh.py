@@ -32,7 +32,7 @@ def update_tree(
         if step == "refresh":
             leaves = leaf_indices([tree], features, n_threads).ravel()
             sums = node_sums(tree, leaves, gradients, hessians, n_threads)
-            tree = Tree(*(array.copy() for array in tree))
+            tree = Tree._make(array.copy() for array in tree)
             _refresh(make_rules(params), sums, params.refresh_leaf, tree)
         elif step == "prune":
             tree, _ = prune(tree, params)

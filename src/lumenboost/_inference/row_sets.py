@@ -21,7 +21,10 @@ import numpy as np
 from lumenboost._data.features import DenseFeatures, Features, SparseRows
 from lumenboost._inference.packing import CODE_BITS, PackedTrees
 from lumenboost._inference.rows import Rows, by_layout
-from lumenboost._inference.vectors import (
+from lumenboost._runtime import inline_kernel, kernel
+from lumenboost._runtime.arrays import aligned_zeros
+from lumenboost._runtime.intrinsics import fill_zero, prefetch
+from lumenboost._runtime.vectors import (
     LANES,
     WORDS,
     bits_at_least,
@@ -33,9 +36,6 @@ from lumenboost._inference.vectors import (
     store,
     view_as,
 )
-from lumenboost._runtime import inline_kernel, kernel
-from lumenboost._runtime.arrays import aligned_zeros
-from lumenboost._runtime.intrinsics import fill_zero
 from lumenboost._types import Floats, Ints, Longs, Record, Records
 
 BLOCK_ROWS = 64 * WORDS
@@ -170,7 +170,10 @@ def _mark_dense(rows: Floats, block: range, index: SetIndex, sets: Longs) -> Non
         features = index.features[first_slot : first_slot + _TILE_FEATURES]
         for place in range(_TILE_FEATURES):
             columns[place] = features[min(place, len(features) - 1)].column
+        # The processor does not foresee reads that are a whole row apart.
+        later = index.features[min(first_slot + 3 * _TILE_FEATURES, len(index.features) - 1)].column
         for bit in range(n_rows):
+            prefetch(rows, ((block.start + bit) * rows.strides[0] + later * rows.strides[1]) >> 2)
             for place in range(_TILE_FEATURES):
                 tile[place * _TILE_STRIDE + bit] = rows[block.start + bit, columns[place]]
         for place in range(len(features)):

@@ -29,7 +29,10 @@ from lumenboost._data.features import Features
 from lumenboost._inference.row_sets import BLOCK_ROWS, GROUPS, SetIndex, fill_sets
 from lumenboost._inference.rows import CYCLES_PER_CALL, RowLoop, Rows, task_rows
 from lumenboost._inference.shap_plan import Pairs, ShapPlan, parent_split
-from lumenboost._inference.vectors import (
+from lumenboost._runtime import inline_kernel, kernel
+from lumenboost._runtime.arrays import per_thread
+from lumenboost._runtime.intrinsics import fill_zero
+from lumenboost._runtime.vectors import (
     LANES,
     WORDS,
     accumulate,
@@ -39,9 +42,6 @@ from lumenboost._inference.vectors import (
     store,
     view_as,
 )
-from lumenboost._runtime import inline_kernel, kernel
-from lumenboost._runtime.arrays import per_thread
-from lumenboost._runtime.intrinsics import fill_zero
 from lumenboost._types import Doubles, Floats, Longs, Record, Records
 
 _POINTS_PER_PASS = 4  # so that memory follows the nodes, however deep they go

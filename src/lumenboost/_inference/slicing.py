@@ -25,7 +25,9 @@ from lumenboost._inference.row_sets import (
     marking_cycles,
 )
 from lumenboost._inference.rows import RowLoop, Rows, task_rows
-from lumenboost._inference.vectors import (
+from lumenboost._runtime import inline_kernel, kernel
+from lumenboost._runtime.arrays import per_thread
+from lumenboost._runtime.vectors import (
     LANES,
     WORDS,
     broadcast,
@@ -35,8 +37,6 @@ from lumenboost._inference.vectors import (
     store,
     view_as,
 )
-from lumenboost._runtime import inline_kernel, kernel
-from lumenboost._runtime.arrays import per_thread
 from lumenboost._types import Floats, Ints, Longs, Records
 
 _PLANES = 16

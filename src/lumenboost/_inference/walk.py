@@ -18,8 +18,8 @@ from lumenboost._inference.packing import (
     value_index,
 )
 from lumenboost._inference.rows import RowLoop, Rows, by_layout, task_rows
-from lumenboost._inference.vectors import choose, stack_array
 from lumenboost._runtime import get_team, inline_kernel, kernel
+from lumenboost._runtime.vectors import choose, stack_array
 from lumenboost._types import Doubles, Floats, Ints, Longs, Record, Records
 
 RowWalker: TypeAlias = Callable[[np.ndarray, Floats], Floats | None]

@@ -207,7 +207,8 @@ def _per_output(values: list[float]) -> PerOutput:
 
 def _relatives(tree: Tree, node: int) -> tuple[list[int], Ints]:
     """Return a node's ancestors from the root down; and −1 for each node on its left, 1 right."""
-    parents, sides = {}, np.zeros(len(tree.nodes), np.int32)
+    parents: dict[int, int] = {}
+    sides = np.zeros(len(tree.nodes), np.int32)
     lefts, rights = tree.nodes["left"].tolist(), tree.nodes["right"].tolist()
     for parent in top_down(tree.nodes)[0].tolist():
         if lefts[parent] != NO_CHILD:

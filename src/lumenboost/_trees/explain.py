@@ -10,6 +10,7 @@ from lumenboost._data.binning import bin_features
 from lumenboost._data.cuts import Cuts
 from lumenboost._data.dataset import Dataset
 from lumenboost._data.features import DenseFeatures, Features
+from lumenboost._data.sorted_columns import sort_columns, sparse_columns
 from lumenboost._errors import XGBoostError
 from lumenboost._model.forest import Forest
 from lumenboost._model.model import Model
@@ -21,7 +22,6 @@ from lumenboost._trees.constraints import (
     mark_compatible,
 )
 from lumenboost._trees.contest import Contest
-from lumenboost._trees.exact.columns import sort_columns, sparse_columns
 from lumenboost._trees.exact.directions import BOTH_WAYS, choose_scans, survey_columns, weighed_rows
 from lumenboost._trees.explanation import SplitExplanation
 from lumenboost._trees.row_sampling import RowSample

@@ -13,9 +13,9 @@ from lumenboost._params import Params
 from lumenboost._trees.exact.directions import MISSING_LEFT, MISSING_RIGHT
 from lumenboost._trees.exact.scan import threshold_between
 from lumenboost._trees.rules import Rules, leaf_weight
-from lumenboost._types import Doubles, Floats, Longs
+from lumenboost._types import Doubles, Floats, Ints, Longs
 
-Question = float | Longs  # a threshold, or the category codes that go right
+Question = float | Ints | Longs  # a threshold, or the category codes that go right
 
 
 class Offers(NamedTuple):

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lumenboost._data.sorted_columns import SortedColumns, key_of, row_of
 from lumenboost._data.targets import Targets
 from lumenboost._params import Params
 from lumenboost._runtime import kernel
-from lumenboost._trees.exact.columns import SortedColumns, key_of, row_of
 from lumenboost._types import Bytes, Flags, Floats, Longs
 
 MISSING_RIGHT, MISSING_LEFT = 1, 2  # flags, in the order that their scans settle ties
@@ -39,7 +39,7 @@ def survey_columns(columns: SortedColumns, weighed: Flags) -> Spread:
     n_columns = len(columns.starts) - 1
     counts, is_varied = np.zeros(n_columns, np.int64), np.zeros(n_columns, np.bool_)
     _count_and_compare(columns, weighed, counts, is_varied)
-    return Spread((counts / max(weighed.sum(), 1)).astype(np.float32), is_varied)
+    return Spread((counts / max(int(weighed.sum()), 1)).astype(np.float32), is_varied)
 
 
 @kernel

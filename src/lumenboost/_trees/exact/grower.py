@@ -3,6 +3,7 @@
 import numpy as np
 
 from lumenboost._data.dataset import Dataset
+from lumenboost._data.sorted_columns import sort_columns
 from lumenboost._errors import XGBoostError
 from lumenboost._model.tree import Tree
 from lumenboost._params import Params
@@ -10,7 +11,6 @@ from lumenboost._runtime import Team, get_team, resolve_threads
 from lumenboost._runtime.communicator import current_communicator
 from lumenboost._trees.column_sampling import FeatureChoice, choose_features, varies_by_node
 from lumenboost._trees.constraints import interaction_groups, monotone_directions
-from lumenboost._trees.exact.columns import sort_columns
 from lumenboost._trees.exact.directions import choose_scans, survey_columns, weighed_rows
 from lumenboost._trees.exact.nodes import mark_level_features, plant_root, split_level, to_tree
 from lumenboost._trees.exact.routing import add_leaf_values, move_rows, seat_at_root

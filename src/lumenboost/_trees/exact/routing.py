@@ -6,9 +6,9 @@ diverted rows in a bitmap of its own, which no other core writes to and which fi
 
 import numpy as np
 
+from lumenboost._data.sorted_columns import key_of, make_entry, prefetch_row, row_of
 from lumenboost._model.tree import NO_CHILD
 from lumenboost._runtime import Team, inline_kernel, kernel, parallel
-from lumenboost._trees.exact.columns import key_of, make_entry, prefetch_row, row_of
 from lumenboost._trees.exact.state import IDLE, NO_FEATURE, Growth
 from lumenboost._types import Flags, Floats, Longs
 

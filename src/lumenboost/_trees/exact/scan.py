@@ -17,9 +17,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lumenboost._data.sorted_columns import key_of, prefetch_row, row_of, value_of
 from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._trees.constraints import Bounds
-from lumenboost._trees.exact.columns import key_of, prefetch_row, row_of, value_of
 from lumenboost._trees.exact.directions import MISSING_LEFT, MISSING_RIGHT
 from lumenboost._trees.exact.nodes import beats
 from lumenboost._trees.exact.state import SHORTEST_STRETCH, Growth, real_sums

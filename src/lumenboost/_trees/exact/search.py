@@ -8,9 +8,9 @@ Each node's run is still sorted. Runs are scratch, so the sorted block is the on
 data. A column costs as much as it has entries, however many rows and nodes there are.
 """
 
+from lumenboost._data.sorted_columns import prefetch_row, row_of
 from lumenboost._runtime import Team, kernel, parallel
 from lumenboost._runtime.intrinsics import copy_into, fill_zero
-from lumenboost._trees.exact.columns import prefetch_row, row_of
 from lumenboost._trees.exact.scan import find_split
 from lumenboost._trees.exact.state import IDLE, NO_FEATURE, Growth
 from lumenboost._types import Ints, Longs

@@ -9,9 +9,9 @@ All integer sums of g and h are fixed point.
 
 import numpy as np
 
+from lumenboost._data.sorted_columns import SortedColumns
 from lumenboost._runtime import Struct, inline_kernel
 from lumenboost._runtime.arrays import per_thread
-from lumenboost._trees.exact.columns import SortedColumns
 from lumenboost._trees.rules import Rules
 from lumenboost._types import Bytes, Flags, Ints, Longs, Records
 
