@@ -65,6 +65,20 @@ def test_worker_count_does_not_matter(name, weighted):
         assert_same((learnt, derivatives, scores), expected)
 
 
+def test_random_pairs_follow_groups_that_are_dealt_out_to_workers():
+    case = make_case(*ALL_OBJECTIVES["NDCG, random"], weighted=True)
+    margins, shards = case.margins(), [np.arange(first, count_units(case), 2) for first in (0, 1)]
+
+    def work(units):
+        rows = rows_of(case, units)
+        targets = replace(case.take(rows, units).targets(), group_numbers=units)
+        return gradients_of(case.objective(), margins.take(rows, 1), targets)
+
+    expected = np.array(case.gradients(margins))
+    for units, derivatives in zip(shards, on_workers(work, shards), strict=True):
+        np.testing.assert_array_equal(derivatives, expected[..., rows_of(case, units)])
+
+
 def test_what_needs_all_rows_in_one_place_is_refused_across_workers():
     cox, ranking = make_case(*ALL_OBJECTIVES["Cox"]), make_case(*ALL_OBJECTIVES["MAP"])
     del ranking.info["group"]

@@ -16,7 +16,8 @@ from lumenboost._objectives.labels import once_per_targets, single_label, whole_
 from lumenboost._objectives.order import make_key, new_key_buffers, payload_of, sort_keys
 from lumenboost._objectives.statistics import count, require_one_worker
 from lumenboost._runtime import get_team, inline_kernel, parallel
-from lumenboost._types import Doubles, Floats, Ints, Longs
+from lumenboost._runtime.communicator import current_communicator
+from lumenboost._types import Doubles, Flags, Floats, Ints, Longs
 
 _ROWS_PER_TASK = 1024
 _GRADES = whole_numbers(0, 31, ", unless ndcg_exp_gain is off")
@@ -28,6 +29,7 @@ class Groups(NamedTuple):
     starts: Longs
     rows: Ints
     weights: Doubles
+    numbers: Longs  # among the groups of all workers; random draws are keyed by them
     task_starts: Longs  # the first group of each task
     discounts: Doubles  # NDCG's, for each rank of the largest group
 
@@ -64,9 +66,18 @@ def groups_of(targets: Targets, user: str) -> Groups:
         kept_starts,
         rows[np.repeat(is_kept, sizes)].astype(np.int32),
         weights[is_kept],
+        _group_numbers(targets, is_kept),
         np.r_[task_firsts, len(kept_starts) - 1],
         1 / np.log2(np.arange(sizes.max(initial=0)) + 2),
     )
+
+
+def _group_numbers(targets: Targets, is_kept: Flags) -> Longs:
+    communicator = current_communicator()
+    counts = communicator.allgather(int(is_kept.sum()))
+    if targets.group_numbers is not None and targets.n_rows:
+        return targets.group_numbers[is_kept]
+    return np.arange(counts[communicator.rank]) + sum(counts[: communicator.rank])
 
 
 @inline_kernel

@@ -36,7 +36,6 @@ class Settings(NamedTuple):
     weight_scale: float
     seed: int
     round: int
-    first_group: int  # among the groups of all workers
 
 
 class Scratch(NamedTuple):
@@ -89,7 +88,7 @@ def gradient_loop(set_discounts: Callable, add_pairs: Callable) -> Callable[...,
                 bias,
                 costs_out[group],
                 peers[start:stop],
-                derive(stream, settings.first_group + group),
+                derive(stream, groups.numbers[group]),
                 scratch.top[thread, 0],
                 scratch.ranks[thread],
             )

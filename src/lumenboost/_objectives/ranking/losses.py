@@ -19,7 +19,7 @@ from lumenboost._objectives.ranking.pairs import (
     pair_top_ranks,
     pair_top_ranks_debiased,
 )
-from lumenboost._objectives.statistics import to_fixed_point, total, total_weight
+from lumenboost._objectives.statistics import count, to_fixed_point, total, total_weight
 from lumenboost._params import Params
 from lumenboost._runtime import get_team, inline_kernel
 from lumenboost._runtime.communicator import current_communicator
@@ -122,7 +122,6 @@ class _Ranking(Objective):
             weight_scale=census.weight_scale / (self.k if normalises and self.is_random else 1),
             seed=self.params.seed,
             round=round,
-            first_group=census.first_group,
         )
 
     def _position_bias(self, largest_size: int) -> Floats:
@@ -230,21 +229,16 @@ class _Census(NamedTuple):
     """The groups of all workers."""
 
     n_groups: int
-    first_group: int  # this worker's
     largest_size: int
     weight_scale: float  # brings the mean weight to 1
 
 
 @once_per_targets
 def _census(targets: Targets, user: str) -> _Census:
-    groups, communicator = groups_of(targets, user), current_communicator()
-    counts = communicator.allgather(len(groups.weights))
-    return _Census(
-        sum(counts),
-        sum(counts[: communicator.rank]),
-        max(communicator.allgather(groups.largest_size)),
-        sum(counts) / (total(groups.weights) or 1.0),
-    )
+    groups = groups_of(targets, user)
+    n_groups = count(len(groups.weights))
+    largest_size = max(current_communicator().allgather(groups.largest_size))
+    return _Census(n_groups, largest_size, n_groups / (total(groups.weights) or 1.0))
 
 
 @once_per_targets
