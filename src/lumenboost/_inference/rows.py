@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias, cast
 
+import numpy as np
 from numba import from_dtype, typeof
 from numba.core import types
-from numba.extending import intrinsic
 
 from lumenboost._data.features import DenseFeatures, Features, SparseFeatures, SparseRows
 from lumenboost._errors import XGBoostError
-from lumenboost._runtime import get_team, inline_kernel, parallel
+from lumenboost._runtime import by_first_argument, get_team, inline_kernel, parallel
 from lumenboost._types import Floats
 
 Rows: TypeAlias = Floats | SparseRows
@@ -79,23 +79,9 @@ def task_rows(task: int, rows_per_task: int, n_rows: int) -> range:
     return range(task * rows_per_task, min((task + 1) * rows_per_task, n_rows))
 
 
-def by_layout(dense: Any, sparse: Any) -> Any:
-    """Return a function for kernels, which calls one of two by the type of its first argument."""
-
-    @intrinsic
-    def call(_: Any, *argument_types: Any) -> Any:
-        packed_type = types.StarArgTuple.from_types([types.unliteral(t) for t in argument_types])
-        chosen = dense if isinstance(packed_type[0], types.Array) else sparse
-        callee = chosen.callee(tuple(packed_type))
-
-        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            context.add_linking_libs([callee.library])
-            arguments = [builder.extract_value(values[0], i) for i in range(len(packed_type))]
-            return context.call_internal(builder, callee.fndesc, callee.signature, arguments)
-
-        return callee.signature.return_type(packed_type), emit
-
-    return call
+def by_layout(dense: Callable[..., Any], sparse: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a callee that is one of two kernels, by the kind of rows that it is given first."""
+    return by_first_argument({np.ndarray: dense, SparseRows: sparse})
 
 
 def check_shapes(features: Features, n_features: int, out: Any, n_outputs: int) -> None:
