@@ -27,7 +27,6 @@ MODULES = (
 OUT_OF_SCOPE = {"RabitTracker", "collective"}
 # These hand batches to XGBoost's C library, and are public by name only.
 C_PLUMBING = ("DataIter.get_callbacks", "DataIter.proxy", "DataIter.reraise")
-NOT_YET = {"ExtMemQuantileDMatrix"}
 # What XGBoost documents outside its top level, whose names are compared too.
 IN_MODULES = {
     "callback": [
@@ -78,7 +77,7 @@ def differences(path, ours, theirs):
 
 def test_names_and_signatures_are_xgboosts():
     xgboost = pytest.importorskip("xgboost")
-    paths = [name for name in xgboost.__all__ if name not in OUT_OF_SCOPE | NOT_YET]
+    paths = [name for name in xgboost.__all__ if name not in OUT_OF_SCOPE]
     paths += [f"{module}.{name}" for module, names in IN_MODULES.items() for name in names]
     problems = []
     for path in paths:

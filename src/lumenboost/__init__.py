@@ -9,7 +9,14 @@ if TYPE_CHECKING:
     from lumenboost import interpret
     from lumenboost._patch import patch_xgboost
     from lumenboost.config import config_context, get_config, set_config
-    from lumenboost.core import Booster, DataIter, DMatrix, QuantileDMatrix, build_info
+    from lumenboost.core import (
+        Booster,
+        DataIter,
+        DMatrix,
+        ExtMemQuantileDMatrix,
+        QuantileDMatrix,
+        build_info,
+    )
     from lumenboost.plotting import (
         plot_importance,
         plot_learning_curves,
@@ -32,6 +39,7 @@ __all__ = [
     "Booster",
     "DMatrix",
     "DataIter",
+    "ExtMemQuantileDMatrix",
     "QuantileDMatrix",
     "XGBClassifier",
     "XGBModel",
@@ -63,7 +71,8 @@ _MODULES = (
     *("objective", "plotting", "sklearn", "training"),
 )
 _HOME = {
-    **dict.fromkeys(("Booster", "DMatrix", "DataIter", "QuantileDMatrix", "build_info"), "core"),
+    **dict.fromkeys(("Booster", "DataIter", "build_info"), "core"),
+    **{name: "core" for name in __all__ if name.endswith("DMatrix")},
     **dict.fromkeys(("cv", "train"), "training"),
     **dict.fromkeys(("config_context", "get_config", "set_config"), "config"),
     **{name: "plotting" for name in __all__ if name.startswith(("plot_", "to_graphviz"))},
@@ -73,7 +82,7 @@ _HOME = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
+    if name in _MODULES or name == "dask":  # which `dir` leaves out, as it needs an extra
         return import_module(f"{__name__}.{name}")
     if name not in _HOME:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

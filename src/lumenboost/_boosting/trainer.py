@@ -37,6 +37,8 @@ class Trainer:
     def __init__(self, dataset: Dataset, margins: Margins, model: Model, task: Task) -> None:
         if not sum(current_communicator().allgather(dataset.n_rows)):
             raise XGBoostError("The training data has no rows.")
+        if dataset.paging is not None:
+            _refuse_whole_columns(task.params)
         self._source, self._targets, self._margins = dataset, dataset.targets, margins
         self._dataset = _as_the_model_reads(dataset, model.schema)
         self._model = model
@@ -214,6 +216,12 @@ class Trainer:
 def _preparation(params: Params) -> tuple[object, ...]:
     """The parameters that growers read only when they are made."""
     return params.tree_method, params.max_bin, params.nthread
+
+
+def _refuse_whole_columns(params: Params) -> None:
+    for name, value in (("booster", "gblinear"), ("tree_method", "exact")):
+        if getattr(params, name) == value:
+            raise XGBoostError(f"{name}={value!r} cannot be trained from external memory.")
 
 
 def _make_grower(dataset: Dataset, params: Params, leaf_size: int) -> Grower:

@@ -11,10 +11,10 @@ from lumenboost._data.categories import unite_categories
 from lumenboost._data.checks import describe_merging, warn_of_merging
 from lumenboost._data.columns import Column, Exact, Numbers, Times, absent_cells, is_empty
 from lumenboost._data.dataset import Dataset, Provenance
-from lumenboost._data.dense import StackedFeatures
 from lumenboost._data.encoding import match_columns
-from lumenboost._data.features import DenseFeatures, Features
+from lumenboost._data.features import Features, SparseFeatures
 from lumenboost._data.fields import as_array, with_fields
+from lumenboost._data.pieces import stacked
 from lumenboost._data.schema import Schema
 from lumenboost._data.sparse import stack_sparse
 from lumenboost._data.targets import Targets
@@ -26,15 +26,15 @@ Sources: TypeAlias = Sequence[tuple[Dataset, int]]
 
 
 class Batch(NamedTuple):
-    """A private copy of some rows, under a schema of their own."""
+    """Some rows, under a schema of their own."""
 
     dataset: Dataset
     fields: dict[str, np.ndarray]  # labels and the like, by argument name, with rows first
     features_for: Callable[[Schema], Features]
 
 
-def read_batch(data: Any, fields: Mapping[str, Any], reading: Reading) -> Batch:
-    dataset = build_dataset(data, reading, copy=True, in_parts=True)
+def read_batch(data: Any, fields: Mapping[str, Any], reading: Reading, copy: bool = True) -> Batch:
+    dataset = build_dataset(data, reading, copy=copy, in_parts=True)
     arrays = {name: as_array(value, name) for name, value in fields.items() if value is not None}
     targets = with_fields(dataset.given, arrays, dataset.schema.n_features)
     if targets.group_starts is None:
@@ -46,16 +46,16 @@ def read_batch(data: Any, fields: Mapping[str, Any], reading: Reading) -> Batch:
     return Batch(dataset, copies, dataset.features_for)
 
 
-def join_batches(batches: Sequence[Batch], reading: Reading) -> Dataset:
+def join_batches(batches: Sequence[Batch], reading: Reading, lazily: bool = False) -> Dataset:
+    """Sparse batches are copied into one table, unless they are joined `lazily`."""
     if not batches:
         raise XGBoostError("The DataIter gave no batches, so there are no rows.")
     batches = [batch for batch in batches if batch.dataset.n_rows] or batches[:1]
     parts = [batch.dataset for batch in batches]
     schema, provenance = _join_schemas(parts)
     aligned = [batch.features_for(schema) for batch in batches]
-    dense = [features for features in aligned if isinstance(features, DenseFeatures)]
-    was_sparse = len(dense) < len(aligned)
-    features = stack_sparse(aligned) if was_sparse else StackedFeatures(dense)
+    was_sparse = any(isinstance(features, SparseFeatures) for features in aligned)
+    features = stack_sparse(aligned) if was_sparse and not lazily else stacked(aligned, was_sparse)
     if reading.reference is None:
         warn_of_merging({i: describe_merging(c, schema, i) for i, c in provenance.exact.items()})
     targets = with_fields(Targets(features.n_rows), _join_fields(batches), schema.n_features)
@@ -103,29 +103,37 @@ def _join_schemas(parts: Sequence[Dataset]) -> tuple[Schema, Provenance]:
     follow_a_reference = all(part.schema.categories is first.categories for part in parts)
     if follow_a_reference or not is_typed:
         return first, provenance
-    schema = replace(
+    united = unite_schemas([part.schema for part in parts], places)
+    clocks = {i: choose_clock(c) for i, c in exact.items() if isinstance(c, Times)}
+    return replace(united, clocks=clocks), provenance
+
+
+def unite_schemas(schemas: Sequence[Schema], places: Sequence[Sequence[int]]) -> Schema:
+    """Give the first schema the types and categories of all, whose columns are at `places`."""
+    first = schemas[0]
+    columns = [
+        [(schema, at[index]) for schema, at in zip(schemas, places, strict=True)]
+        for index in range(first.n_features)
+    ]
+    return replace(
         first,
-        types=tuple(map(_join_types, sources)),
-        categories=tuple(_join_categories(c, first.describe(i)) for i, c in enumerate(sources)),
-        clocks={i: choose_clock(c) for i, c in exact.items() if isinstance(c, Times)},
-        blank=frozenset(
-            i for i in first.blank if all(at in p.schema.blank for p, at in sources[i])
-        ),
+        types=tuple(map(_join_types, columns)),
+        categories=tuple(_join_categories(c, first.describe(i)) for i, c in enumerate(columns)),
+        blank=frozenset(i for i in first.blank if all(at in own.blank for own, at in columns[i])),
     )
-    return schema, provenance
 
 
-def _join_types(sources: Sources) -> str:
+def _join_types(column: Sequence[tuple[Schema, int]]) -> str:
     types = {
-        part.schema.types[at]
-        for part, at in sources
-        if part.schema.types and (at not in part.schema.blank or part.schema.types[at] == "c")
+        schema.types[at]
+        for schema, at in column
+        if schema.types and (at not in schema.blank or schema.types[at] == "c")
     }
     return types.pop() if len(types) == 1 else "c" if "c" in types else "float"
 
 
-def _join_categories(sources: Sources, name: str) -> np.ndarray | None:
-    found = [part.schema.categories[at] for part, at in sources if at not in part.schema.blank]
+def _join_categories(column: Sequence[tuple[Schema, int]], name: str) -> np.ndarray | None:
+    found = [schema.categories[at] for schema, at in column if at not in schema.blank]
     known = [values for values in found if values is not None]
     if known and len(known) < len(found):
         raise _disagreement(name)

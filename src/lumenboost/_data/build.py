@@ -1,4 +1,4 @@
-"""Make a `Dataset` from what a user passed, and bin it for a QuantileDMatrix."""
+"""Make a `Dataset` from what a user passed."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +6,6 @@ from itertools import chain
 from typing import Any
 
 from lumenboost._data.adapters import conform, open_table
-from lumenboost._data.binning import Binned, bin_features
 from lumenboost._data.checks import (
     describe_merging,
     inspect_features,
@@ -15,7 +14,6 @@ from lumenboost._data.checks import (
     warn_of_merging,
 )
 from lumenboost._data.columns import Column, Exact, Frame, Levels, Numbers, Times
-from lumenboost._data.cuts import Cuts
 from lumenboost._data.dataset import Dataset, Provenance
 from lumenboost._data.dense import ArrayFeatures, snapshot
 from lumenboost._data.encoding import encode_columns, infer_schema, match_columns, read_columns
@@ -152,21 +150,3 @@ def _refuse_categories(schema: Schema, columns: Sequence[Column]) -> None:
                 f"The {schema.describe(index)} holds text or categories, but enable_categorical "
                 "is False. Leave it at True, or turn the column into numbers."
             )
-
-
-def quantize(dataset: Dataset, max_bin: int, reference: Dataset | None = None) -> None:
-    """Bin the features, with the reference's cuts or their own, and let go of the raw values."""
-    cuts = None
-    if reference is not None:
-        cuts = (reference.binned or _bin(reference, max_bin, None)).cuts
-    binned = _bin(dataset, max_bin, cuts)
-    times = {i: c for i, c in dataset.provenance.exact.items() if isinstance(c, Times)}
-    dataset.provenance = replace(dataset.provenance, exact=times)
-    dataset.binned, dataset.features = binned, binned.decoded()
-
-
-def _bin(dataset: Dataset, max_bin: int, cuts: Cuts | None) -> Binned:
-    dataset.check_codes()
-    features, is_categorical = dataset.features, dataset.schema.is_categorical
-    weights = dataset.targets.row_weights()
-    return bin_features(features, is_categorical, max_bin, weights, dataset.n_threads, cuts)

@@ -115,7 +115,7 @@ def warn_of_merging(notes: Mapping[int, str | None]) -> None:
         )
 
 
-def check_category_codes(features: Features, schema: Schema) -> None:
+def check_category_codes(features: Features, schema: Schema, first_row: int = 0) -> None:
     """Refuse a categorical feature that holds anything but codes."""
     categorical = np.flatnonzero(schema.is_categorical).tolist()
     if isinstance(features, DenseFeatures):
@@ -126,12 +126,14 @@ def check_category_codes(features: Features, schema: Schema) -> None:
             ]
             if (cell := first_bad_code(values)) is not None:
                 row, place = divmod(cell, len(categorical))
-                raise _code_error(values[row, place], schema, categorical[place], start + row)
+                value, index = values[row, place], categorical[place]
+                raise _code_error(value, schema, index, first_row + start + row)
     elif categorical:
         starts, columns, values = compress(features)
         entry = first_bad_code(np.where(schema.is_categorical[columns], values, 0))
         if entry is not None:
-            raise _code_error(values[entry], schema, columns[entry], row_of_entry(starts, entry))
+            row = first_row + row_of_entry(starts, entry)
+            raise _code_error(values[entry], schema, columns[entry], row)
 
 
 def first_bad_code(values: np.ndarray, count: int = MAX_CATEGORIES) -> int | None:

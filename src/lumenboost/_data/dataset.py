@@ -1,8 +1,10 @@
 """A table ready for training or prediction: what stands behind a DMatrix."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,8 @@ from lumenboost._data.cuts import Cuts
 from lumenboost._data.dense import ArrayFeatures
 from lumenboost._data.encoding import encode_column_views, match_columns
 from lumenboost._data.features import DenseFeatures, Features, SparseFeatures
+from lumenboost._data.page_store import PagedBins, Paging
+from lumenboost._data.pieces import piecewise, read_run
 from lumenboost._data.schema import Schema
 from lumenboost._data.sparse import CsrFeatures, compress, select_columns, select_rows
 from lumenboost._data.targets import Targets
@@ -47,6 +51,9 @@ class Provenance:
         inferred = frozenset(i for i, at in enumerate(positions) if at in self.inferred)
         return replace(self, exact=exact, inferred=inferred)
 
+    def of_rows(self, rows: Longs | slice) -> "Provenance":
+        return replace(self, exact={i: take_rows(c, rows) for i, c in self.exact.items()})
+
 
 @dataclass(eq=False)
 class Dataset:
@@ -59,7 +66,8 @@ class Dataset:
     was_sparse: bool = False
     n_threads: int = 1
     provenance: Provenance = field(default_factory=Provenance)
-    binned: Binned | None = None  # only in a QuantileDMatrix
+    binned: Binned | PagedBins | None = None  # only in a QuantileDMatrix
+    paging: Paging | None = None  # only in external memory
     cache: dict[Any, Any] = field(default_factory=dict)  # for whatever is made from the features
 
     _settled: tuple[Targets, Targets] | None = field(default=None, init=False)
@@ -107,8 +115,17 @@ class Dataset:
             ]
             are_our_own = self.provenance.typed and all(coded)
             if not are_our_own:
-                check_category_codes(self.features, schema)
+                for first_row, run in self._runs() if coded else ():
+                    check_category_codes(run, schema, first_row)
             self.cache["codes checked"] = True
+
+    def _runs(self) -> Iterator[tuple[int, Features]]:
+        """Yield each first row and run of rows, in sizes that memory can hold."""
+        if self.paging is None:
+            yield 0, self.features
+        else:
+            for start, stop in pairwise(self.paging.starts):
+                yield start, read_run(self.features, start, stop)
 
     def features_for(self, model_schema: Schema, validate: bool = True) -> Features:
         """Return the features as that model reads them: columns by name, categories by value."""
@@ -164,6 +181,9 @@ class Dataset:
         in_place = isinstance(positions, range)
         if not self.provenance.typed:
             refuse_bare_timestamps(schema)
+        if self.paging is not None:
+            differs = not in_place or self._differing(schema, positions)
+            return self._conformed_by_page(schema, validate) if differs else features
         if isinstance(features, SparseFeatures) and not self.provenance.typed:
             if not in_place:
                 return select_columns(features, positions)
@@ -175,6 +195,22 @@ class Dataset:
         sources = {index: self.source_column(positions[index]) for index in differing}
         numbers = [self.column(position) for position in positions]
         return encode_column_views(numbers, sources, self.n_rows, schema, self.n_threads)
+
+    def _conformed_by_page(self, schema: Schema, validate: bool) -> Features:
+        assert self.paging is not None
+        features, starts, own_schema = self.features, self.paging.starts, self.schema
+        provenance, n_threads = self.provenance, self.n_threads
+
+        @lru_cache(1)
+        def fetch(index: int) -> Features:
+            run = read_run(features, starts[index], starts[index + 1])
+            sources = provenance.of_rows(slice(starts[index], starts[index + 1]))
+            page = Dataset(
+                run, own_schema, Targets(run.n_rows), n_threads=n_threads, provenance=sources
+            )
+            return page.features_for(schema, validate)
+
+        return piecewise(starts, schema.n_features, fetch, isinstance(features, SparseFeatures))
 
     def _differing(self, schema: Schema, positions: Sequence[int]) -> list[int]:
         own = self.schema
@@ -217,9 +253,7 @@ class Dataset:
         else:
             assert isinstance(self.features, ArrayFeatures)
             features = ArrayFeatures(self.features.array[rows], n_threads=self.n_threads)
-        exact = {i: take_rows(column, rows) for i, column in self.provenance.exact.items()}
-        provenance = replace(self.provenance, exact=exact)
-        targets = self.given.take(rows)
+        targets, provenance = self.given.take(rows), self.provenance.of_rows(rows)
         return replace(self, features=features, given=targets, provenance=provenance, cache={})
 
     def count_present(self) -> int:
@@ -227,7 +261,7 @@ class Dataset:
         if self.binned is not None:
             return int(self.binned.n_present)
         if not isinstance(features, DenseFeatures):
-            return len(compress(features).values)
+            return sum(len(compress(run).values) for _, run in self._runs())
         step = max(1, _COUNTED_CELLS // max(1, features.n_columns))
         blocks = (features.rows(start, start + step) for start in range(0, self.n_rows, step))
         return sum(int(np.count_nonzero(block == block)) for block in blocks)

@@ -1,14 +1,12 @@
-"""Dense features: one array, separate columns, or batches of rows."""
+"""Dense features: one array, or separate columns."""
 
 import math
-from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise
-from typing import cast
+from collections.abc import Sequence
 
 import numpy as np
 
 from lumenboost._data.blocks import copy_block, is_column_major, to_float32
-from lumenboost._data.features import DenseFeatures, Features
+from lumenboost._data.features import DenseFeatures
 from lumenboost._runtime.arrays import read_only
 from lumenboost._types import Flags, Floats
 
@@ -85,43 +83,6 @@ class ColumnFeatures(DenseFeatures):
 
     def columns(self, start: int, stop: int) -> Floats:
         return read_only(_stack(self.arrays[start:stop], self.n_rows))
-
-
-class StackedFeatures(DenseFeatures):
-    """Batches of rows, one below the other."""
-
-    def __init__(self, batches: Sequence[DenseFeatures]) -> None:
-        self.batches = batches
-        self.starts = [0, *accumulate(batch.n_rows for batch in batches)]
-        self.n_rows, self.n_columns = self.starts[-1], batches[0].n_columns
-
-    def rows(self, start: int, stop: int) -> Floats:
-        pieces = [
-            batch.rows(max(start, first) - first, min(stop, last) - first)
-            for batch, (first, last) in zip(self.batches, pairwise(self.starts), strict=True)
-            if first < stop and start < last
-        ] or [self.batches[0].rows(0, 0)]
-        return pieces[0] if len(pieces) == 1 else read_only(np.concatenate(pieces))
-
-    def columns(self, start: int, stop: int) -> Floats:
-        out = np.empty((min(stop, self.n_columns) - start, self.n_rows), dtype=np.float32)
-        for batch, (first, last) in zip(self.batches, pairwise(self.starts), strict=True):
-            out[:, first:last] = batch.columns(start, stop)
-        return read_only(out)
-
-
-class LazyFeatures(DenseFeatures):
-    """Dense features that are fetched each time they are read."""
-
-    def __init__(self, n_rows: int, n_columns: int, fetch: Callable[[], Features]) -> None:
-        self.n_rows, self.n_columns = n_rows, n_columns
-        self._fetch = cast(Callable[[], DenseFeatures], fetch)
-
-    def rows(self, start: int, stop: int) -> Floats:
-        return self._fetch().rows(start, stop)
-
-    def columns(self, start: int, stop: int) -> Floats:
-        return self._fetch().columns(start, stop)
 
 
 def snapshot(features: DenseFeatures, n_threads: int) -> ArrayFeatures:

@@ -25,6 +25,10 @@ class Targets:
     lower_bounds: Floats | None = None
     upper_bounds: Floats | None = None
     feature_weights: Floats | None = None
+    # On a worker, where each row stands among those of all workers, and each group among all their
+    # groups of positive weight. Without these, workers' rows follow each other by rank.
+    row_numbers: Longs | None = None
+    group_numbers: Longs | None = None
 
     def row_weights(self) -> Floats | None:
         """Return one weight per row, each row of a group taking the group's."""

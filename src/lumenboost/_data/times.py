@@ -4,7 +4,7 @@ import numpy as np
 
 from lumenboost._data.columns import Times, present_values
 from lumenboost._data.schema import Clock
-from lumenboost._types import Floats
+from lumenboost._types import Floats, Longs
 
 _SECONDS_A_DAY = 86_400
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -18,11 +18,17 @@ def choose_clock(column: Times) -> Clock:
     """
     if column.kind != "datetime":
         return Clock(column.kind)
-    ticks, per_second = _ticks_of(present_values(column))
-    if len(ticks) == 0:
+    seconds = whole_seconds(column)
+    if len(seconds) == 0:
         return Clock(column.kind)
-    middle = len(ticks) // 2
-    return Clock(column.kind, int(np.partition(ticks, middle)[middle]) // per_second)
+    middle = len(seconds) // 2
+    return Clock(column.kind, int(np.partition(seconds, middle)[middle]))
+
+
+def whole_seconds(column: Times) -> Longs:
+    """Return the times that are present, rounded down."""
+    ticks, per_second = _ticks_of(present_values(column))
+    return ticks // per_second
 
 
 def can_read(clock: Clock, column: Times) -> bool:

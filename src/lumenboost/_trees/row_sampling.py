@@ -7,7 +7,7 @@ import numpy as np
 
 from lumenboost._data.targets import Targets
 from lumenboost._params import Params
-from lumenboost._runtime import get_team, kernel, parallel
+from lumenboost._runtime import get_team, inline_kernel, kernel, parallel
 from lumenboost._runtime.communicator import current_communicator
 from lumenboost._runtime.intrinsics import float_bits
 from lumenboost._runtime.random import uniform
@@ -39,6 +39,8 @@ class RowSampler:
         self._n_rows, self._n_threads = targets.n_rows, n_threads
         communicator = current_communicator()
         self._first_row = sum(communicator.allgather(targets.n_rows)[: communicator.rank])
+        numbers = targets.row_numbers
+        self._row_numbers = np.empty(0, np.int64) if numbers is None else numbers
 
     def sample(
         self, gradients: Floats, hessians: Floats, params: Params, key: TreeKey
@@ -46,7 +48,7 @@ class RowSampler:
         if params.subsample == 1:
             return RowSample(gradients, hessians, self._counted)
         team, n_blocks = get_team(self._n_threads), -(-self._n_rows // _BLOCK)
-        draws = _Draws(key.stream(params.seed, _STREAM), self._first_row)
+        draws = _Draws(key.stream(params.seed, _STREAM), self._first_row, self._row_numbers)
         kept = np.empty(self._n_rows, np.bool_)
         if params.sampling_method == "uniform":
             sample = RowSample(gradients, hessians, kept)
@@ -65,13 +67,20 @@ class RowSampler:
 class _Draws(NamedTuple):
     key: int
     first_row: int  # among the rows of all workers
+    row_numbers: Longs  # empty, unless this worker's rows are scattered among the others'
+
+
+@inline_kernel
+def _draw(draws: _Draws, row: int) -> float:
+    number = draws.row_numbers[row] if len(draws.row_numbers) else draws.first_row + row
+    return uniform(draws.key, number)
 
 
 @parallel
 def _keep_uniformly(block: int, _: int, draws: _Draws, rate: float, kept_out: Flags) -> None:
     kept, first_row = kept_out[block * _BLOCK : (block + 1) * _BLOCK], block * _BLOCK
     for i in range(len(kept)):
-        kept[i] = uniform(draws.key, draws.first_row + first_row + i) < rate
+        kept[i] = _draw(draws, first_row + i) < rate
 
 
 @kernel
@@ -113,7 +122,7 @@ def _keep_by_size(block: int, _: int, draws: _Draws, threshold: float, sample: R
     gradients, hessians, kept = sample
     for row in range(block * _BLOCK, min((block + 1) * _BLOCK, len(kept))):
         chance = min(1.0, _gradient_size(gradients, hessians, row) / threshold)
-        kept[row] = uniform(draws.key, draws.first_row + row) < chance
+        kept[row] = _draw(draws, row) < chance
         if kept[row]:
             for output in range(len(gradients)):
                 gradients[output, row] /= chance

@@ -6,6 +6,7 @@ from lumenboost.core._build_info import build_info
 from lumenboost.core._data_iter import DataIter
 from lumenboost.core._matrix import DMatrix
 from lumenboost.core._matrix_categories import Categories
+from lumenboost.core._matrix_external import ExtMemQuantileDMatrix
 from lumenboost.core._matrix_quantile import QuantileDMatrix
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "Categories",
     "DMatrix",
     "DataIter",
+    "ExtMemQuantileDMatrix",
     "QuantileDMatrix",
     "XGBoostError",
     "build_info",

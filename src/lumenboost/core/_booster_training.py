@@ -85,10 +85,10 @@ class BoosterTraining(BoosterBase):
             for data, name in evals:
                 margins = learner.margins_by_row(data._dataset)
                 given = as_predictions(margins, learner.configure(), output_margin, False)
-                for metric, score in _named_scores(custom_metric(given, data)):
+                for metric, score in _custom_scores(custom_metric, given, data):
                     # Last, even if it replaces a built-in metric: early stopping watches the last.
                     scores.pop((name, metric), None)
-                    scores[name, metric] = _mean_over_workers(score)
+                    scores[name, metric] = score
         return scores
 
     def _next_round(self) -> int:
@@ -131,10 +131,21 @@ def checked_evals(evals: Iterable[Any]) -> list[tuple[DMatrix, str]]:
     return [(data, name) for name, data in by_name.items()]
 
 
-def _mean_over_workers(score: float) -> float:
-    """Each worker scores its own rows, but all must stop at the same round."""
-    scores = current_communicator().allgather(score)
-    return sum(scores) / len(scores)
+def _custom_scores(
+    metric: Callable[..., Any], predictions: Floats, data: DMatrix
+) -> list[tuple[str, float]]:
+    """Each worker that has rows scores its own, and all take the mean, weighted by rows."""
+    communicator, n_rows = current_communicator(), data.num_row()
+    if communicator.size == 1:
+        return _named_scores(metric(predictions, data))
+    own = _named_scores(metric(predictions, data)) if n_rows else []
+    reports = communicator.allgather((n_rows, own))
+    all_rows = sum(count for count, _ in reports)
+    means: dict[str, float] = {}
+    for count, scores in reports:
+        for name, score in scores:
+            means[name] = means.get(name, 0.0) + score * count / all_rows
+    return list(means.items())
 
 
 def _named_scores(result: Any) -> list[tuple[str, float]]:

@@ -1,18 +1,23 @@
 """DataIter: data that arrives batch by batch."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 from lumenboost._data.batches import Batch, join_batches, read_batch
 from lumenboost._data.build import Reading
+from lumenboost._data.cache_files import CacheFolder
 from lumenboost._data.dataset import Dataset
 from lumenboost._data.dense import snapshot
 from lumenboost._data.features import DenseFeatures
 from lumenboost._data.fields import FIELDS
 from lumenboost._data.replay import first_pass
+from lumenboost._data.spill import PAGE_BYTES, spill_batches
 from lumenboost._errors import XGBoostError, did_you_mean
 from lumenboost.core._matrix_categories import Categories
 
@@ -27,14 +32,18 @@ class DataIter(ABC):
     Parameters
     ----------
     cache_prefix
-        Where to keep pages on disk. External memory is not available, so this must be None.
-    release_data, on_host, min_cache_page_bytes
-        Hints on where batches and pages are kept. They do not affect results.
+        A folder, or the start of a path, for a matrix larger than memory. A `DMatrix` keeps its
+        values there, and an `ExtMemQuantileDMatrix` its bins.
+    min_cache_page_bytes
+        Batches are joined until a page holds this many bytes of float32 values (64 MiB by default).
+        With 0, each batch is a page. It does not affect results.
+    release_data, on_host
+        Hints for GPUs, on where batches and pages are kept. They do not affect results.
     """
 
     def __init__(
         self,
-        cache_prefix: str | None = None,
+        cache_prefix: str | os.PathLike[str] | None = None,
         release_data: bool = True,
         *,
         on_host: bool = True,
@@ -59,16 +68,33 @@ class DataIter(ABC):
 
 def read_batches(iterator: DataIter, reading: Reading, keep: bool) -> Dataset:
     """Join the batches. Unless they are to be kept, large ones are read again as needed."""
-    if getattr(iterator, "cache_prefix", None) is not None:
-        raise XGBoostError(
-            "External memory is not available. Leave cache_prefix at None, and pass the iterator "
-            "to QuantileDMatrix."
-        )
     passes = partial(each_batch, iterator, reading)
+    if getattr(iterator, "cache_prefix", None) is not None:
+        if not keep:
+            raise XGBoostError(
+                "A QuantileDMatrix stays in memory, so the DataIter's cache_prefix must be None. "
+                "To keep the bins on disk, use ExtMemQuantileDMatrix."
+            )
+        with cache_for(iterator) as (folder, page_bytes):
+            return spill_batches(passes(), reading, folder, page_bytes)
     dataset = join_batches(list(passes()) if keep else first_pass(passes), reading)
     if keep and isinstance(dataset.features, DenseFeatures):
         dataset.features = snapshot(dataset.features, reading.n_threads)
     return dataset
+
+
+@contextmanager
+def cache_for(iterator: DataIter) -> Iterator[tuple[CacheFolder, int]]:
+    """Yield a new folder and the least size of a page. After a failure, no file is left."""
+    page_bytes = getattr(iterator, "min_cache_page_bytes", None)
+    if page_bytes is not None and not (isinstance(page_bytes, Integral) and int(page_bytes) >= 0):
+        raise XGBoostError(f"min_cache_page_bytes must be 0 or more, not {page_bytes!r}.")
+    folder = CacheFolder(getattr(iterator, "cache_prefix", None))
+    try:
+        yield folder, PAGE_BYTES if page_bytes is None else int(page_bytes)
+    except BaseException:
+        folder.remove()
+        raise
 
 
 def each_batch(iterator: DataIter, reading: Reading) -> Iterator[Batch]:

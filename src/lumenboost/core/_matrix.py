@@ -313,6 +313,8 @@ class DMatrix:
         return f"<{type(self).__name__}: {self.num_row():,} rows, {self.num_col():,} features>"
 
     def _require_raw_values(self, action: str) -> None:
+        if self._dataset.paging is not None:
+            raise XGBoostError(f"A matrix in external memory cannot be {action}.")
         if self._dataset.binned is not None:
             raise XGBoostError(
                 f"A QuantileDMatrix keeps only bins, so it cannot be {action}. Use a DMatrix."

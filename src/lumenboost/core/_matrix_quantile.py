@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from lumenboost._data.build import quantize
+from lumenboost._data.build import Reading
+from lumenboost._data.quantizing import quantize
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._keywords import tolerates_positional
 from lumenboost._params import Params
@@ -57,14 +58,8 @@ class QuantileDMatrix(DMatrix):
         data_split_mode: int = 0,
     ) -> None:
         refuse_column_split(data_split_mode)
-        if max_quantile_batches is not None:
-            warn("max_quantile_batches has no effect: quantile cuts are exact.")
-        if ref is not None and not isinstance(ref, DMatrix):
-            raise TypeError(f"ref must be a DMatrix, not {type(ref).__name__}.")
         self._keep_settings(missing, nthread, silent)
-        self.max_bin = max_bin
-        self.ref = None if ref is None else weakref.ref(ref)
-        n_bins = _choose_max_bin(max_bin, ref)
+        n_bins = self._keep_binning(max_bin, ref, max_quantile_batches)
         fields = {
             "label": label,
             "weight": weight,
@@ -78,11 +73,26 @@ class QuantileDMatrix(DMatrix):
         if isinstance(data, DataIter):
             _refuse_fields_beside_batches(fields)
         reading = self._reading(feature_names, feature_types, enable_categorical)
-        if ref is not None:
-            reading = replace(reading, reference=ref._dataset.schema)
         self._dataset = self._read(data, reading, copy=False)
         self._set_fields(**fields)
         quantize(self._dataset, n_bins, None if ref is None else ref._dataset)
+
+    def _keep_binning(
+        self, max_bin: int | None, ref: DMatrix | None, max_quantile_batches: int | None
+    ) -> int:
+        """Check and keep these arguments, and return the number of bins."""
+        if max_quantile_batches is not None:
+            warn("max_quantile_batches has no effect: quantile cuts are exact.")
+        if ref is not None and not isinstance(ref, DMatrix):
+            raise TypeError(f"ref must be a DMatrix, not {type(ref).__name__}.")
+        self.max_bin = max_bin
+        self.ref = None if ref is None else weakref.ref(ref)
+        return _choose_max_bin(max_bin, ref)
+
+    def _reading(self, names: Any, types: Any, enable_categorical: bool) -> Reading:
+        reading = super()._reading(names, types, enable_categorical)
+        ref = self.ref and self.ref()
+        return reading if ref is None else replace(reading, reference=ref._dataset.schema)
 
     @property
     def ref(self) -> "weakref.ref[DMatrix] | None":

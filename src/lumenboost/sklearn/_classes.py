@@ -100,14 +100,14 @@ def row_weights(class_weight: Any, classes: np.ndarray, codes: np.ndarray, given
     if codes.ndim == 2:
         raise XGBoostError("class_weight needs one label per row, but y is multi-label.")
     if given is None:
-        return _class_weights(class_weight, classes, codes, None)[codes]
+        return class_weights(class_weight, classes, codes, None)[codes]
     weights = read_floats(as_array(given, "sample_weight"), "weight", len(codes))
     if len(weights) != len(codes):
         raise XGBoostError(f"sample_weight has {len(weights)} values, but y has {len(codes)}.")
-    return _class_weights(class_weight, classes, codes, weights)[codes] * weights
+    return class_weights(class_weight, classes, codes, weights)[codes] * weights
 
 
-def _class_weights(
+def class_weights(
     class_weight: Any, classes: np.ndarray, codes: np.ndarray, weights: Floats | None
 ) -> Doubles:
     if isinstance(class_weight, str) and class_weight == "balanced":

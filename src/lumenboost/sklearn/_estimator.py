@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
@@ -68,6 +68,8 @@ class XGBModel(Storage):
         What `feature_importances_` measures: "gain", "weight", "cover", "total_gain" or
         "total_cover".
     """
+
+    _job_type: ClassVar[type[Job]] = Job
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -133,7 +135,7 @@ class XGBModel(Storage):
             raise XGBoostError(f"{name} requires y to be passed, but the target y is None.")
         self._check_own_params()
         settings = {key: value for key, value in self.get_xgb_params().items() if value is not None}
-        job = Job(training, evaluation, settings, _as_booster(xgb_model))
+        job = self._job_type(training, evaluation, settings, _as_booster(xgb_model))
         self._prepare(job)
         patience = self._patience(job)
         matrix, watched = job.matrices(
@@ -144,7 +146,7 @@ class XGBModel(Storage):
             enable_categorical=self.enable_categorical,
         )
         history: History = {}
-        booster = train(
+        booster = self._train(
             job.settings,
             matrix,
             self.get_num_boosting_rounds(),
@@ -160,6 +162,9 @@ class XGBModel(Storage):
         )
         self._adopt(booster, history)
         return self
+
+    def _train(self, *arguments: Any, **options: Any) -> Booster:
+        return train(*arguments, **options)
 
     def _prepare(self, job: Job) -> None:
         """Edit the job for this kind of estimator, without changing the estimator."""

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from lumenboost._data.binning import Binned, bin_features
+from lumenboost._data.binning import Binned
 from lumenboost._data.dataset import Dataset
-from lumenboost._data.pages import DensePage
+from lumenboost._data.pages import DensePage, Page
+from lumenboost._data.quantizing import Bins, bin_dataset, is_whole_in_memory
 from lumenboost._data.reweighting import reweighted_cuts
 from lumenboost._data.sorted_columns import sort_columns
 from lumenboost._errors import XGBoostError
@@ -18,13 +19,14 @@ from lumenboost._trees.grower import TreeKey
 from lumenboost._trees.hist.allocation import new_extras, new_growth, shape_of
 from lumenboost._trees.hist.export import export_tree
 from lumenboost._trees.hist.numerical import make_screen
+from lumenboost._trees.hist.paged import Sweeps, level_width
 from lumenboost._trees.hist.partition import new_page_rows
-from lumenboost._trees.hist.state import double_room
+from lumenboost._trees.hist.state import Extras, Growth, double_room
 from lumenboost._trees.hist.steps import grow_in_memory
 from lumenboost._trees.hist.tiles import DenseTiles, Tiles, dense_tiles, retile, sparse_tiles
 from lumenboost._trees.row_sampling import RowSample, RowSampler
 from lumenboost._trees.rules import gain_floor, make_rules
-from lumenboost._types import Floats
+from lumenboost._types import Flags, Floats
 
 _VALUES_WORTH_SHARING = 1 << 12
 
@@ -37,7 +39,7 @@ class HistGrower:
         self._sampler = RowSampler(dataset.targets, self._n_threads)
         self._quantizer = Quantizer(dataset.n_rows, leaf_size, self._n_threads)
         self._gain_floor = gain_floor(dataset.targets, params)
-        self._binned: Binned | None = None
+        self._binned: Bins | None = None
         self._shape: object = None
         self._params: Params | None = None
 
@@ -52,58 +54,61 @@ class HistGrower:
             self._adopt(self._binned, params, key)
         self._choose_features(params, key)
         self._quantize(sample, params)
+        self._loop.grow(self._extras, self._tiles, sample.kept, margins)
+        return export_tree(self._growth)
 
-        growth, page, page_rows = self._growth, self._binned.page, self._page_rows
-        team, state = (
-            get_team(self._n_threads),
-            (growth, self._extras, self._tiles, page, page_rows),
-        )
-        growth.nodes.count = 0
-        while not grow_in_memory(team, *state, sample.kept, margins):
-            if growth.nodes.count + 2 > len(growth.nodes.records):
-                double_room(growth, self._extras, [page_rows])
-        return export_tree(growth)
-
-    def _bin(self, sample: RowSample, params: Params) -> Binned:
+    def _bin(self, sample: RowSample, params: Params) -> Bins:
         dataset, max_bin = self._dataset, params.max_bin
         if dataset.binned is not None:
             _check_prebinned(dataset.binned, params)
             return dataset.binned
-        dataset.check_codes()
-        weights, kind = dataset.targets.row_weights(), dataset.schema.is_categorical
         if _renews_cuts(params):
-            weights = np.maximum(sample.hessians[0], 0)
-            if len(sample.kept):
-                weights *= sample.kept
-            if "sorted columns" not in dataset.cache:
-                dataset.cache["sorted columns"] = sort_columns(dataset.features, self._n_threads)
-            columns = dataset.cache["sorted columns"]
-            cuts = reweighted_cuts(columns, weights, kind, max_bin, self._n_threads)
-            return bin_features(dataset.features, kind, max_bin, None, self._n_threads, cuts)
+            return self._bin_by_hessians(sample, max_bin)
         made_for, binned = dataset.cache.get("binned", (None, None))
         if made_for is None or made_for[0] != max_bin or made_for[1] is not dataset.targets.weights:
-            binned = bin_features(dataset.features, kind, max_bin, weights, self._n_threads)
+            binned = bin_dataset(dataset, max_bin, dataset.targets.row_weights(), self._n_threads)
             dataset.cache["binned"] = (max_bin, dataset.targets.weights), binned
         return binned
 
-    def _adopt(self, binned: Binned, params: Params, key: TreeKey) -> None:
-        """Follow a change of parameters; usually only the rules differ, and nothing is allocated."""
-        page, n_threads = binned.page, self._n_threads
+    def _bin_by_hessians(self, sample: RowSample, max_bin: int) -> Bins:
+        dataset, n_threads = self._dataset, self._n_threads
+        weights = np.maximum(sample.hessians[0], 0)
+        if len(sample.kept):
+            weights *= sample.kept
+        if not is_whole_in_memory(dataset):
+            return bin_dataset(dataset, max_bin, weights, n_threads)
+        dataset.check_codes()
+        if "sorted columns" not in dataset.cache:
+            dataset.cache["sorted columns"] = sort_columns(dataset.features, n_threads)
+        columns, kind = dataset.cache["sorted columns"], dataset.schema.is_categorical
+        cuts = reweighted_cuts(columns, weights, kind, max_bin, n_threads)
+        return bin_dataset(dataset, max_bin, None, n_threads, cuts)
+
+    def _adopt(self, binned: Bins, params: Params, key: TreeKey) -> None:
+        """Follow a change of parameters. Usually only the rules differ: nothing is allocated."""
         if shape_of(params) != self._shape:
-            self._groups = interaction_groups(params, len(page.coding.features))
-            choice = choose_features(self._groups, None, params, key)
-            self._growth = growth = new_growth(
-                page.coding, params, self._quantizer.cells, n_threads
-            )
-            self._extras = new_extras(growth, params, choice, n_threads)
-            self._page_rows = new_page_rows(0, page.n_rows, len(growth.nodes.records), n_threads)
-            self._tiles: Tiles = (
-                dense_tiles(page.coding, growth.features, n_threads)
-                if isinstance(page, DensePage)
-                else sparse_tiles(page, n_threads)
-            )
+            self._allocate(binned, params, key)
         self._growth.rules = make_rules(params, self._gain_floor)
         self._shape, self._params = shape_of(params), params
+
+    def _allocate(self, binned: Bins, params: Params, key: TreeKey) -> None:
+        page = binned.page if isinstance(binned, Binned) else binned.pages.read(0)
+        coding, cells, n_threads = page.coding, self._quantizer.cells, self._n_threads
+        if is_whole_in_memory(self._dataset):
+            self._growth = growth = new_growth(coding, params, cells, n_threads)
+            self._loop: _InMemory | Sweeps = _InMemory(page, growth, n_threads)
+        else:
+            width = level_width(coding, params, len(cells))
+            self._growth = growth = new_growth(coding, params, cells, n_threads, width)
+            self._loop = Sweeps(binned, growth, n_threads)
+        self._groups = interaction_groups(params, len(coding.features))
+        choice = choose_features(self._groups, None, params, key)
+        self._extras = new_extras(growth, params, choice, n_threads)
+        self._tiles: Tiles = (
+            dense_tiles(coding, growth.features, n_threads)
+            if isinstance(page, DensePage)
+            else sparse_tiles(page, n_threads)
+        )
 
     def _choose_features(self, params: Params, key: TreeKey) -> None:
         growth, extras = self._growth, self._extras
@@ -128,12 +133,28 @@ class HistGrower:
         growth.units[:], growth.nodes.sums[0] = cells.units, cells.totals
 
 
+class _InMemory:
+    """Runs the compiled loop, which returns for Ctrl-C and when it needs room for more nodes."""
+
+    def __init__(self, page: Page, growth: Growth, n_threads: int) -> None:
+        self._page, self._growth, self._n_threads = page, growth, n_threads
+        self._page_rows = new_page_rows(0, page.n_rows, len(growth.nodes.records), n_threads)
+
+    def grow(self, extras: Extras | None, tiles: Tiles, kept: Flags, margins_out: Floats) -> None:
+        growth, team = self._growth, get_team(self._n_threads)
+        state = growth, extras, tiles, self._page, self._page_rows
+        growth.nodes.count = 0
+        while not grow_in_memory(team, *state, kept, margins_out):
+            if growth.nodes.count + 2 > len(growth.nodes.records):
+                double_room(growth, extras, [self._page_rows])
+
+
 def _renews_cuts(params: Params) -> bool:
-    """Whether cuts follow the hessians. Those of squared error are the weights, and never change."""
+    """Whether cuts follow the hessians. Those of squared error are the weights: they stay."""
     return params.tree_method == "approx" and params.objective != "reg:squarederror"
 
 
-def _check_prebinned(binned: Binned, params: Params) -> None:
+def _check_prebinned(binned: Bins, params: Params) -> None:
     if params.tree_method == "approx":
         raise XGBoostError(
             "tree_method='approx' needs a DMatrix: a QuantileDMatrix is cut for good."
