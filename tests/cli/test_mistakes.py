@@ -30,6 +30,13 @@ PRICE = f"{TRAIN} --target price --id ref"
         (f"{PRICE} --objective survival:aft", 2, ["survival:cox"]),
         (f"{PRICE} --holdout 20", 2, ["--holdout"]),
         (f"{PRICE} --holdout 0 --report r.html", 2, ["--report needs"]),
+        (
+            f"{PRICE} --early-stopping-rounds 3 --disable-default-eval-metric 1",
+            2,
+            ["--eval-metric"],
+        ),
+        (f"{PRICE} --early-stopping-rounds 3 --booster gblinear", 2, ["gblinear"]),
+        ("evaluate model.json houses.csv --group floor", 2, ["ranking"]),
         (f"{PRICE} --rounds 0", 2, ["--rounds"]),
         (f"{PRICE} --skip-lines last", 2, ["--skip-lines"]),
         (f"{PRICE} --encoding klingon", 2, ["'klingon'"]),

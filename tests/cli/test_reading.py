@@ -138,6 +138,23 @@ def test_total_as_a_usual_value_is_data(read):
     assert read("sex,n\nMale,1\nTotal,2\nMale,3\nTotal,5\n")["n"] == [1, 2, 3, 5]
 
 
+def test_chance_does_not_make_a_row_of_totals(read):
+    assert len(read(column([1, -1] * 10 + [1, 1]))["x"]) == 22
+    assert read(column(["Good", "Poor", "Average"]))["x"][-1] == "Average"
+
+
+def test_rows_that_are_left_out_are_remarked_on(read, capsys):
+    assert read("Title\n\na,b,c\n1,2,3\n,,\n4,5,6\n\nSource: us\n")["a"] == [1, 4]
+    remarks = capsys.readouterr().err
+    for remark in ("line 3 is taken for the header", "line 5 is blank", "line 8: 'Source: us'"):
+        assert remark in remarks
+
+
+def test_a_flag_that_cannot_apply_is_remarked_on(read, capsys):
+    read("a,b\n1,2\n", sheet="Sales")
+    assert "--sheet has no effect" in capsys.readouterr().err
+
+
 def test_a_file_with_no_header_is_asked_about(read):
     with pytest.raises(DataError, match=r"line 1.*--header 0"):
         read("1,2\n3,4\n")

@@ -54,6 +54,7 @@ def test_the_saved_model_is_the_one_that_python_trains_on_all_rows(shell):
             "multi:softprob",
             [*"12345", "6+"],
         ),
+        (["10", "25", "70"], "--categorical y", "multi:softprob", [10, 25, 70]),
         (["0.5", "1"], "", "reg:squarederror", None),
     ],
 )
@@ -183,6 +184,12 @@ def test_libsvm_gives_what_the_same_table_gives(shell):
     shell.run("train t.txt.gz -o sparse.json -n 5")
     expected = shell.run("predict dense.json t.csv").out
     assert shell.run("predict sparse.json t.txt.gz").out == expected
+    dense, sparse = (
+        shell.run(f"explain {source}").table()
+        for source in ("dense.json t.csv", "sparse.json t.txt.gz")
+    )
+    assert sparse.select("value_1", "effect_1").equals(dense.select("value_1", "effect_1"))
+    assert set(sparse["feature_1"]) == {"f1", "f4"}
     shell.write("wide.txt", libsvm(survey()).replace("  #", " 9:1 #"))
     result = shell.run("predict sparse.json wide.txt")
     assert result.out == expected

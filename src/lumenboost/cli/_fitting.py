@@ -77,10 +77,12 @@ class Learner:
         is_whole = params.booster == "gblinear" or params.uses_dart
         if patience and is_whole:
             raise UsageError("--early-stopping-rounds does not go with gblinear or DART's dropout.")
+        has_metric = params.eval_metric or not params.disable_default_eval_metric
+        if patience and not has_metric:
+            raise UsageError("--early-stopping-rounds needs a score to watch: give --eval-metric.")
         if patience is not None or self._rounds.rounds or is_whole:
             return patience or 0
         examples = self._table.examples
-        has_metric = params.eval_metric or not params.disable_default_eval_metric
         is_enough = len(examples) >= _FEWEST_ROWS and examples.count_units() >= _FEWEST_GROUPS
         return _PATIENCE if has_metric and is_enough else 0
 

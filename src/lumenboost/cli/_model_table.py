@@ -101,7 +101,8 @@ def _roles(model: SavedModel, table: Table, columns: TargetColumns) -> Recipe:
 
 
 def _target_type(model: SavedModel) -> ColumnType:
-    if model.booster._model.num_target > 1 and not model.objective.endswith("ileerror"):
+    shares_one_target = model.objective in ("reg:quantileerror", "reg:expectileerror")
+    if model.booster._model.num_target > 1 and not shares_one_target:
         raise UsageError(f"{model.name} predicts several targets, which only Python can score.")
     if model.classes is not None and isinstance(model.classes[0], str):
         return ColumnType("category", is_label=True, categories=model.classes)

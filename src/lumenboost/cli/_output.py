@@ -18,7 +18,7 @@ _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 def check_destination(path: Path | None, flag: str, *inputs: Path | None) -> None:
     """Fail now, and not after the work is done, if `path` cannot or should not be written."""
-    if path is None:
+    if path is None or str(path) == "-":
         return
     if path.resolve() in (other.resolve() for other in inputs if other is not None):
         raise UsageError(f"{flag} would overwrite {path}, which this command also uses.")

@@ -18,6 +18,8 @@ from lumenboost.cli._scores import describe_baseline, scores_as_json, show_score
 def run_train(
     job: Job, checking: Checking, output: Path, report: Path | None, as_json: bool
 ) -> None:
+    if "-" in (str(output), str(report)):
+        raise UsageError("--output and --report need the names of files, not standard output.")
     check_destination(output, "--output", job.file, checking.test)
     check_destination(report, "--report", job.file, checking.test, output)
     if report is not None and checking.holdout == 0 and checking.test is None:

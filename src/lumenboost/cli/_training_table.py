@@ -45,9 +45,7 @@ def read_training_table(
     named = [columns.target, columns.weight, columns.group, columns.id, *(columns.drop or [])]
     with open_table(path, reading, filter(None, named)) as table:
         recipe = _roles(table, columns)
-        task = task or ("ranking" if table.is_sparse and recipe.group == libsvm.QUERY else None)
-        if task == "ranking" and recipe.group is None:
-            raise UsageError("Ranking needs --group COLUMN, to tell which query a row belongs to.")
+        task = _task_from_roles(table, recipe, columns, task)
         batch = table.read_all()
     assert recipe.target is not None
     feature_types = _feature_types(table, batch, recipe, columns)
@@ -131,12 +129,26 @@ def _roles(table: Table, columns: TrainingColumns) -> Recipe:
     return Recipe(roles["target"], roles.get("weight"), roles.get("group"), roles.get("id"))
 
 
+def _task_from_roles(
+    table: Table, recipe: Recipe, columns: TrainingColumns, stated: Task | None
+) -> Task | None:
+    if recipe.target in find_all(table, columns.categorical, "--categorical"):
+        if stated not in (None, "classification"):
+            raise UsageError(f"--categorical names the target, but {stated} needs numbers.")
+        return "classification"
+    if stated == "ranking" and recipe.group is None:
+        raise UsageError("Ranking needs --group COLUMN, to tell which query a row belongs to.")
+    if stated is None and table.is_sparse and recipe.group == libsvm.QUERY:
+        return "ranking"
+    if stated is None and recipe.group is not None:
+        note(f"Rows of one {recipe.group!r} are held out together. To rank them: --task ranking.")
+    return stated
+
+
 def _feature_types(
     table: Table, batch: Batch, recipe: Recipe, columns: TrainingColumns
 ) -> dict[str, ColumnType]:
     categorical = find_all(table, columns.categorical, "--categorical")
-    if recipe.target in categorical:
-        raise UsageError("--categorical is for features. For classes, give --task classification.")
     taken = {recipe.target, recipe.weight, recipe.group, recipe.id}
     taken.update(find_all(table, columns.drop, "--drop"))
     if table.row_numbers not in {None, *taken, *categorical}:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,31 @@ from lumenboost.cli._console import console, say
 from lumenboost.core import Booster, DMatrix, QuantileDMatrix
 from lumenboost.training import train
 
-_ROWS, _MANY_ROWS = 600, 100_000
+_ROWS, _MANY_ROWS, _COLUMNS = 600, 40_000, 8
+
+
+class _Table(NamedTuple):
+    is_sparse: bool
+    has_categories: bool
+
+    def values(self, n_rows: int = _ROWS) -> np.ndarray:
+        values = np.random.default_rng(0).normal(size=(n_rows, _COLUMNS)).astype(np.float32)
+        if self.is_sparse:
+            values[values < 1.2] = 0
+        else:
+            values[::7, 1] = np.nan
+        # Codes that tell of the label, so that trees do split on them.
+        values[:, -1] = np.arange(n_rows) % 5 + 2 * _labels(n_rows)
+        return values
+
+    def matrix(self, n_rows: int = _ROWS, kind: type[DMatrix] = DMatrix, **fields: Any) -> DMatrix:
+        values = self.values(n_rows)
+        types = ["q"] * (_COLUMNS - 1) + ["c" if self.has_categories else "q"]
+        features = csr_matrix(values) if self.is_sparse else values
+        return kind(features, _labels(n_rows), feature_types=types, **fields)
+
+
+_TABLES = [_Table(sparse, categories) for categories in (False, True) for sparse in (False, True)]
 
 _GROWTH: list[dict[str, Any]] = [
     {},
@@ -79,91 +103,98 @@ def run_warmup(quiet: bool) -> None:
 
 
 def jobs() -> Iterator[Callable[[], object]]:
-    for layout, params in product(("dense", "sparse", "frame"), _GROWTH):
-        yield partial(_fit_and_apply, layout, params)
-    for layout, params in product(("dense", "sparse"), _GROWTH_ON_NUMBERS):
-        yield partial(_fit_and_apply, layout, params)
+    for table, params in product(_TABLES, _GROWTH):
+        yield partial(_fit_and_apply, table, params)
+    for table, params in product(_TABLES[:2], _GROWTH_ON_NUMBERS):
+        yield partial(_fit_and_apply, table, params)
     for objective in OBJECTIVES:
         for form, weighted in product(_FORMS_OF_LOSS.get(objective, [{}]), (False, True)):
             yield partial(_fit_loss, {"objective": objective, **form}, weighted)
-    for layout in ("dense", "sparse"):
-        yield partial(_revisit, layout)
-    for layout in ("dense", "sparse", "frame"):
-        yield partial(_at_scale, layout)
+    for table in _TABLES:
+        yield partial(_revisit, table)
+        yield partial(_at_scale, table)
     yield _read_every_dtype
+    yield _read_a_frame
+    yield _read_a_long_model
 
 
-def _features(layout: str, n_rows: int = _ROWS) -> Any:
-    random = np.random.default_rng(0)
-    values = random.normal(size=(n_rows, 12)).astype(np.float32)
-    if layout == "sparse":
-        return csr_matrix(np.where(values > 1.2, values, 0))
-    values[::7, 1] = np.nan
-    if layout == "dense":
-        return values
-    return pl.DataFrame(values).with_columns(kind=(pl.int_range(n_rows) % 9).cast(pl.String))
+def _labels(n_rows: int = _ROWS, n_classes: int = 2) -> np.ndarray:
+    return np.random.default_rng(1).integers(0, n_classes, n_rows)
 
 
-def _labels(n_rows: int = _ROWS) -> np.ndarray:
-    return np.random.default_rng(1).integers(0, 2, n_rows)
-
-
-def _fit_and_apply(layout: str, params: dict[str, Any]) -> None:
-    features = _features(layout)
-    matrix, other = DMatrix(features, _labels()), DMatrix(features, _labels())
+def _fit_and_apply(table: _Table, params: dict[str, Any]) -> None:
+    matrix, other = table.matrix(), table.matrix()
     booster = train(params, matrix, 3, evals=[(other, "other")], verbose_eval=False)
-    _apply(booster, features, has_trees=params.get("booster") != "gblinear")
-
-
-def _apply(booster: Booster, features: Any, has_trees: bool) -> None:
-    booster = Booster(model_file=booster.save_raw("json"))
-    booster.inplace_predict(features)
-    booster.inplace_predict(features[:1])
-    for matrix in (DMatrix(features), DMatrix(features[:2])):
-        booster.predict(matrix, pred_leaf=has_trees)
-        for approximate in (False, True):
-            booster.predict(matrix, pred_contribs=True, approx_contribs=approximate)
-            booster.predict(matrix, pred_interactions=True, approx_contribs=approximate)
+    booster = Booster({"verbosity": 0}, model_file=booster.save_raw("json"))
+    dense = table.values()
+    for features in (dense, dense.astype(np.float64), csr_matrix(dense)):
+        for n_rows in (1, 2, 40):
+            booster.inplace_predict(features[:n_rows])
+            rows = DMatrix(features[:n_rows])
+            booster.predict(rows, pred_leaf=params.get("booster") != "gblinear")
+            for approximate in (False, True):
+                booster.predict(rows, pred_contribs=True, approx_contribs=approximate)
+                booster.predict(rows, pred_interactions=True, approx_contribs=approximate)
 
 
 def _fit_loss(params: dict[str, Any], weighted: bool) -> None:
     family = params["objective"].partition(":")[0]
-    labels = _labels() + (family in ("reg", "survival") and params["objective"] != "reg:logistic")
-    matrix = DMatrix(_features("dense"), labels, label_lower_bound=labels, label_upper_bound=labels)
+    is_positive = family in ("reg", "survival") and params["objective"] != "reg:logistic"
+    labels = _labels(_ROWS, params.get("num_class", 2)) + is_positive
+    matrix = _TABLES[0].matrix()
+    matrix.set_info(label=labels, label_lower_bound=labels, label_upper_bound=labels)
     if family == "rank":
         matrix.set_group([10] * (_ROWS // 10))
     if weighted:
         matrix.set_weight(1 + _labels(_ROWS // 10 if family == "rank" else _ROWS))
-    train(params, matrix, 2, evals=[(matrix, "training")], verbose_eval=False).predict(matrix)
+    booster = train(params, matrix, 2, evals=[(matrix, "training")], verbose_eval=False)
+    booster.predict(matrix)
+    booster.inplace_predict(_TABLES[0].values()[:1])
 
 
-def _revisit(layout: str) -> None:
+def _revisit(table: _Table) -> None:
     """Go over trees that exist: refresh, prune and explain them, and go on from them."""
-    matrix = DMatrix(_features(layout), _labels())
+    matrix = table.matrix()
     booster = train({}, matrix, 2)
     train({"process_type": "update", "updater": "refresh,prune"}, matrix, 2, xgb_model=booster)
     train({}, matrix, 1, xgb_model=booster, obj=lambda margins, _: (margins, margins**2 + 1))
     booster.explain_split(0, 0, matrix)
-    binned = QuantileDMatrix(_features(layout), _labels(), weight=1 + _labels())
-    train({}, binned, 1).predict(QuantileDMatrix(_features(layout), ref=binned))
+    binned = table.matrix(kind=QuantileDMatrix, weight=1 + _labels())
+    train({}, binned, 1).predict(table.matrix(kind=QuantileDMatrix, ref=binned))
 
 
-def _at_scale(layout: str) -> None:
+def _at_scale(table: _Table) -> None:
     """Large jobs take other paths: narrow sums, and prediction by sets of rows."""
-    features = _features(layout, _MANY_ROWS)
-    matrix = DMatrix(features, _labels(_MANY_ROWS))
-    for params in ({}, {"max_bin": 1024, "subsample": 0.8}):
-        booster = train(params, matrix, 30)
+    matrix = table.matrix(_MANY_ROWS)
+    for params in ({"max_bin": 1024, "subsample": 0.8}, {}):
+        booster = train({"verbosity": 0, **params}, matrix, 20)
+    dense = table.values(_MANY_ROWS)
+    for features in (dense, np.asfortranarray(dense), csr_matrix(dense)):
         booster.inplace_predict(features)
-    booster.predict(DMatrix(features[:5000]), pred_contribs=True)
+    booster.predict(table.matrix(2000), pred_contribs=True)
 
 
 def _read_every_dtype() -> None:
-    values = np.nan_to_num(_features("dense", 5000))
-    booster = train({}, DMatrix(values, _labels(5000)), 1)
-    for dtype, order, writeable in product("fdil", "CF", (True, False)):
-        array = np.array(values, dtype, order=order)
+    values, labels = np.nan_to_num(_TABLES[0].values(5000)), _labels(5000)
+    booster = train({}, DMatrix(values, labels), 1)
+    for dtype, arrange, writeable in product("fdiq", (np.array, np.asfortranarray), (True, False)):
+        array = arrange(values.astype(dtype))
         array.flags.writeable = writeable
         for rows in (array, array[:1], array[::2]):
             booster.inplace_predict(rows)
-        train({}, QuantileDMatrix(array, _labels(5000)), 1).predict(DMatrix(array, missing=0))
+        train({}, QuantileDMatrix(array, labels), 1).predict(DMatrix(array, missing=0))
+
+
+def _read_a_frame() -> None:
+    names = (pl.int_range(_ROWS) % 9).cast(pl.String)
+    frame = pl.DataFrame(_TABLES[0].values()).with_columns(name=names, count=pl.int_range(_ROWS))
+    for kind in (DMatrix, QuantileDMatrix):
+        evals = [(DMatrix(frame, _labels()), "other")]
+        booster = train({}, kind(frame, _labels()), 2, evals=evals, verbose_eval=False)
+        booster.inplace_predict(frame)
+        booster.inplace_predict(frame[:1])
+
+
+def _read_a_long_model() -> None:
+    params = {"max_depth": 0, "min_child_weight": 0, "learning_rate": 0.01}
+    Booster(model_file=train(params, _TABLES[0].matrix(10_000), 20).save_raw("json"))

@@ -95,6 +95,8 @@ class _Column:
         raise NotImplementedError
 
     def text(self) -> pl.Series:
+        if self.cells.dtype == pl.Duration:
+            self.refuse_type()
         return self.missing.blank_text(self.cells.cast(pl.String).str.strip_chars())
 
     def complete(self, given: pl.Series, values: pl.Series) -> pl.Series:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
+import numpy as np
 import polars as pl
 
 from lumenboost.cli._console import listed, note
@@ -18,7 +19,7 @@ from lumenboost.cli._tables.text import MissingValues, name_key, tidy, usable_na
 HEAD_ROWS = 100
 _TAIL_ROWS = 10
 _TOTALS_LABEL = re.compile(
-    r"((grand|sub|overall)[ -]?)?(totals?|sum|average|mean)( [(:].*|:)?"
+    r"((grand|sub|overall)[ -]?)?(totals?|sum)( [(:].*|:)?"
     r"|summe|gesamt(summe|ergebnis)?|totale|totaal|total général|suma|итого|合計|合计",
     re.IGNORECASE,
 )
@@ -38,7 +39,7 @@ def _without_blank_rows(batch: Batch, blanks_out: list[int]) -> Batch:
     if not all(column.has_nulls() for column in batch.cells.iter_columns()):
         return batch
     is_filled = _filled_counts(batch.cells) > 0
-    blanks_out += batch.lines.filter(~is_filled).head(max(0, HEAD_ROWS - len(blanks_out)))
+    blanks_out.extend(batch.lines.filter(~is_filled).head(max(0, HEAD_ROWS - len(blanks_out))))
     return batch.filter(is_filled)
 
 
@@ -224,7 +225,11 @@ def _check_for_totals(batch: Batch, sheet: Table) -> None:
     for row in range(max(1, len(batch) - 3), len(batch)):
         cells = zip(batch.cells.columns, batch.cells.row(row), strict=True)
         column, text = next(cell for cell in cells if cell[1] is not None)
-        if _TOTALS_LABEL.fullmatch(text) and (batch.cells[column] == text).sum() == 1:
+        # Among a few rows, "Average" is more likely a grade.
+        is_average = text.casefold() in ("average", "mean") and len(batch) > 2 * _TAIL_ROWS
+        if (is_average or _TOTALS_LABEL.fullmatch(text)) and (
+            batch.cells[column] == text
+        ).sum() == 1:
             _refuse_totals(sheet, batch.lines[row], f"it starts with {text!r}")
 
 
@@ -242,14 +247,17 @@ class RunningTotals:
     def __init__(self, table: Table) -> None:
         self._table = table
         self._sums: defaultdict[str, float] = defaultdict(float)
+        self._largest: defaultdict[str, float] = defaultdict(float)
         self._counts: Counter[str] = Counter()
 
     def add(self, batch: Batch, frame: pl.DataFrame) -> None:
         numbers = frame.select(pl.selectors.numeric().cast(pl.Float64))
         above = numbers.head(-1) if batch.is_last else numbers
         for column in above.iter_columns():
-            self._sums[column.name] += float(column.sum())
-            self._counts[column.name] += int((column != 0).sum())
+            name, values = column.name, column.drop_nulls().to_numpy()
+            self._sums[name] += values.sum()
+            self._largest[name] = np.abs(values).max(initial=self._largest[name])
+            self._counts[name] += int(np.count_nonzero(values))
         if not batch.is_last or not numbers.width:
             return
         last = {name: value for name, value in numbers.row(-1, named=True).items() if value}
@@ -259,5 +267,6 @@ class RunningTotals:
             _refuse_totals(self._table, batch.lines[-1], evidence)
 
     def _is_sum(self, name: str, value: float) -> bool:
-        # Few small numbers add up to the next by chance. Totals are often rounded.
-        return self._counts[name] >= 8 and math.isclose(value, self._sums[name], rel_tol=1e-4)
+        # A few numbers, or numbers of both signs, can add up to the next by chance.
+        is_telling = self._counts[name] >= 8 and abs(value) > 2 * self._largest[name]
+        return is_telling and math.isclose(value, self._sums[name], rel_tol=1e-4)
