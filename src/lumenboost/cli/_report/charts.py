@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from lumenboost._types import Doubles
+from lumenboost._types import Doubles, Longs
 from lumenboost.cli._report.svg import Plot, room_for
 
 _HEIGHT, _ROW_HEIGHT = 300, 26
@@ -74,6 +74,26 @@ def residuals(predicted: Doubles, actual: Doubles, title: str) -> str:
     plot.line([plot.left, plot.right], y([0, 0]), "guide")
     plot.dots(x(predicted), y(errors), "dots cloud")
     return plot.render("Residuals against predictions")
+
+
+def confusion(names: Sequence[str], counts: Longs, totals: Longs) -> str:
+    """Draw `counts` [actual, predicted], each shaded by its share of its actual class's total."""
+    plot = Plot(_HEIGHT, room_for(names))
+    width, height = (plot.right - plot.left) / len(names), (plot.bottom - plot.top) / len(names)
+    middles = plot.row_labels(names)
+    for column, name in enumerate(names):
+        x = plot.left + width * (column + 0.5)
+        plot.text(x, plot.bottom + 15, name, "middle", longest=int(width / 7))
+        for y, count, total in zip(middles, counts[:, column], totals, strict=True):
+            share = count / max(total, 1)
+            box = {"x": x - width / 2 + 1, "y": y - height / 2 + 1, "class_": "bar"}
+            opacity = f"{0.05 + 0.55 * share:.2f}"
+            plot.add("rect", "", width=width - 2, height=height - 2, opacity=opacity, **box)
+            plot.text(
+                x, y + 4, f"{count:,} ({share:.0%})" if width > 90 else f"{count:,}", "middle"
+            )
+    plot.text((plot.left + plot.right) / 2, _HEIGHT - 6, "predicted", "middle")
+    return plot.render("Rows by actual and predicted class")
 
 
 def relevance_by_position(means: Doubles, title: str) -> str:

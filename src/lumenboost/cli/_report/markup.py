@@ -23,8 +23,8 @@ def legend(entries: Iterable[tuple[str, str]]) -> str:
     return element("ul", "".join(items), class_="legend")
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], style: str = "") -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     head = element("tr", "".join(text("th", name, scope="col") for name in header))
     body = "".join(element("tr", "".join(text("td", format_value(c)) for c in row)) for row in rows)
     content = element("thead", head) + element("tbody", body)
-    return element("div", element("table", content, class_=style), class_="scrolls")
+    return element("div", element("table", content), class_="scrolls")

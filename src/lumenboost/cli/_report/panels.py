@@ -12,7 +12,7 @@ from lumenboost.cli._examples import Examples
 from lumenboost.cli._fitting import VALIDATION
 from lumenboost.cli._outcome import Outcome, Trial
 from lumenboost.cli._report import charts
-from lumenboost.cli._report.markup import legend, panel, table
+from lumenboost.cli._report.markup import legend, panel
 from lumenboost.cli._saved_model import SavedModel
 
 _MOST_FEATURES, _MOST_CLASSES, _MOST_POSITIONS = 12, 12, 20
@@ -141,19 +141,13 @@ def _confusion_panel(model: SavedModel, rows: Examples, chosen: np.ndarray) -> s
     counts = np.zeros((len(names), len(names)), np.int64)
     np.add.at(counts, (rows.labels.astype(np.int64), chosen), 1)
     shown = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:_MOST_CLASSES])
-    body = [
-        (names[row], *counts[row, shown].tolist(), _share(counts[row, row], counts[row].sum()))
-        for row in shown
-    ]
-    caption = "Held-out rows by their actual class (down) and their predicted class (across)."
+    caption = "Held-out rows by their actual class (rows) and predicted class (columns)."
     if len(shown) < len(names):
         caption += f" Only the {len(shown)} commonest classes are shown."
-    header = ("actual", *(names[column] for column in shown), "found")
-    return panel("Confusion", caption, table(header, body, "numbers"))
-
-
-def _share(part: int, whole: int) -> str:
-    return f"{part / whole:.0%}" if whole else ""
+    names, totals = [names[index] for index in shown], counts.sum(axis=1)[shown]
+    return panel(
+        "Confusion", caption, charts.confusion(names, counts[np.ix_(shown, shown)], totals)
+    )
 
 
 def _ranking_panel(model: SavedModel, rows: Examples, scores: np.ndarray) -> str:
