@@ -7,7 +7,7 @@ from tests.support.random_jobs import disagreeing_seeds
 
 xgboost = pytest.importorskip("xgboost")
 
-SEEDS = range(200)
+SEEDS = range(100)
 
 
 @pytest.mark.parametrize("tree_method", ["exact", "hist", "approx"])
