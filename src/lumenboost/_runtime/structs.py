@@ -5,8 +5,8 @@
         size: int
 
 Kernels read every field and may assign to numbers; Python may assign to any, keeping its type. A
-field holds a number, a C-contiguous array, None, another Struct, or a tuple of these. However
-many there are, a call passes one word, where a named tuple would be copied out array by array.
+field holds a number, a C-contiguous array, None, another Struct, or a tuple of numbers and
+arrays. However many there are, a call passes one word; a named tuple is copied out array by array.
 """
 
 import hashlib
@@ -30,6 +30,8 @@ from numba.extending import (
 from lumenboost._runtime.intrinsics import INT64
 
 _WORD = 8
+_CODES = {int: "q", np.int64: "q", float: "d", np.float64: "d", bool: "?7x"}  # a word each
+_NUMBERS = types.int64, types.float64, types.boolean
 
 
 class StructType(types.Type):
@@ -45,12 +47,16 @@ class Struct:
     def __init__(self, **values: Any) -> None:
         if values.keys() != type(self).__annotations__.keys():
             raise TypeError(f"{type(self).__name__} was not given exactly its fields.")
-        fields, packed = {}, bytearray()
+        fields, packers, packed = {}, {}, bytearray()
         for name in type(self).__annotations__:
-            fields[name] = len(packed), typeof(values[name])
-            packed += _pack(values[name])
+            value = values[name]
+            fields[name] = len(packed), typeof(value)
+            if codes := _number_codes(value):
+                packers[name] = len(packed), struct.Struct(codes)
+            packed += _pack(value)
         vars(self).update(
-            {name: value for name, value in values.items() if not _is_number(value)},
+            {name: value for name, value in values.items() if type(value) not in _CODES},
+            _packers=packers,
             _memory=memoryview(packed),
             _address=np.frombuffer(packed, np.uint8).ctypes.data,
             _numba_type_=StructType(type(self), fields),
@@ -60,26 +66,27 @@ class Struct:
         """Read a number. Kernels may have changed it, so it lives in the shared memory alone."""
         if name not in type(self).__annotations__:
             raise AttributeError(name)
-        offset, kind = self._numba_type_.fields[name]
-        return struct.unpack_from(_FORMATS[kind], self._memory, offset)[0]
+        offset, packer = self._packers[name]
+        return packer.unpack_from(self._memory, offset)[0]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        offset, kind = self._numba_type_.fields[name]
-        if kind in _FORMATS:
-            struct.pack_into(_FORMATS[kind], self._memory, offset, value)
-            return
-        if _shape_of(value) != _shape_of(vars(self)[name]):
+        held = vars(self)
+        if name in self._packers:
+            offset, packer = self._packers[name]
+            packer.pack_into(self._memory, offset, *(value if name in held else [value]))
+        elif _shape_of(value) == _shape_of(held[name]):
+            offset, packed = self._numba_type_.fields[name][0], _pack(value)
+            self._memory[offset : offset + len(packed)] = packed
+        else:
             raise TypeError(f"{type(self).__name__}.{name} cannot change its type.")
-        packed = _pack(value)
-        self._memory[offset : offset + len(packed)] = packed
-        vars(self)[name] = value
+        if name in held:
+            held[name] = value
 
 
-_FORMATS = {types.int64: "q", types.float64: "d", types.boolean: "?7x"}
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float | np.int64)
+def _number_codes(value: Any) -> str:
+    """Return how `struct` packs a number or a tuple of numbers, and "" for anything else."""
+    codes = [_CODES.get(type(item)) for item in (value if isinstance(value, tuple) else [value])]
+    return "" if None in codes else "".join(map(str, codes))
 
 
 def _shape_of(value: Any) -> Any:
@@ -88,7 +95,7 @@ def _shape_of(value: Any) -> Any:
         return value.dtype, value.ndim
     if isinstance(value, tuple):
         return [_shape_of(item) for item in value]
-    return getattr(value, "_numba_type_", type(value))
+    return getattr(value, "_numba_type_", None) or _CODES.get(type(value))
 
 
 def _pack(value: Any) -> bytes:
@@ -100,11 +107,9 @@ def _pack(value: Any) -> bytes:
         return struct.pack(f"{len(words)}q", *words)
     if isinstance(value, tuple):
         return b"".join(map(_pack, value))
-    if isinstance(value, Struct):
-        return struct.pack("q", value._address)
-    if isinstance(value, bool):
-        return struct.pack("?7x", value)
-    return struct.pack("d", value) if isinstance(value, float) else struct.pack("q", value or 0)
+    if value is None or isinstance(value, Struct):
+        return struct.pack("q", getattr(value, "_address", 0))
+    return struct.pack(_CODES[type(value)], value)
 
 
 register_model(StructType)(models.OpaqueModel)
@@ -127,7 +132,7 @@ def _field(context: Any, builder: Any, owner: StructType, base: Any, name: str) 
 @lower_getattr_generic(StructType)
 def _read_field(context: Any, builder: Any, owner: StructType, base: Any, name: str) -> Any:
     pointer, kind = _field(context, builder, owner, base, name)
-    if kind in _FORMATS:
+    if kind in _NUMBERS:
         return context.unpack_value(builder, kind, pointer, align=_WORD)
     # No kernel can change this field. Saying so lets LLVM lift the load out of loops.
     value = builder.load(builder.bitcast(pointer, context.get_value_type(kind).as_pointer()))
@@ -138,7 +143,7 @@ def _read_field(context: Any, builder: Any, owner: StructType, base: Any, name: 
 @lower_setattr_generic(StructType)
 def _write_field(context: Any, builder: Any, signature: Any, values: Any, name: str) -> None:
     pointer, kind = _field(context, builder, signature.args[0], values[0], name)
-    if kind not in _FORMATS:
+    if kind not in _NUMBERS:
         raise TypeError(f"A kernel cannot assign to {name}, which is not a number.")
     value = context.cast(builder, values[1], signature.args[1], kind)
     context.pack_value(builder, kind, value, pointer, align=_WORD)

@@ -1,10 +1,12 @@
 """A team of threads that share out the tasks of a loop, all in compiled code.
 
-The caller posts a loop in a mailbox and works on it too. Tasks are numbered by tickets, which
-count on from loop to loop, so a slow worker can never mistake one loop for the next:
+The caller deals each thread, itself included, an equal run of the tasks. A thread works through
+its own run, so that it meets the same data loop after loop and finds it in its own cache; then it
+helps with the others' runs. Tasks are claimed by tickets, which count on from loop to loop, so a
+slow worker can never mistake one loop for the next:
 
-    tickets   ... earlier loops ... | FIRST ....... NEXT ....... | END
-                                      claimed       unclaimed
+    a seat's tickets   ... earlier loops ... | ......... NEXT ......... | END
+                                               claimed      unclaimed
 
 The caller waits only for tasks that were claimed, never for a worker, so a sleeping or descheduled
 thread delays nothing. Idle workers spin briefly, then yield, then sleep on a lock.
@@ -19,6 +21,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from lumenboost._runtime.arrays import aligned_zeros
 from lumenboost._runtime.atomics import (
     acquire_lock,
     atomic_add,
@@ -29,17 +32,15 @@ from lumenboost._runtime.atomics import (
     spin_hint,
     yield_core,
 )
-from lumenboost._runtime.kernels import kernel
+from lumenboost._runtime.kernels import kernel, loop_kernel
 from lumenboost._types import Longs
 
 Team: TypeAlias = Longs
 
-# The mailbox. Cells that different threads write lie 128 bytes apart.
-_FUNCTION, _ARGUMENTS, _FIRST, _END, _NEXT, _FAILED, _DISMISSED = range(7)
-_DONE = 16
-_SEATS = 32  # then a seat for each thread:
-_ASLEEP, _LOCK = range(2)
-_SEAT_SIZE = 2
+# A row for each thread's seat, 128 bytes long so that no two share a cache line.
+_FUNCTION, _ARGUMENTS, _TASK_OFFSET, _NEXT, _END, _DONE, _FAILED = range(7)
+_ASLEEP, _ALARM, _DISMISSED = range(8, 11)
+_SEAT_SIZE = 16
 
 # Together about half a millisecond: longer than the gaps between the loops of a fit.
 _SPINS = 500
@@ -50,42 +51,46 @@ _TEAMS_KEPT = 4
 
 @kernel
 def team_size(team: Team) -> int:
-    return (len(team) - _SEATS) // _SEAT_SIZE
+    return len(team)
 
 
-@kernel
+@loop_kernel
 def run_loop(team: Team, n_tasks: int, function: int, arguments: int) -> bool:
     """Run every task, and return whether one failed."""
-    n_helpers = min(team_size(team), n_tasks) - 1
-    if n_helpers <= 0:
-        failures = 0
+    n_seats, failures = min(len(team), n_tasks), 0
+    if n_seats <= 1:
         for task in range(n_tasks):
             failures += call_task(function, arguments, task, 0)
         return failures > 0
-    team[_FUNCTION] = function
-    team[_ARGUMENTS] = arguments
-    team[_FAILED] = 0
-    team[_FIRST] = team[_END]
-    end = atomic_add(team, _END, n_tasks) + n_tasks
-    _wake(team, n_helpers)
+    for index in range(n_seats - 1, -1, -1):
+        seat, first = team[index], n_tasks * index // n_seats
+        seat[_FUNCTION], seat[_ARGUMENTS], seat[_FAILED] = function, arguments, 0
+        seat[_TASK_OFFSET] = first - seat[_END]
+        atomic_add(seat, _END, n_tasks * (index + 1) // n_seats - first)
+        _wake(seat)
     _claim_tasks(team, 0)
-    waited = 0
-    while atomic_load(team, _DONE) != end:
-        _wait(waited)
-        waited += 1
-    return team[_FAILED] > 0
+    for index in range(n_seats):
+        waited = 0
+        while atomic_load(team[index], _DONE) != team[index, _END]:
+            _wait(waited)
+            waited += 1
+        failures += team[index, _FAILED]
+    return failures > 0
 
 
 @kernel
 def _claim_tasks(team: Team, thread: int) -> None:
-    while True:
-        ticket = atomic_load(team, _NEXT)
-        if ticket >= atomic_load(team, _END):
-            return
-        if compare_and_swap(team, _NEXT, ticket, ticket + 1):
-            if call_task(team[_FUNCTION], team[_ARGUMENTS], ticket - team[_FIRST], thread):
-                team[_FAILED] = 1
-            atomic_add(team, _DONE, 1)
+    for step in range(len(team)):
+        seat = team[(thread + step) % len(team)]
+        ticket = atomic_load(seat, _NEXT)
+        while ticket < atomic_load(seat, _END):
+            if compare_and_swap(seat, _NEXT, ticket, ticket + 1):
+                if call_task(
+                    seat[_FUNCTION], seat[_ARGUMENTS], ticket + seat[_TASK_OFFSET], thread
+                ):
+                    seat[_FAILED] = 1
+                atomic_add(seat, _DONE, 1)
+            ticket = atomic_load(seat, _NEXT)
 
 
 @kernel
@@ -97,45 +102,43 @@ def _wait(waited: int) -> None:
 
 
 @kernel
-def _wake(team: Team, n_workers: int) -> None:
-    for seat in range(_SEATS + _SEAT_SIZE, _SEATS + (n_workers + 1) * _SEAT_SIZE, _SEAT_SIZE):
-        if atomic_load(team, seat + _ASLEEP) and compare_and_swap(team, seat + _ASLEEP, 1, 0):
-            release_lock(team[seat + _LOCK])
+def _wake(seat: Longs) -> None:
+    if atomic_load(seat, _ASLEEP) and compare_and_swap(seat, _ASLEEP, 1, 0):
+        release_lock(seat[_ALARM])
 
 
 @kernel
-def _is_wanted(team: Team) -> bool:
-    return atomic_load(team, _NEXT) < atomic_load(team, _END) or atomic_load(team, _DISMISSED) > 0
+def _is_wanted(seat: Longs) -> bool:
+    return atomic_load(seat, _NEXT) < atomic_load(seat, _END) or atomic_load(seat, _DISMISSED) > 0
 
 
 @kernel
 def _serve(team: Team, thread: int) -> None:
-    """A worker's whole life. Thread 0, the caller, comes here only to end it."""
-    if thread == 0:
-        atomic_add(team, _DISMISSED, 1)
-        _wake(team, team_size(team) - 1)
-    seat = _SEATS + thread * _SEAT_SIZE
-    waited = 0
-    while not atomic_load(team, _DISMISSED):
-        if _is_wanted(team):
+    """A worker's whole life. Thread 0, the caller, comes here only to dismiss them all."""
+    for index in range(len(team) if thread == 0 else 0):
+        atomic_add(team[index], _DISMISSED, 1)
+        _wake(team[index])
+    seat, waited = team[thread], 0
+    while not atomic_load(seat, _DISMISSED):
+        if _is_wanted(seat):
             _claim_tasks(team, thread)
             waited = 0
         elif waited < _SPINS + _YIELDS:
             _wait(waited)
             waited += 1
         else:
-            # Whoever clears the flag owes the lock a release, unless it is the worker itself.
-            atomic_add(team, seat + _ASLEEP, 1)
-            if not (_is_wanted(team) and compare_and_swap(team, seat + _ASLEEP, 1, 0)):
-                acquire_lock(team[seat + _LOCK])
+            # Whoever clears the flag owes the alarm a release, unless it is the worker itself.
+            atomic_add(seat, _ASLEEP, 1)
+            if not (_is_wanted(seat) and compare_and_swap(seat, _ASLEEP, 1, 0)):
+                acquire_lock(seat[_ALARM])
             waited = 0
 
 
-def _new_mailbox(n_threads: int) -> Team:
-    return np.zeros(_SEATS + n_threads * _SEAT_SIZE, np.int64)
+def _new_seats(n_threads: int) -> Team:
+    return aligned_zeros((n_threads, _SEAT_SIZE), np.int64)
 
 
-_ALONE = _new_mailbox(1)
+_ALONE = _new_seats(1)
 
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
 _take_lock = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
@@ -145,15 +148,15 @@ _free_lock = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyThread_free_lock", cty
 
 
 class _Workers:
-    """The threads behind one mailbox. They end when this is dropped, or at exit."""
+    """The threads of one team. They end when this is dropped, or at exit."""
 
     def __init__(self, n_threads: int) -> None:
-        _serve(_new_mailbox(1), 0)  # compile here, where an error or Ctrl-C can surface
-        self.team = _new_mailbox(n_threads)
+        _serve(_new_seats(1), 0)  # compile here, where an error or Ctrl-C can surface
+        self.team = _new_seats(n_threads)
         running: list[threading.Lock] = []
         weakref.finalize(self, _dismiss, self.team, running, os.getpid())
         for index in range(1, n_threads):
-            alarm = self.team[_SEATS + index * _SEAT_SIZE + _LOCK] = _new_lock()
+            alarm = self.team[index, _ALARM] = _new_lock()
             _take_lock(alarm, 0)
             is_running = threading.Lock()
             is_running.acquire()
@@ -178,7 +181,7 @@ def _dismiss(team: Team, running: "list[threading.Lock]", owner_pid: int) -> Non
         _serve(team, 0)
         for is_running in running:
             is_running.acquire()  # `Thread.join` would register the ending thread anew
-        for alarm in team[_SEATS + _LOCK :: _SEAT_SIZE].tolist():
+        for alarm in team[:, _ALARM].tolist():
             if alarm:
                 _free_lock(alarm)
 

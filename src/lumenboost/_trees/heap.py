@@ -55,7 +55,7 @@ def sort_heap(heap: Longs) -> None:
 def _replace_largest(heap: Longs, size: int, entry: int) -> None:
     hole, child = 0, 1
     while child < size:
-        child += child + 1 < size and heap[child + 1] > heap[child]
+        child += heap[min(child + 1, size - 1)] > heap[child]
         if heap[child] <= entry:
             break
         heap[hole] = heap[child]

@@ -75,11 +75,10 @@ def to_single(value: float) -> float:
 @kernel
 def leaf_weight(rules: Rules, sum_gradients: float, sum_hessians: float) -> float:
     """w* = −G / (H + λ), with G shrunk towards zero by α, and w* held within max_delta_step."""
-    if sum_hessians <= 0:
-        return 0.0
     shrunk = sum_gradients - clip(sum_gradients, -rules.reg_alpha, rules.reg_alpha)
     weight = (0.0 - shrunk) / (sum_hessians + rules.reg_lambda)
-    return to_single(clip(weight, -rules.max_delta_step, rules.max_delta_step))
+    weight = to_single(clip(weight, -rules.max_delta_step, rules.max_delta_step))
+    return weight if sum_hessians > 0 else 0.0
 
 
 @kernel

@@ -4,10 +4,10 @@ import numpy as np
 
 from lumenboost._data.pages import Coding
 from lumenboost._params import Params
-from lumenboost._runtime.arrays import aligned_zeros, per_thread
+from lumenboost._runtime.arrays import CACHE_LINE, aligned_zeros, per_thread
 from lumenboost._trees.column_sampling import FeatureChoice, varies_by_node
 from lumenboost._trees.constraints import monotone_directions
-from lumenboost._trees.hist.histograms import most_tasks
+from lumenboost._trees.hist.histograms import most_tasks_per_thread
 from lumenboost._trees.hist.node_rows import BLOCK
 from lumenboost._trees.hist.search import most_candidates
 from lumenboost._trees.hist.state import (
@@ -67,7 +67,7 @@ def new_growth(
     most_slots = min(2 ** min(max_depth - 1, 30), max_leaves, _MOST_SLOTS) + 2
     n_slots = min(most_slots, max(_POOL_BYTES // slot_bytes, _FEWEST_SLOTS))
     n_jobs, n_listed = 2 * batch_limit, _most_listed(coding, params)
-    most_tiles = n_features + n_threads
+    most_tiles, n_slabs = n_features + n_threads, coding.row_bytes // CACHE_LINE + 1
     most_codes = int(coding.features["missing_code"].max()) + 1
     return Growth(
         coding=coding,
@@ -91,13 +91,13 @@ def new_growth(
             jobs=np.zeros(n_jobs, JOB),
             n_jobs=0,
             tile_states=np.zeros((n_jobs, n_outputs, most_tiles), np.int64),
-            tasks=np.empty(most_tasks(n_jobs, coding.row_bytes // 64 + n_threads, n_threads), TASK),
+            tasks=np.empty((n_threads, most_tasks_per_thread(n_jobs, n_slabs)), TASK),
+            task_counts=np.zeros(n_threads, np.int64),
         ),
         candidates=new_splits(most_candidates(n_jobs, n_threads), n_outputs, n_listed),
         batch=np.empty(batch_limit, np.int64),
         batch_size=0,
-        prefix_sums=aligned_zeros((n_threads, most_codes + 8 & -4, 2), np.int64),
-        coarse_sums=per_thread(n_threads, 2 * most_codes, np.int32),
+        coarse_sums=per_thread(2 * n_threads, most_codes, np.int32).reshape(n_threads, 2, -1),
         score_bounds=per_thread(n_threads, most_codes, np.float32),
         code_goes_right=per_thread(n_threads, most_codes, np.uint8),
         row_goes_right=per_thread(n_threads, BLOCK, np.uint8),
@@ -122,7 +122,7 @@ def new_extras(
         max_cat_threshold=params.max_cat_threshold,
         paths=np.zeros((n_threads, len(growth.nodes.records)), np.int32),
         samples=np.zeros((n_threads, 2, n_features), np.int64),
-        rankings=np.zeros((n_threads, 2, n_listed + 8), np.int64),
+        rankings=np.zeros((n_threads, 2, growth.score_bounds.shape[1]), np.int64),
         running_sums=np.zeros((n_threads, 2 + _SPARE_OUTPUTS, n_outputs, 2), np.int64),
     )
 

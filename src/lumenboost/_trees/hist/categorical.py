@@ -4,11 +4,14 @@ Few categories are tried one against the rest. More are ranked by the weight tha
 as a leaf, and then only runs from either end of the ranking need be tried (Fisher, 1958).
 """
 
-from lumenboost._runtime import kernel, loop_kernel
+import numpy as np
+
+from lumenboost._runtime import inline_kernel, kernel, loop_kernel
 from lumenboost._runtime.intrinsics import copy_into, fill_zero
+from lumenboost._runtime.vectors import view_as
 from lumenboost._trees.heap import ITEM_MASK, keep_smallest, ranked, sort_heap
 from lumenboost._trees.hist.state import Extras, Growth, Search, cells_of, to_real
-from lumenboost._trees.hist.vector_leaves import move_bin, offer, sum_missing
+from lumenboost._trees.hist.vector_leaves import offer
 from lumenboost._trees.rules import leaf_weight
 from lumenboost._types import Longs
 
@@ -27,10 +30,10 @@ def _search_singles(growth: Growth, extras: Extras, search: Search, n_categories
     """Send each category right, with missing values going left and then right."""
     left, missing = extras.running_sums[search.thread, 0], extras.running_sums[search.thread, 1]
     best = growth.candidates.records[search.candidate]
-    n_directions = 1 + sum_missing(growth, search, missing)
+    n_directions = 1 + _sum_missing(growth, search, missing)
     for code in range(n_categories):
         copy_into(left, growth.nodes.sums[search.node])
-        move_bin(growth, search, code, -1, left)
+        _move_category(growth, search, code, -1, left)
         for direction in range(n_directions):
             if offer(growth, search, left, direction == 0):
                 best.n_listed, best.listed_go_left = 1, False
@@ -44,52 +47,89 @@ def _search_singles(growth: Growth, extras: Extras, search: Search, n_categories
 def _search_runs(growth: Growth, extras: Extras, search: Search, n_categories: int) -> None:
     """Send the lightest right with missing values left; then the heaviest left, missing right."""
     length = min(extras.max_cat_threshold, n_categories) - 1
-    ends = extras.rankings[search.thread]
-    _rank_ends(growth, search, n_categories, ends[0][:length], ends[1][:length])
+    entries, codes = extras.rankings[search.thread, 0], extras.rankings[search.thread, 1]
+    _rank_categories(growth, search, entries[:n_categories])
     left, best = extras.running_sums[search.thread, 0], growth.candidates.records[search.candidate]
     for end in range(2):
+        _find_end(entries[:n_categories], -end, codes[:length])
         if end == 0:
             copy_into(left, growth.nodes.sums[search.node])
         else:
             fill_zero(left)
         n_listed = 0
         for i in range(length):
-            holds_rows = move_bin(growth, search, ends[end, i], 2 * end - 1, left)
+            holds_rows = _move_category(growth, search, codes[i], 2 * end - 1, left)
             if holds_rows and offer(growth, search, left, end == 0):
                 n_listed = i + 1
         if n_listed:
             best.n_listed, best.listed_go_left = n_listed, end == 1
             for i in range(n_listed):
-                growth.candidates.listed[search.candidate, i] = ends[end, i]
+                growth.candidates.listed[search.candidate, i] = codes[i]
 
 
 @loop_kernel
-def _rank_ends(
-    growth: Growth, search: Search, n_categories: int, lowest_out: Longs, highest_out: Longs
-) -> None:
-    """Find both ends of the ranking, each from the outside in, without sorting its middle."""
-    n_outputs, first_cells = len(growth.units), cells_of(growth, search.node, search.feature, 0)
-    n_lowest = n_highest = 0
-    for code in range(n_categories):
-        rank = 0.0
-        if n_outputs > 1:  # by how far its vector of weights goes along the node's
-            for output in range(n_outputs):
-                cells = cells_of(growth, search.node, search.feature, output)
-                along = growth.nodes.weights[search.node, output]
-                rank += along * _weight_of(growth, output, cells, code)
-        elif first_cells[code, 1] != 0:
-            rank = _weight_of(growth, 0, first_cells, code)
-        entry = ranked(rank, code)
-        n_lowest = keep_smallest(lowest_out, n_lowest, entry)
-        n_highest = keep_smallest(highest_out, n_highest, ~entry)
-    sort_heap(lowest_out)
-    sort_heap(highest_out)
-    for i in range(len(lowest_out)):
-        lowest_out[i] &= ITEM_MASK
-        highest_out[i] = ~highest_out[i] & ITEM_MASK
+def _rank_categories(growth: Growth, search: Search, entries_out: Longs) -> None:
+    """Pack each code under its weight, or under how far its vector goes along the node's."""
+    n_outputs, ranks = len(growth.units), view_as(entries_out, np.float64)
+    fill_zero(ranks)
+    for output in range(n_outputs):
+        cells = cells_of(growth, search.node, search.feature, output)
+        along = growth.nodes.weights[search.node, output] if n_outputs > 1 else 1.0
+        for code in range(len(ranks)):
+            gradients, hessians = to_real(growth, output, cells[code, 0], cells[code, 1])
+            ranks[code] += along * leaf_weight(growth.rules, gradients, hessians)
+    for code in range(len(ranks)):
+        entries_out[code] = ranked(ranks[code], code)
+
+
+@loop_kernel
+def _find_end(entries: Longs, flip: int, codes_out: Longs) -> None:
+    """Write the codes of the lowest entries in order, or with `flip` −1 of the highest."""
+    size, bar = 0, _bar_for_lowest(entries, flip, len(codes_out))
+    for turn in range(len(entries)):
+        # Empty categories tie. In this order, they do not keep pushing each other out.
+        entry = ~entries[len(entries) - 1 - turn] if flip else entries[turn]
+        if entry <= bar:
+            size = keep_smallest(codes_out, size, entry)
+    sort_heap(codes_out)
+    for i in range(len(codes_out)):
+        codes_out[i] = (codes_out[i] ^ flip) & ITEM_MASK
+
+
+@inline_kernel
+def _bar_for_lowest(entries: Longs, flip: int, count: int) -> int:
+    """Return a value that at least `count` entries do not exceed, and few more."""
+    bar, stride = -(2**63), len(entries) // max(count, 1)
+    for group in range(count):
+        lowest = entries[group * stride] ^ flip
+        for i in range(group * stride, (group + 1) * stride):
+            lowest = min(lowest, entries[i] ^ flip)
+        bar = max(bar, lowest)
+    return bar
 
 
 @kernel
-def _weight_of(growth: Growth, output: int, cells: Longs, code: int) -> float:
-    gradients, hessians = to_real(growth, output, cells[code, 0], cells[code, 1])
-    return leaf_weight(growth.rules, gradients, hessians)
+def _sum_missing(growth: Growth, search: Search, missing_out: Longs) -> bool:
+    """Sum the node's rows that lack the feature, and return whether they weigh anything."""
+    has_missing = False
+    for output in range(len(missing_out)):
+        cells = cells_of(growth, search.node, search.feature, output)
+        for part in range(2):
+            rest = growth.nodes.sums[search.node, output, part]
+            for code in range(len(cells)):
+                rest -= cells[code, part]
+            missing_out[output, part] = rest
+            has_missing |= rest != 0
+    return has_missing
+
+
+@kernel
+def _move_category(growth: Growth, search: Search, code: int, sign: int, left_out: Longs) -> bool:
+    """Add a category to the left, or with sign −1 take it away. Return whether it has rows."""
+    held = 0
+    for output in range(len(left_out)):
+        cells = cells_of(growth, search.node, search.feature, output)
+        left_out[output, 0] += sign * cells[code, 0]
+        left_out[output, 1] += sign * cells[code, 1]
+        held |= cells[code, 0] | cells[code, 1]
+    return held != 0

@@ -1,11 +1,11 @@
 """Intrinsics on cells and codes. A narrow cell is an int64; a wide one is a vector of two."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, register_model
-from numba.np.arrayobj import populate_array
 
 from lumenboost._runtime.intrinsics import INT32, INT64, call_function, has_feature, item_pointer
 
@@ -75,40 +75,62 @@ def cell_sum(_: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic
-def wide_cell(_: Any, gradients: Any, hessians: Any) -> Any:
-    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        cell = builder.insert_element(cgutils.get_null_value(_PAIR), arguments[0], INT32(0))
-        return builder.insert_element(cell, arguments[1], INT32(1))
+def shorten_eight(
+    _: Any, cells: Any, first: Any, shifts: Any, gradients_out: Any, hessians_out: Any
+) -> Any:
+    """Shift the halves of eight wide cells right by at most 32 bits, and store them as int32."""
 
-    return _WideCell()(types.int64, types.int64), emit
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        words, shorts = ir.VectorType(INT64, 16), ir.VectorType(INT32, 8)
+        start = item_pointer(
+            context, builder, cells, values[0], builder.shl(values[1], INT64(1)), 16
+        )
+        held = builder.load(builder.bitcast(start, words.as_pointer()), align=8)
+        pair = cgutils.get_null_value(_PAIR)
+        for part, shift in enumerate(cgutils.unpack_tuple(builder, values[2])):
+            pair = builder.insert_element(pair, shift, INT32(part))
+        shifted = builder.lshr(held, _lanes(builder, pair, [0, 1] * 8))
+        for part in range(2):
+            target = item_pointer(context, builder, gradients_out, values[3 + part], values[1], 8)
+            short = builder.trunc(_lanes(builder, shifted, range(part, 16, 2)), shorts)
+            builder.store(short, builder.bitcast(target, shorts.as_pointer()), align=4)
+
+    return types.void(cells, types.int64, shifts, gradients_out, gradients_out), emit
 
 
 @intrinsic
-def store_shortened(_: Any, pairs_out: Any, index: Any, cell: Any, shifts: Any) -> Any:
-    """Shift each half of a wide cell right by at most 32 bits, and store the two as int32."""
+def widen_four(_: Any, narrow: Any, first: Any, wide_out: Any, is_addition: Any) -> Any:
+    """Move four narrow cells into wide ones, which they replace or are added to. They become 0."""
 
-    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        array, index, cell, shifts = arguments
-        short = builder.trunc(builder.lshr(cell, shifts), ir.VectorType(INT32, 2))
-        first = item_pointer(context, builder, pairs_out, array, builder.mul(index, INT64(2)), 2)
-        builder.store(short, builder.bitcast(first, short.type.as_pointer()), align=4)
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        four, eight = ir.VectorType(INT64, 4), ir.VectorType(INT64, 8)
+        source = item_pointer(context, builder, narrow, values[0], values[1], 4)
+        target = item_pointer(
+            context, builder, wide_out, values[2], builder.shl(values[1], INT64(1)), 8
+        )
+        source, target = (
+            builder.bitcast(source, four.as_pointer()),
+            builder.bitcast(target, eight.as_pointer()),
+        )
+        cells = builder.load(source, align=8)
+        builder.store(cgutils.get_null_value(four), source, align=8)
+        borrowed = builder.shl(
+            builder.and_(cells, ir.Constant(four, [2**31] * 4)), ir.Constant(four, [1] * 4)
+        )
+        halves = builder.bitcast(builder.add(cells, borrowed), ir.VectorType(INT32, 8))
+        sums = builder.sext(_lanes(builder, halves, [1, 0, 3, 2, 5, 4, 7, 6]), eight)
+        with builder.if_else(values[3]) as (adding, replacing):
+            with adding:
+                builder.store(builder.add(builder.load(target, align=8), sums), target, align=8)
+            with replacing:
+                builder.store(sums, target, align=8)
 
-    return types.void(pairs_out, types.int64, cell, shifts), emit
+    return types.void(narrow, types.int64, wide_out, types.boolean), emit
 
 
-@intrinsic
-def words_of(_: Any, cells: Any) -> Any:
-    """View wide cells as a flat array, G and H by turns: loops over that vectorise."""
-    flat = cells.copy(ndim=1)
-
-    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        source, view = (context.make_array(kind) for kind in (cells, flat))
-        fields, result = source(context, builder, arguments[0]), view(context, builder)
-        size = fields.itemsize
-        populate_array(result, fields.data, [fields.nitems], [size], size, meminfo=None)
-        return result._getvalue()
-
-    return flat(cells), emit
+def _lanes(builder: Any, vector: Any, chosen: Sequence[int]) -> Any:
+    order = ir.Constant(ir.VectorType(INT32, len(chosen)), list(chosen))
+    return builder.shuffle_vector(vector, vector, order)
 
 
 @intrinsic(prefer_literal=True)
@@ -186,10 +208,7 @@ def _shuffle_x86(builder: Any, window: Any, picks: Any) -> Any:
     """pshufb looks up 16 bytes, and gives zero where an index has its top bit set."""
     results = []
     for first, bias in ((0, 128 - TILE_BYTES), (TILE_BYTES, -TILE_BYTES)):
-        lanes = ir.Constant(
-            ir.VectorType(INT32, TILE_BYTES), list(range(first, first + TILE_BYTES))
-        )
-        half = builder.shuffle_vector(window, window, lanes)
+        half = _lanes(builder, window, range(first, first + TILE_BYTES))
         indices = builder.add(picks, ir.Constant(_TILE_ROW, [bias] * TILE_BYTES))
         results.append(
             call_function(builder, "llvm.x86.ssse3.pshuf.b.128", _TILE_ROW, [half, indices])

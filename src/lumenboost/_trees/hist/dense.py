@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from lumenboost._data.pages import DensePage, column_of, locate_in_rows, read_code
 from lumenboost._runtime import inline_kernel, kernel, loop_kernel
-from lumenboost._runtime.intrinsics import fill_zero, load_word, prefetch
-from lumenboost._trees.fixed_point import NARROW_RUN, unpack_narrow
+from lumenboost._runtime.intrinsics import load_word, prefetch
+from lumenboost._trees.fixed_point import NARROW_RUN
 from lumenboost._trees.hist.cells import (
     TILE_BYTES,
     WINDOW_BYTES,
@@ -19,7 +19,6 @@ from lumenboost._trees.hist.cells import (
     load_cell,
     pick_codes,
     store_cell,
-    words_of,
 )
 from lumenboost._trees.hist.node_rows import BLOCK, BLOCK_BITS, Rows, collect_rows
 from lumenboost._trees.hist.state import Growth, PageRows
@@ -27,6 +26,7 @@ from lumenboost._trees.hist.tiles import (
     LANE_CELLS,
     DenseTiles,
     claim_tile,
+    drain_narrow,
     drain_wide,
     release_tile,
 )
@@ -70,7 +70,7 @@ def add_dense_rows(
         collect_rows(page_rows, node, first, rows)
         if growth.is_narrow:
             if n_blocks == _BLOCKS_IN_RUN:
-                _drain_narrow(narrow[:n_cells], wide)
+                drain_narrow(narrow[:n_cells], wide, has_wide_sums)
                 has_wide_sums, n_blocks = True, 0
             cells = growth.narrow_cells[page_rows.first_row :]
             _add_block(page, tiles, task, thread, rows, (cells, tiles.narrow_block[thread], narrow))
@@ -84,17 +84,15 @@ def add_dense_rows(
     histogram = growth.histograms.pool[growth.nodes.records[node].slot, output]
     states = growth.histograms.tile_states[task.job, output]
     for tile in range(task.first_tile, task.stop_tile):
-        is_first = claim_tile(states, tile)
+        holds_sums = claim_tile(states, tile)
         for lane in range(tiles.lane_starts[tile], tiles.lane_starts[tile + 1]):
             feature = page.coding.features[tiles.features[lane]]
             start, n_codes = _scratch_start(tiles, task, lane), feature.n_codes
             target = histogram[feature.first_cell : feature.first_cell + n_codes]
-            if is_first:
-                fill_zero(target)
             if growth.is_narrow:
-                _drain_narrow(narrow[start : start + n_codes], target)
+                drain_narrow(narrow[start : start + n_codes], target, holds_sums)
             if has_wide_sums:
-                drain_wide(wide[start : start + n_codes], target)
+                drain_wide(wide[start : start + n_codes], target, holds_sums or growth.is_narrow)
         release_tile(states, tile)
 
 
@@ -184,13 +182,3 @@ def _add_words(
         for lane in range(len(lane_cells)):
             code = load_word(codes, i * TILE_BYTES + lane * width) & mask
             add_to_cell(sums_out, lane_cells[lane] - first_cell + code, cell)
-
-
-@loop_kernel
-def _drain_narrow(narrow: Longs, wide_out: Longs) -> None:
-    words = words_of(wide_out)
-    for i in range(len(narrow)):
-        gradient, hessian = unpack_narrow(narrow[i])
-        words[2 * i] += gradient
-        words[2 * i + 1] += hessian
-    fill_zero(narrow)

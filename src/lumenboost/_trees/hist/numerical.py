@@ -10,14 +10,19 @@ import math
 import numpy as np
 
 from lumenboost._runtime import inline_kernel, kernel, loop_kernel
-from lumenboost._runtime.intrinsics import bits_float, float_bits
+from lumenboost._runtime.intrinsics import bits_float, float_bits, trailing_zeros
+from lumenboost._runtime.vectors import LANES, bits_at_least, load
 from lumenboost._trees.fixed_point import FixedPoint
-from lumenboost._trees.hist.cells import cell_sum, load_cell, store_cell, store_shortened, wide_cell
+from lumenboost._trees.hist.cells import shorten_eight
 from lumenboost._trees.hist.state import Growth, Screen, Search, cells_of, to_real
 from lumenboost._trees.rules import Rules, split_gain
 from lumenboost._types import Floats, Ints, Longs
 
+Sums = tuple[int, int]  # G and H, in fixed point
+CoarseSums = tuple[np.int32, np.int32]  # the same, in the screen's units
+
 _SCREEN_BITS = 31
+_ERROR = 2  # units by which a side's coarse sum can be off
 _FEW_BINS = 6
 _MARGIN = 2e-6  # covers a few roundings to float32, in the bound and in the exact rule
 _LARGEST_TERM = 1e18
@@ -29,103 +34,110 @@ def make_screen(rules: Rules, cells: FixedPoint) -> Screen:
     gradient_unit, hessian_unit = map(math.ldexp, cells.units[0].tolist(), shifts)
     return Screen(
         *shifts,
-        1 - min(rules.reg_alpha / gradient_unit * (1 - _MARGIN), _LARGEST_TERM),
+        _ERROR - min(rules.reg_alpha / gradient_unit * (1 - _MARGIN), _LARGEST_TERM),
         min(max(rules.reg_lambda / hessian_unit, _SMALLEST_DIVISOR), _LARGEST_TERM),
-        min(rules.min_child_weight / hessian_unit * (1 - _MARGIN) - 1, _LARGEST_TERM),
+        min(rules.min_child_weight / hessian_unit * (1 - _MARGIN) - _ERROR, _LARGEST_TERM),
         gradient_unit**2 / hessian_unit,
     )
 
 
-@inline_kernel
-def is_promising(growth: Growth, search: Search) -> bool:
-    """Screen a feature of few bins in scalars: for it, setting up the vectors is most of the cost."""
-    cells, screen = cells_of(growth, search.node, search.feature, 0), growth.screen
-    if len(cells) > _FEW_BINS:
-        return True
-    total = growth.nodes.sums[search.node, 0, 0], growth.nodes.sums[search.node, 0, 1]
-    highest = np.float32(0)
-    # Whichever way missing values go, the other side is a run of bins from one end.
-    low = high = 0, 0
-    for i in range(len(cells)):
-        low = low[0] + cells[i, 0], low[1] + cells[i, 1]
-        high = high[0] + cells[len(cells) - 1 - i, 0], high[1] + cells[len(cells) - 1 - i, 1]
-        for side in (low, high):
-            gradients, hessians = side[0] >> screen.gradient_shift, side[1] >> screen.hessian_shift
-            bound = _bound_split(screen, gradients, hessians, total)
-            highest = bound if bound > highest else highest
-    return highest >= _bar(growth, search.node, growth.candidates.records[search.candidate].gain)
+@loop_kernel
+def skip_hopeless(growth: Growth, search: Search, features: Longs, start: int) -> int:
+    """Return the place of the next feature that needs searching, from `start` on.
+
+    Only those of few bins are screened here, in scalars: vectors would cost more to set up.
+    """
+    screen, node = growth.screen, search.node
+    histogram = growth.histograms.pool[growth.nodes.records[node].slot, 0]
+    whole = _coarse(screen, (growth.nodes.sums[node, 0, 0], growth.nodes.sums[node, 0, 1]))
+    bar = _bar(growth, node, growth.candidates.records[search.candidate].gain)
+    for place in range(start, len(features)):
+        feature = growth.coding.features[features[place]]
+        if feature.n_bins > _FEW_BINS or feature.is_categorical:
+            return place
+        last = feature.first_cell + feature.n_bins - 1
+        present = histogram[last, 0], histogram[last, 1]
+        for cell in range(feature.first_cell, last + 1):
+            # Whichever way missing values go, the other side is a run of bins from one end.
+            low = histogram[cell, 0], histogram[cell, 1]
+            high = present[0] - low[0], present[1] - low[1]
+            if _bound_split(screen, _coarse(screen, low), whole) >= bar:
+                return place
+            if cell < last and _bound_split(screen, _coarse(screen, high), whole) >= bar:
+                return place
+    return len(features)
 
 
 @loop_kernel
 def search_thresholds(growth: Growth, search: Search) -> None:
     """Try missing values on the right, thresholds ascending; then on the left, descending."""
-    cells, screen = cells_of(growth, search.node, search.feature, 0), growth.screen
-    sums, coarse = growth.prefix_sums[search.thread], growth.coarse_sums[search.thread]
+    sums, screen = cells_of(growth, search.node, search.feature, 0), growth.screen
     total = growth.nodes.sums[search.node, 0, 0], growth.nodes.sums[search.node, 0, 1]
-    bounds = growth.score_bounds[search.thread][: len(cells)]
-    start = 0, 0
-    for default_left in range(2):
-        # Candidate i has bin i last on its left, or with missing values left, first on its right.
-        _sum_prefixes(screen, cells, start, sums, coarse)
-        highest = _bound_scores(screen, coarse[2 - 2 * default_left :], total, bounds)
+    missing = total[0] - sums[len(sums) - 1, 0], total[1] - sums[len(sums) - 1, 1]
+    coarse, bounds = growth.coarse_sums[search.thread], growth.score_bounds[search.thread]
+    n_padded = _coarsen(screen, sums, coarse[0], coarse[1])
+    for default_left in range(1 + (missing[0] != 0 or missing[1] != 0)):
+        extra = missing[0] * default_left, missing[1] * default_left
+        highest = _bound_scores(screen, coarse, extra, total, bounds[:n_padded])
         if highest >= _bar(growth, search.node, growth.candidates.records[search.candidate].gain):
-            _judge(growth, search, sums[1 - default_left :], default_left, highest)
-        start = total[0] - sums[len(cells), 0], total[1] - sums[len(cells), 1]
-        if start[0] == 0 and start[1] == 0:
-            break
+            _judge(growth, search, extra, default_left, highest)
+        if default_left and growth.directions[search.feature]:
+            # The mirror image of the last ascending split, which the constraint may have barred.
+            _offer(growth, search, 0, True, missing)
 
 
 @loop_kernel
-def _sum_prefixes(
-    screen: Screen, cells: Longs, start: tuple[int, int], sums_out: Longs, coarse_out: Ints
-) -> None:
-    """Write the sums below each bin and below the end, exactly and in the screen's units."""
-    running, shifts = (
-        wide_cell(start[0], start[1]),
-        wide_cell(screen.gradient_shift, screen.hessian_shift),
-    )
-    store_cell(sums_out, 0, running)
-    store_shortened(coarse_out, 0, running, shifts)
-    for i in range(len(cells)):
-        running = cell_sum(running, load_cell(cells, i))
-        store_cell(sums_out, i + 1, running)
-        store_shortened(coarse_out, i + 1, running, shifts)
+def _coarsen(screen: Screen, sums: Longs, gradients_out: Ints, hessians_out: Ints) -> int:
+    """Write sums in the screen's units. Return their count, with the last repeated to fill a vector."""
+    n_whole, n_padded = len(sums) & -8, (len(sums) + 7) & -8
+    shifts = screen.gradient_shift, screen.hessian_shift
+    for i in range(0, n_whole, 8):
+        shorten_eight(sums, i, shifts, gradients_out, hessians_out)
+    for i in range(n_whole, n_padded):
+        gradients_out[i] = sums[min(i, len(sums) - 1), 0] >> shifts[0]
+        hessians_out[i] = sums[min(i, len(sums) - 1), 1] >> shifts[1]
+    return n_padded
 
 
 @loop_kernel
-def _bound_scores(screen: Screen, left: Ints, total: tuple[int, int], bounds_out: Floats) -> float:
-    """Bound each candidate's score from above, and return the highest bound."""
+def _bound_scores(
+    screen: Screen, coarse: Ints, extra: Sums, total: Sums, bounds_out: Floats
+) -> float:
+    """Bound the score of each split after a bin, with `extra` on its left. Return the highest."""
+    near, whole = _coarse(screen, extra), _coarse(screen, total)
     highest = np.int32(0)
     for i in range(len(bounds_out)):
-        bounds_out[i] = bound = _bound_split(screen, left[2 * i], left[2 * i + 1], total)
+        side = np.int32(coarse[0, i] + near[0]), np.int32(coarse[1, i] + near[1])
+        bounds_out[i] = bound = _bound_split(screen, side, whole)
         highest = max(highest, float_bits(bound))  # as integers, since that vectorises
     return bits_float(highest)
 
 
 @inline_kernel
-def _bound_split(
-    screen: Screen, gradients: int, hessians: int, total: tuple[int, int]
-) -> np.float32:
-    """Take one side's sums in the screen's units, and the node's exact ones."""
-    near_hessians = np.float32(np.int32(hessians))
-    far_hessians = np.float32(np.int32((total[1] >> screen.hessian_shift) - hessians))
-    far_gradients = np.float32(np.int32((total[0] >> screen.gradient_shift) - gradients))
-    bound = _bound_score(screen, np.float32(np.int32(gradients)), near_hessians)
-    bound += _bound_score(screen, far_gradients, far_hessians)
-    least = np.float32(screen.least_hessian)
-    return bound if (near_hessians >= least) & (far_hessians >= least) else np.float32(0)
+def _coarse(screen: Screen, sums: Sums) -> CoarseSums:
+    return np.int32(sums[0] >> screen.gradient_shift), np.int32(sums[1] >> screen.hessian_shift)
+
+
+@inline_kernel
+def _bound_split(screen: Screen, side: CoarseSums, whole: CoarseSums) -> np.float32:
+    near = np.float32(side[0]), np.float32(side[1])
+    far = np.float32(np.int32(whole[0] - side[0])), np.float32(np.int32(whole[1] - side[1]))
+    bound = _bound_score(screen, near[0], near[1]) + _bound_score(screen, far[0], far[1])
+    lighter = near[1] if near[1] < far[1] else far[1]
+    return bound if lighter >= np.float32(screen.least_hessian) else np.float32(0)
 
 
 @inline_kernel
 def _bound_score(screen: Screen, gradients: np.float32, hessians: np.float32) -> np.float32:
-    largest = _at_least_zero(abs(gradients) + np.float32(screen.gradient_slack))
-    smallest = _at_least_zero(hessians - np.float32(1))
-    return largest * largest / (smallest + np.float32(screen.penalty))
+    largest = _larger(abs(gradients) + np.float32(screen.gradient_slack), np.float32(0))
+    divisor = _larger(hessians + np.float32(screen.penalty - _ERROR), np.float32(screen.penalty))
+    return largest * largest / divisor
 
 
 @inline_kernel
-def _at_least_zero(value: np.float32) -> np.float32:
-    return value if value > np.float32(0) else np.float32(0)
+def _larger(first: np.float32, second: np.float32) -> np.float32:
+    """Unlike `max`, this is one instruction."""
+    return first if first > second else second
 
 
 @inline_kernel
@@ -136,37 +148,53 @@ def _bar(growth: Growth, node: int, gain: float) -> float:
     return (gain + score - _MARGIN * (gain + abs(score))) / growth.screen.score_unit
 
 
-@kernel
-def _judge(
-    growth: Growth,
-    search: Search,
-    left_sums: Longs,
-    default_left: int,
-    highest: float,
-) -> None:
-    cells = cells_of(growth, search.node, search.feature, 0)
-    best, bounds = growth.candidates.records[search.candidate], growth.score_bounds[search.thread]
-    # The candidate with the highest bound sets the bar. It must still wait its turn, for ties' sake.
-    favourite = 0
-    while bounds[favourite] != highest:
-        favourite += 1
-    left = left_sums[favourite, 0], left_sums[favourite, 1]
+@loop_kernel
+def _judge(growth: Growth, search: Search, extra: Sums, default_left: int, highest: float) -> None:
+    sums = cells_of(growth, search.node, search.feature, 0)
+    bounds, n_groups = growth.score_bounds[search.thread], (len(sums) + LANES - 1) // LANES
+    # The split with the highest bound sets the bar. It must still wait its turn, for ties' sake.
+    first = 0
+    while not bits_at_least(load(bounds, first), highest):
+        first += LANES
+    favourite = first + trailing_zeros(bits_at_least(load(bounds, first), highest))
+    left = sums[favourite, 0] + extra[0], sums[favourite, 1] + extra[1]
+    best = growth.candidates.records[search.candidate]
     bar = _bar(growth, search.node, max(best.gain, scalar_gain(growth, search, left)))
-    for turn in range(len(cells)):
-        i = len(cells) - 1 - turn if default_left else turn
-        if bounds[i] >= bar and (cells[i, 0] != 0 or cells[i, 1] != 0):
-            left = left_sums[i, 0], left_sums[i, 1]
-            gain = scalar_gain(growth, search, left)
-            if gain > best.gain:
-                best.gain, best.feature, best.n_listed = gain, search.feature, 0
-                best.first_right, best.default_left = i + 1 - default_left, default_left
-                growth.candidates.left_sums[search.candidate, 0, 0] = left[0]
-                growth.candidates.left_sums[search.candidate, 0, 1] = left[1]
-                bar = max(bar, _bar(growth, search.node, gain))
+    for turn in range(n_groups):
+        first = LANES * (n_groups - 1 - turn if default_left else turn)
+        if not bits_at_least(load(bounds, first), bar):
+            continue
+        stop = min(first + LANES, len(sums))
+        for step in range(stop - first):
+            i = stop - 1 - step if default_left else first + step
+            # Past an empty bin, the split is the one just tried.
+            tried = i + 1 if default_left else i - 1
+            if bounds[i] < bar or (0 <= tried < len(sums) and _are_equal(sums, i, tried)):
+                continue
+            left = sums[i, 0] + extra[0], sums[i, 1] + extra[1]
+            _offer(growth, search, i + 1, default_left > 0, left)
+            bar = max(bar, _bar(growth, search.node, best.gain))
+
+
+@inline_kernel
+def _are_equal(sums: Longs, first: int, second: int) -> bool:
+    return sums[first, 0] == sums[second, 0] and sums[first, 1] == sums[second, 1]
 
 
 @kernel
-def scalar_gain(growth: Growth, search: Search, left: tuple[int, int]) -> float:
+def _offer(
+    growth: Growth, search: Search, first_right: int, default_left: bool, left: Sums
+) -> None:
+    best, gain = growth.candidates.records[search.candidate], scalar_gain(growth, search, left)
+    if gain > best.gain:
+        best.gain, best.feature, best.n_listed = gain, search.feature, 0
+        best.first_right, best.default_left = first_right, default_left
+        growth.candidates.left_sums[search.candidate, 0, 0] = left[0]
+        growth.candidates.left_sums[search.candidate, 0, 1] = left[1]
+
+
+@kernel
+def scalar_gain(growth: Growth, search: Search, left: Sums) -> float:
     nodes, node = growth.nodes, search.node
     return split_gain(
         growth.rules,

@@ -1,26 +1,31 @@
 """The first half of the decide step: the best split of each node whose histogram was just built.
 
-A task takes one job and a run of features. For each feature it finds the sibling's histogram by
-subtraction, then searches both nodes while their cells are still in cache. Features ascend and
-only a strictly better gain wins, so a tie goes to the lowest feature, however tasks are cut.
+A task takes one job and a run of features. It turns a numerical feature's cells into running sums,
+and finds the sibling's by subtraction: the parent's are running sums already. Then it searches
+both nodes, while their cells are in cache. Features ascend and only a strictly better gain wins,
+so a tie goes to the lowest feature, however tasks are cut.
 """
 
-from lumenboost._runtime import Team, inline_kernel, kernel, parallel, team_size
+import numpy as np
+
+from lumenboost._runtime import Team, inline_kernel, kernel, loop_kernel, parallel, team_size
 from lumenboost._runtime.intrinsics import copy_into
+from lumenboost._runtime.vectors import view_as
 from lumenboost._trees.column_sampling import mark_open_features
 from lumenboost._trees.hist.categorical import search_categories
-from lumenboost._trees.hist.cells import words_of
-from lumenboost._trees.hist.numerical import is_promising, search_thresholds
-from lumenboost._trees.hist.state import NONE, Extras, Growth, Search, Splits, cells_of
+from lumenboost._trees.hist.cells import cell_sum, load_cell, store_cell
+from lumenboost._trees.hist.numerical import search_thresholds, skip_hopeless
+from lumenboost._trees.hist.state import NONE, Extras, Growth, Search, Splits
 from lumenboost._trees.hist.vector_leaves import search_vector_thresholds
 from lumenboost._trees.rules import NO_GAIN
-from lumenboost._types import Longs
+from lumenboost._types import Longs, Record
 
-_TASKS_PER_THREAD = 2
+_SPACING = 8  # candidates left unused between runs, so that threads write to different lines
+_BUNDLE_CELLS = 256  # short features are taken together, up to this many cells
 
 
 def most_candidates(n_jobs: int, n_threads: int) -> int:
-    return 2 * (n_jobs + _TASKS_PER_THREAD * n_threads)
+    return 2 * n_threads * (2 * n_jobs + _SPACING)
 
 
 @kernel
@@ -28,14 +33,14 @@ def find_splits(team: Team, growth: Growth, extras: Extras | None) -> None:
     n_jobs, n_threads = growth.histograms.n_jobs, team_size(team)
     if extras is not None and extras.varies_by_node:
         _mark_open_features(team, 2 * n_jobs, growth, extras)
-    n_runs = 1 if n_threads == 1 else -(-_TASKS_PER_THREAD * n_threads // n_jobs)
-    _search_run(team, n_jobs * n_runs, growth, extras, n_runs)
-    candidates = growth.candidates
+    # Each thread is dealt about the features whose histograms it built.
+    n_runs = 2 * n_threads if n_jobs == 1 and n_threads > 1 else n_threads
+    _search_run(team, n_runs * n_jobs, growth, extras, n_runs)
+    candidates, step = growth.candidates, 2 * n_jobs + _SPACING
     for member in range(2 * n_jobs):
-        node = job_member(growth, member)
+        node, best = job_member(growth, member), member
         if node != NONE:
-            best = member * n_runs
-            for other in range(best, best + n_runs):
+            for other in range(member, n_runs * step, step):
                 if candidates.records[other].gain > candidates.records[best].gain:
                     best = other
             _copy_split(candidates, best, growth.nodes.splits, node)
@@ -63,27 +68,48 @@ def _mark_open_features(member: int, thread: int, growth: Growth, extras: Extras
 
 @parallel
 def _search_run(task: int, thread: int, growth: Growth, extras: Extras | None, n_runs: int) -> None:
-    job_index, run = task // n_runs, task % n_runs
-    job, records = growth.histograms.jobs[job_index], growth.nodes.records
+    n_jobs, records, layout = growth.histograms.n_jobs, growth.nodes.records, growth.coding.features
+    run, job_index = task // n_jobs, task % n_jobs
+    job, first_candidate = growth.histograms.jobs[job_index], run * (2 * n_jobs + _SPACING)
     members = range(2 * job_index, 2 * job_index + 1 + (job.sibling != NONE))
     for member in members:
-        growth.candidates.records[member * n_runs + run].gain = NO_GAIN
+        growth.candidates.records[first_candidate + member].gain = NO_GAIN
     n_features = len(growth.features)
-    for i in range(n_features * run // n_runs, n_features * (run + 1) // n_runs):
-        feature = growth.features[i]
+    features = growth.features[n_features * run // n_runs : n_features * (run + 1) // n_runs]
+    while len(features):
+        first_cell, size = layout[features[0]].first_cell, 1
+        while (
+            size < len(features)
+            and _stop_cell(layout[features[size]]) - first_cell <= _BUNDLE_CELLS
+        ):
+            size += 1
+        bundle, features = features[:size], features[size:]
+        _cumulate(growth, job.node, bundle)
         if job.sibling != NONE and records[job.sibling].may_split:
-            for output in range(len(growth.units)):
-                _subtract(
-                    cells_of(growth, job.sibling, feature, output),
-                    cells_of(growth, job.node, feature, output),
-                )
+            _subtract(growth, job, first_cell, _stop_cell(layout[bundle[size - 1]]))
         for member in members:
             node = job_member(growth, member)
-            search = Search(node, feature, member * n_runs + run, thread)
-            if not records[node].may_split or _search_specially(growth, extras, search, member):
-                continue
-            if is_promising(growth, search):
-                search_thresholds(growth, search)
+            search = Search(node, NONE, first_candidate + member, thread)
+            if records[node].may_split:
+                _search_bundle(growth, extras, search, member, bundle)
+
+
+@inline_kernel
+def _stop_cell(feature: Record) -> int:
+    return feature.first_cell + feature.n_bins
+
+
+@inline_kernel
+def _search_bundle(
+    growth: Growth, extras: Extras | None, of_node: Search, member: int, features: Longs
+) -> None:
+    is_screened = extras is None or len(growth.units) == 1
+    i = skip_hopeless(growth, of_node, features, 0) if is_screened else 0
+    while i < len(features):
+        search = Search(of_node.node, features[i], of_node.candidate, of_node.thread)
+        if not _search_specially(growth, extras, search, member):
+            search_thresholds(growth, search)
+        i = skip_hopeless(growth, of_node, features, i + 1) if is_screened else i + 1
 
 
 @inline_kernel
@@ -101,11 +127,29 @@ def _search_specially(growth: Growth, extras: Extras | None, search: Search, mem
     return len(growth.units) > 1
 
 
-@inline_kernel
-def _subtract(parent_out: Longs, child: Longs) -> None:
-    words_out, words = words_of(parent_out), words_of(child)
-    for i in range(len(words)):
-        words_out[i] -= words[i]
+@loop_kernel
+def _cumulate(growth: Growth, node: int, features: Longs) -> None:
+    """Turn the cells of numerical features into running sums."""
+    for output in range(len(growth.units)):
+        histogram = growth.histograms.pool[growth.nodes.records[node].slot, output]
+        for i in range(len(features)):
+            feature = growth.coding.features[features[i]]
+            if feature.n_bins > 1 and not feature.is_categorical:
+                running = load_cell(histogram, feature.first_cell)
+                for cell in range(feature.first_cell + 1, _stop_cell(feature)):
+                    running = cell_sum(running, load_cell(histogram, cell))
+                    store_cell(histogram, cell, running)
+
+
+@loop_kernel
+def _subtract(growth: Growth, job: Record, first_cell: int, stop_cell: int) -> None:
+    """Take the job's sums from its parent's, which are in the sibling's slot."""
+    pool, records = growth.histograms.pool, growth.nodes.records
+    for output in range(len(growth.units)):
+        built = view_as(pool[records[job.node].slot, output, first_cell:stop_cell], np.int64)
+        rest = view_as(pool[records[job.sibling].slot, output, first_cell:stop_cell], np.int64)
+        for i in range(len(built)):
+            rest[i] -= built[i]
 
 
 @kernel

@@ -49,23 +49,16 @@ def add_sparse_rows(
     span = tiles.cell_starts[tile], tiles.cell_starts[tile + 1]
     states = growth.histograms.tile_states[task.job, output]
     is_alone = task.stop_row - task.first_row == count_rows(page_rows, node)
-    if is_alone:
-        _claim(states, tile, histogram[span[0] : span[1]])
+    if is_alone and not claim_tile(states, tile):
+        fill_zero(histogram[span[0] : span[1]])
     sums = histogram if is_alone else tiles.wide[thread]
     for first in range(task.first_row, task.stop_row, BLOCK):
         rows = growth.block_rows[thread][: min(BLOCK, task.stop_row - first)]
         collect_rows(page_rows, node, first, rows)
         _add_block(page, span, rows, growth.wide_cells[output][page_rows.first_row :], sums)
     if not is_alone:
-        _claim(states, tile, histogram)
-        drain_wide(sums, histogram)
+        drain_wide(sums, histogram, claim_tile(states, tile))
     release_tile(states, tile)
-
-
-@kernel
-def _claim(states: Longs, tile: int, cells_out: Longs) -> None:
-    if claim_tile(states, tile):
-        fill_zero(cells_out)
 
 
 @loop_kernel

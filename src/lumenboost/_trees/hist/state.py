@@ -77,7 +77,8 @@ class Histograms(Struct):
     jobs: Records  # JOB
     n_jobs: int
     tile_states: Longs  # [n_jobs, n_outputs, n_tiles]: see `tiles.claim_tile`
-    tasks: Records  # TASK
+    tasks: Records  # TASK[n_threads, n]: those dealt to each thread
+    task_counts: Longs
 
 
 class Extras(Struct):
@@ -129,8 +130,7 @@ class Growth(Struct):
     batch_size: int
 
     # For each thread:
-    prefix_sums: Longs  # [n_threads, most bins + 1, 2]
-    coarse_sums: Ints  # the same in the screen's units, G and H by turns
+    coarse_sums: Ints  # [n_threads, 2, most bins]: G and H in the screen's units
     score_bounds: Floats
     code_goes_right: Bytes
     row_goes_right: Bytes
@@ -165,7 +165,10 @@ class Search(NamedTuple):
 
 @inline_kernel
 def cells_of(growth: Growth, node: int, index: int, output: int) -> Longs:
-    """Return [n_bins, 2]: one feature's part of a node's histogram, without its missing values."""
+    """Return [n_bins, 2]: one feature's part of a node's histogram, without its missing values.
+
+    Once the search has reached a numerical feature, its cells hold running sums.
+    """
     feature = growth.coding.features[index]
     histogram = growth.histograms.pool[growth.nodes.records[node].slot, output]
     return histogram[feature.first_cell : feature.first_cell + feature.n_bins]

@@ -9,14 +9,15 @@ from lumenboost._data.sparse import starts_from_counts
 from lumenboost._runtime import Struct, kernel, loop_kernel
 from lumenboost._runtime.arrays import CACHE_LINE, aligned_zeros, per_thread
 from lumenboost._runtime.atomics import atomic_load, compare_and_swap, yield_core
-from lumenboost._runtime.intrinsics import fill_zero
-from lumenboost._trees.hist.cells import TILE_BYTES, WINDOW_BYTES, words_of
+from lumenboost._runtime.intrinsics import copy_into, fill_zero
+from lumenboost._runtime.vectors import view_as
+from lumenboost._trees.fixed_point import unpack_narrow
+from lumenboost._trees.hist.cells import TILE_BYTES, WINDOW_BYTES, widen_four
 from lumenboost._trees.hist.node_rows import BLOCK
 from lumenboost._types import Bytes, Longs
 
 # Cells for a byte-wide code. The 8 beyond 256 keep the lanes' low bins in different cache sets.
 LANE_CELLS = 264
-MOST_TILES_IN_GROUP = CACHE_LINE // TILE_BYTES + 2  # codes of three widths cannot share a tile
 
 _ROWS_TO_PAY_FOR_COPY = 4096
 
@@ -26,7 +27,7 @@ _UNWRITTEN, _LOCKED, _WRITTEN = range(3)
 class DenseTiles(Struct):
     """A tile has up to 16 bytes of equally wide codes, its *lanes*, from one window of a slab."""
 
-    group_starts: Longs  # the first tile of each slab; a task stays within such a group
+    groups: Longs  # of each tile, its slab; a task stays within a group
     splits_rows: bool
     cells_per_row: int
     lane_starts: Longs  # [n_tiles + 1]
@@ -46,7 +47,7 @@ class DenseTiles(Struct):
 class SparseTiles(Struct):
     """A tile is a range of cells. Threads share out the rows of a lone tile, or else the tiles."""
 
-    group_starts: Longs
+    groups: Longs
     splits_rows: bool
     cells_per_row: int
     cell_starts: Longs
@@ -98,9 +99,8 @@ def _deal_lanes(coding: Coding, features: Longs) -> dict[str, Any]:
     picks = positions[lane_starts[:-1, None] + np.minimum(lane, n_lanes - 1)] % WINDOW_BYTES + byte
 
     room = _scratch_cells(coding.features["n_codes"][features], widths)
-    slabs = positions[lane_starts[:-1]] // CACHE_LINE
     return {
-        "group_starts": np.flatnonzero(np.diff(slabs, prepend=-1, append=-1)),
+        "groups": positions[lane_starts[:-1]] // CACHE_LINE,
         "lane_starts": lane_starts,
         "features": features,
         "lane_cells": starts_from_counts(room),
@@ -116,7 +116,7 @@ def sparse_tiles(page: SparsePage, n_threads: int) -> SparseTiles:
     first_cells = np.append(page.coding.features["first_cell"], n_cells)
     work = page.column_starts + first_cells
     return SparseTiles(
-        group_starts=np.arange(n_tiles + 1),
+        groups=np.arange(n_tiles),
         splits_rows=splits_rows,
         cells_per_row=cells_per_row,
         cell_starts=first_cells[np.searchsorted(work, np.linspace(0, work[-1], n_tiles + 1))],
@@ -126,11 +126,11 @@ def sparse_tiles(page: SparsePage, n_threads: int) -> SparseTiles:
 
 @kernel
 def claim_tile(states: Longs, tile: int) -> bool:
-    """Wait for sole use of a tile of a job's histogram, and return whether it is still unwritten."""
+    """Wait for sole use of a tile of a job's histogram, and return whether it holds sums yet."""
     while True:
         state = atomic_load(states, tile)
         if state != _LOCKED and compare_and_swap(states, tile, state, _LOCKED):
-            return state == _UNWRITTEN
+            return state == _WRITTEN
         yield_core()
 
 
@@ -140,9 +140,24 @@ def release_tile(states: Longs, tile: int) -> None:
 
 
 @loop_kernel
-def drain_wide(wide: Longs, wide_out: Longs) -> None:
-    """Add scratch to a histogram, and leave it zero."""
-    words, words_out = words_of(wide), words_of(wide_out)
-    for i in range(len(words)):
-        words_out[i] += words[i]
+def drain_narrow(narrow: Longs, wide_out: Longs, is_addition: bool) -> None:
+    """Move scratch into wide cells, which it replaces or is added to, and leave it zero."""
+    n_vectorised = len(narrow) & -4
+    for i in range(0, n_vectorised, 4):
+        widen_four(narrow, i, wide_out, is_addition)
+    for i in range(n_vectorised, len(narrow)):
+        gradient, hessian = unpack_narrow(narrow[i])
+        wide_out[i, 0] = gradient + is_addition * wide_out[i, 0]
+        wide_out[i, 1] = hessian + is_addition * wide_out[i, 1]
+        narrow[i] = 0
+
+
+@loop_kernel
+def drain_wide(wide: Longs, wide_out: Longs, is_addition: bool) -> None:
+    if is_addition:
+        words, words_out = view_as(wide, np.int64), view_as(wide_out, np.int64)
+        for i in range(len(words)):
+            words_out[i] += words[i]
+    else:
+        copy_into(wide_out, wide)
     fill_zero(wide)

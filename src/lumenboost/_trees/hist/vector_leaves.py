@@ -1,7 +1,7 @@
 """Splits for any number of outputs. With several, a leaf is a vector and gains add up over it."""
 
 from lumenboost._runtime import kernel
-from lumenboost._runtime.intrinsics import copy_into, fill_zero
+from lumenboost._runtime.intrinsics import copy_into
 from lumenboost._trees.constraints import child_weights
 from lumenboost._trees.hist.numerical import scalar_gain
 from lumenboost._trees.hist.state import Extras, Growth, Search, cells_of, to_real
@@ -12,45 +12,25 @@ from lumenboost._types import Longs
 @kernel
 def search_vector_thresholds(growth: Growth, extras: Extras, search: Search) -> None:
     """Try thresholds in the order of `search_thresholds`."""
-    left, missing = extras.running_sums[search.thread, 0], extras.running_sums[search.thread, 1]
+    left, totals = extras.running_sums[search.thread, 0], growth.nodes.sums[search.node]
     n_bins = growth.coding.features[search.feature].n_bins
     best = growth.candidates.records[search.candidate]
-    has_missing = sum_missing(growth, search, missing)
-    fill_zero(left)
-    for code in range(n_bins):
-        if move_bin(growth, search, code, 1, left) and offer(growth, search, left, False):
-            best.first_right = code + 1
-    copy_into(left, growth.nodes.sums[search.node])
-    for code in range(n_bins - 1 if has_missing else -1, -1, -1):
-        if move_bin(growth, search, code, -1, left) and offer(growth, search, left, True):
-            best.first_right = code
-
-
-@kernel
-def sum_missing(growth: Growth, search: Search, missing_out: Longs) -> bool:
-    """Sum the node's rows that lack the feature, and return whether they weigh anything."""
-    has_missing = False
-    for output in range(len(missing_out)):
-        cells = cells_of(growth, search.node, search.feature, output)
-        for part in range(2):
-            rest = growth.nodes.sums[search.node, output, part]
-            for code in range(len(cells)):
-                rest -= cells[code, part]
-            missing_out[output, part] = rest
-            has_missing |= rest != 0
-    return has_missing
-
-
-@kernel
-def move_bin(growth: Growth, search: Search, code: int, sign: int, left_out: Longs) -> bool:
-    """Add a bin to the left side, or with sign −1 take it away. Return whether it held anything."""
-    held = 0
-    for output in range(len(left_out)):
-        cells = cells_of(growth, search.node, search.feature, output)
-        left_out[output, 0] += sign * cells[code, 0]
-        left_out[output, 1] += sign * cells[code, 1]
-        held |= cells[code, 0] | cells[code, 1]
-    return held != 0
+    for default_left in range(2):
+        for turn in range(n_bins):
+            first_right = n_bins - 1 - turn if default_left else turn + 1
+            has_changed, has_missing = turn == 0, False
+            for output in range(len(left)):
+                sums = cells_of(growth, search.node, search.feature, output)
+                for part in range(2):
+                    missing = totals[output, part] - sums[n_bins - 1, part]
+                    below = sums[first_right - 1, part] if first_right else 0
+                    has_changed |= left[output, part] != below + missing * default_left
+                    has_missing |= missing != 0
+                    left[output, part] = below + missing * default_left
+            if default_left and not has_missing:
+                return
+            if has_changed and offer(growth, search, left, default_left > 0):
+                best.first_right = first_right
 
 
 @kernel
