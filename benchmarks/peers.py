@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ LIBRARIES = ("lumenboost", "xgboost", "lightgbm", "hessboost")
 
 Predictor = Callable[[Any], np.ndarray]
 
+_WARM_UP_ROWS = 2000
 _LIGHTGBM_OBJECTIVES = {
     "binary:logistic": "binary",
     "multi:softprob": "multiclass",
@@ -41,6 +43,12 @@ def fit(name: str, job: Job, train: Table, test: Table, n_threads: int) -> Predi
     watched = [(library.DMatrix(*test), "test")] if job.evaluates else []
     booster = library.train(params, matrix, job.rounds, evals=watched, verbose_eval=False)
     return lambda rows: booster.predict(library.DMatrix(rows))
+
+
+def warm_up(name: str, job: Job, train: Table, n_threads: int) -> None:
+    """Import, and load compiled code; `benchmarks.startup` measures those."""
+    few = train[0][:_WARM_UP_ROWS], train[1][:_WARM_UP_ROWS]
+    fit(name, replace(job, rounds=1), few, few, n_threads)
 
 
 def _for_lightgbm(params: dict[str, Any]) -> dict[str, Any]:

@@ -4,23 +4,18 @@ python -m benchmarks.training [JOB ...] [--repeats 3] [--threads 2]
 """
 
 import argparse
-from dataclasses import replace
 from functools import partial
 
 from benchmarks import peers
 from benchmarks.jobs import JOBS, Job
 from benchmarks.timing import describe_machine, interleave, print_table
 
-_WARM_UP_ROWS = 2000
-
 
 def measure(job: Job, libraries: list[str], repeats: int, n_threads: int) -> list[str]:
     train, test = job.split()
     libraries = [name for name in libraries if peers.can_run(name, job)]
-    few = train[0][:_WARM_UP_ROWS], train[1][:_WARM_UP_ROWS]
     for name in libraries:
-        peers.fit(name, replace(job, rounds=2), few, few, n_threads)
-    peers.fit("lumenboost", replace(job, rounds=2), train, test, n_threads)  # compiles what is left
+        peers.warm_up(name, job, train, n_threads)
     timings = interleave(
         {name: partial(peers.fit, name, job, train, test, n_threads) for name in libraries}, repeats
     )

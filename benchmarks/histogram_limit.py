@@ -1,0 +1,72 @@
+"""How near the histogram step comes to what this processor can do, on one thread.
+
+The limit is the bare inner loop: adding to random cells, with all its data in the first-level
+cache. The step also has to fetch its rows from memory, gather them, and widen its sums.
+
+python -m benchmarks.histogram_limit
+"""
+
+import time
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+
+from benchmarks import peers
+from benchmarks.jobs import JOBS
+from benchmarks.timing import describe_machine, print_table
+from lumenboost._runtime import kernel
+from lumenboost._trees.hist import grower, steps
+from lumenboost._trees.hist.cells import TILE_BYTES, add_to_lanes
+from lumenboost._trees.hist.tiles import LANE_CELLS
+
+_LANES, _ROWS, _PASSES, _REPEATS = 14, 128, 4000, 20
+
+
+@kernel
+def _add_in_cache(codes, n_lanes, sums_out):
+    for _ in range(_PASSES):
+        for row in range(_ROWS):
+            add_to_lanes(sums_out, LANE_CELLS, codes, row, n_lanes, row)
+
+
+def limit() -> float:
+    codes = np.random.default_rng(0).integers(0, 256, _ROWS * TILE_BYTES, np.uint8)
+    sums = np.zeros(_LANES * LANE_CELLS, np.int64)
+    start = time.perf_counter()
+    _add_in_cache(codes, _LANES, sums)
+    return (time.perf_counter() - start) / (_PASSES * _ROWS * _LANES)
+
+
+def main() -> None:
+    limits, levels = [], []
+
+    def grow_and_time(team, growth, extras, tiles, page, page_rows, kept, margins) -> bool:
+        """Run the steps of one tree from Python, so that each level can be timed."""
+        limits.append(limit())
+        levels.append([])
+        steps.plant_root(growth)
+        steps.gather_at_root(team, steps.count_shards(page_rows), page_rows, kept)
+        while growth.histograms.n_jobs:
+            start = time.perf_counter()
+            n_cells = steps.accumulate(team, growth, tiles, page, page_rows) * tiles.cells_per_row
+            levels[-1].append((time.perf_counter() - start) / n_cells)
+            steps.decide(team, growth, extras)
+            steps.apply_splits(team, growth, page, page_rows)
+            steps.plan_jobs(growth, page_rows)
+        steps.add_leaf_values(team, steps.count_shards(page_rows), growth, page, page_rows, margins)
+        return True
+
+    job = replace(JOBS["dense"], rounds=_REPEATS)
+    with mock.patch.object(grower, "grow_in_memory", grow_and_time):
+        peers.fit("lumenboost", job, *job.split(), n_threads=1)
+    best, costs = np.median(limits), np.median(levels, axis=0)
+    print(f"{describe_machine()}; {job.title}. The limit is {best * 1e9:.2f} ns a cell.\n")
+    print_table(
+        ["Depth", "ns a cell", "Share of the limit's speed"],
+        ([depth, f"{cost * 1e9:.2f}", f"{best / cost:.0%}"] for depth, cost in enumerate(costs)),
+    )
+
+
+if __name__ == "__main__":
+    main()
