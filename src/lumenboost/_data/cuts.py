@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from lumenboost._data.features import DenseFeatures
 from lumenboost._data.sparse import starts_from_counts
 from lumenboost._runtime import kernel, loop_kernel
+from lumenboost._runtime.communicator import Communicator
 from lumenboost._types import Flags, Floats, Ints, Longs
 
 BYTE_CODES = 256
@@ -24,6 +25,7 @@ BYTE_CODES = 256
 # a bin if that lets its codes fit one byte; XGBoost's cuts are approximate by then as well.
 _MANY_VALUES = 4 * BYTE_CODES
 _WEIGHT_BITS = 30
+_CROWDED_OUT = 1 / 32  # a share of all weight
 _SMALL_TABLE = 1 << 22  # cells
 _WORTH_A_THREAD = 1 << 13  # values in a column
 
@@ -72,10 +74,25 @@ class Cuts:
         return starts_from_counts(self.n_bins + numerical).astype(np.uint64), values
 
 
-def whole_weights(weights: Floats, heaviest: float) -> Ints:
-    """Return weights as integers, which sum alike in any order. Only zero becomes zero."""
-    scale = math.ldexp(1, _WEIGHT_BITS - math.frexp(heaviest)[1])
-    return np.ceil(weights.astype(np.float64) * scale).astype(np.int32)
+def whole_weights(weights: Floats, max_bin: int, workers: Communicator | None = None) -> Ints:
+    """Return weights as integers, which sum alike in any order. Only zero becomes zero.
+
+    A row can use one bin at most. If a few rows are due nearly all of them, which would crowd the
+    edges around those rows' values, their weights are capped until the others are due half.
+    """
+    gather = (workers or Communicator()).allgather
+    n_counted, least_share = sum(gather(np.count_nonzero(weights))), _CROWDED_OUT
+    while True:
+        heaviest = max(gather(float(weights.max(initial=0))))
+        scale = math.ldexp(1, _WEIGHT_BITS - math.frexp(heaviest)[1])
+        whole = np.ceil(weights.astype(np.float64) * scale).astype(np.int32)
+        total = sum(gather(int(whole.sum(dtype=np.int64))))
+        if n_counted <= max_bin or total >= max_bin * heaviest * scale:
+            return whole
+        ordinary = sum(gather(int(whole.sum(dtype=np.int64, where=whole <= total / max_bin))))
+        if ordinary >= least_share * total:
+            return whole
+        weights, least_share = np.minimum(weights, np.float32(heaviest / 4)), 1 / 2
 
 
 class CutFinder:
@@ -83,7 +100,7 @@ class CutFinder:
 
     def __init__(self, n_rows: int, max_bin: int, weights: Floats | None, n_threads: int) -> None:
         self._max_bin, self._n_threads = max_bin, n_threads
-        self._weights = None if weights is None else whole_weights(weights, weights.max(initial=0))
+        self._weights = None if weights is None else whole_weights(weights, max_bin)
         self._n_counted = n_rows if self._weights is None else np.count_nonzero(self._weights > 0)
 
     def of_dense(self, features: DenseFeatures, is_categorical: Flags) -> Cuts:

@@ -13,7 +13,7 @@ from lumenboost._types import Flags, Floats, Ints, Longs
 def reweighted_cuts(
     columns: SortedColumns, weights: Floats, is_categorical: Flags, max_bin: int, n_threads: int
 ) -> Cuts:
-    whole, lengths = whole_weights(weights, weights.max(initial=0)), np.diff(columns.starts)
+    whole, lengths = whole_weights(weights, max_bin), np.diff(columns.starts)
     starts = starts_from_counts(np.clip(lengths, 1, max_bin))
     edges, n_bins = np.zeros(starts[-1], np.float32), np.empty(len(lengths), np.int64)
     largest = np.empty(len(lengths), np.float32)

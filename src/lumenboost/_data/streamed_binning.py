@@ -123,11 +123,10 @@ class _Finder(CutFinder):
     ) -> None:
         super().__init__(n_rows, max_bin, weights, n_threads)
         self._communicator = communicator
-        heaviest = 0.0 if weights is None else float(weights.max(initial=0))
-        counts, maxima = zip(*communicator.allgather((self._n_counted, heaviest)), strict=True)
-        self._all_counted = sum(counts)
-        if weights is not None and max(maxima) > heaviest:
-            self._weights = whole_weights(weights, max(maxima))
+        self._all_counted = sum(communicator.allgather(self._n_counted))
+        if communicator.size > 1 and any(communicator.allgather(weights is not None)):
+            own = np.ones(n_rows, np.float32) if weights is None else weights  # it may have no rows
+            self._weights = whole_weights(own, max_bin, communicator)
 
     def of_block(self, block: list[_Column]) -> list[tuple[Floats, float]]:
         weights = self._weights

@@ -34,6 +34,8 @@ class KernelCache(NullCache):
 
     def __init__(self, function: Any) -> None:
         self._function = function
+        # Read the sources as they are imported: an upgrade may replace them before the first call.
+        _source_digest(Path(function.__code__.co_filename))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         name = self._file_name(signature, context.codegen())

@@ -9,6 +9,7 @@ from another kernel it is a *callee*, translated to LLVM IR and no further. Stoc
 and assembles a function again for every level of calls above it, which would double our first run.
 """
 
+import os
 from collections.abc import Callable
 from functools import cached_property
 from types import FunctionType
@@ -16,6 +17,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba.core import types
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.core.typing.templates import AbstractTemplate
 
@@ -23,6 +25,14 @@ from lumenboost._runtime.cache import KernelCache
 from lumenboost._runtime.pipeline import ENTRY_OPTIONS, KernelCompiler, compile_callee
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+if hasattr(os, "register_at_fork"):
+    # A child would wait for ever on a thread that was compiling or loading a kernel.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 class Kernel(CPUDispatcher):

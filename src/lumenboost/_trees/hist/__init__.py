@@ -6,7 +6,7 @@ Glossary
     slot         room for one node's histogram, in a pool
     frontier     the leaves that have a worthwhile split and wait to be expanded
     batch        the frontier nodes that are expanded together
-    job          a node whose histogram is built from its rows; its sibling's is found by subtraction
+    job          a node whose histogram is built from its rows; its sibling's comes by subtraction
     shard        a run of a page's rows, which one thread partitions on its own
     tile         features whose histograms are built together, in the first-level cache
 

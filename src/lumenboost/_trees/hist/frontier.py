@@ -47,7 +47,7 @@ def admit_searched_nodes(growth: Growth) -> None:
             entry = ranked(gain if growth.order == BEST_FIRST else priority, ITEM_MASK - node)
             push(nodes.frontier, nodes.frontier_size, entry)
             nodes.frontier_size += 1
-        # When the pool runs low a node gives up its histogram, and both children are built from rows.
+        # When slots run low a node gives up its own, and both children are built from rows.
         if not is_admitted or growth.histograms.n_free < _SLOTS_FOR_CHILDREN:
             release_slot(growth, node)
     growth.histograms.n_jobs = 0

@@ -88,7 +88,7 @@ def search_thresholds(growth: Growth, search: Search) -> None:
 
 @loop_kernel
 def _coarsen(screen: Screen, sums: Longs, gradients_out: Ints, hessians_out: Ints) -> int:
-    """Write sums in the screen's units. Return their count, with the last repeated to fill a vector."""
+    """Write sums in the screen's units, repeating the last to fill a vector. Return how many."""
     n_whole, n_padded = len(sums) & -8, (len(sums) + 7) & -8
     shifts = screen.gradient_shift, screen.hessian_shift
     for i in range(0, n_whole, 8):
