@@ -8,6 +8,7 @@ from lumenboost._version import __version__
 if TYPE_CHECKING:
     from lumenboost import interpret
     from lumenboost._patch import patch_xgboost
+    from lumenboost.auto import AutoBoostClassifier, AutoBoostRegressor
     from lumenboost.config import config_context, get_config, set_config
     from lumenboost.core import (
         Booster,
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
     from lumenboost.training import cv, train
 
 __all__ = [
+    "AutoBoostClassifier",
+    "AutoBoostRegressor",
     "Booster",
     "DMatrix",
     "DataIter",
@@ -67,7 +70,7 @@ __all__ = [
 # Everything is imported on first use: a script that never touches the estimators does not wait
 # for scikit-learn, and `lumenboost --help` does not wait for Numba.
 _MODULES = (
-    *("callback", "config", "core", "interpret"),
+    *("auto", "callback", "config", "core", "interpret"),
     *("objective", "plotting", "sklearn", "training"),
 )
 _HOME = {
@@ -77,6 +80,7 @@ _HOME = {
     **dict.fromkeys(("config_context", "get_config", "set_config"), "config"),
     **{name: "plotting" for name in __all__ if name.startswith(("plot_", "to_graphviz"))},
     **{name: "sklearn" for name in __all__ if name.startswith("XGB")},
+    **{name: "auto" for name in __all__ if name.startswith("AutoBoost")},
     "patch_xgboost": "_patch",
 }
 

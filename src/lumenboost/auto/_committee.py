@@ -1,0 +1,176 @@
+"""One model for each fold, grown in step and judged together."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from lumenboost._data.targets import Targets
+from lumenboost._metrics import make_metric
+from lumenboost._model.batches import join_nodes
+from lumenboost._model.forest import Forest
+from lumenboost._model.model import Model
+from lumenboost._model.tree import NO_CHILD, Tree
+from lumenboost._objectives import make_objective
+from lumenboost._params import Params
+from lumenboost._trees.grower import TreeKey
+from lumenboost._trees.hist import HistGrower
+from lumenboost._types import Floats, Longs
+from lumenboost.auto._deadline import Deadline
+from lumenboost.auto._folds import Fold
+from lumenboost.auto._recipe import Recipe
+from lumenboost.auto._table import Table
+
+_PROGRESS = 0.0005  # the share by which the loss must fall to count as still falling
+# Folds run side by side between these sizes. Below, they would wait for the interpreter; above,
+# a single tree keeps every thread busy.
+_FEWEST_CELLS_TO_SHARE, _MOST_ROWS_TO_SHARE = 20_000, 200_000
+
+
+class Member:
+    """A fold's trees. Its margins cover all rows, so checking it takes no prediction."""
+
+    def __init__(self, table: Table, fold: Fold, start: Floats, params: Params) -> None:
+        self.columns = table.columns(fold)
+        dataset = table.dataset(fold, self.columns)
+        self.targets = dataset.targets
+        self.checked = np.flatnonzero(fold.checking[table.blocks.of_row])
+        self.start, self.margins = start, start.copy()
+        self.trees: list[Tree] = []
+        self._objective, self._grower = make_objective(params), HistGrower(dataset, params, 1)
+
+    def grow(self, params: Params, n_rounds: int) -> None:
+        margins = self.margins
+        gradients, hessians = np.empty_like(margins), np.empty_like(margins)
+        done = len(self.trees) // len(margins)
+        for round in range(done, done + n_rounds):
+            self._objective.gradients(
+                margins, self.targets, round, gradients, hessians, params.nthread
+            )
+            for output in range(len(margins)):
+                own = (each[output : output + 1] for each in (gradients, hessians, margins))
+                self.trees.append(self._grower.grow(*own, TreeKey(round, output), params))
+
+
+class Committee:
+    def __init__(self, table: Table, folds: Sequence[Fold]) -> None:
+        params, targets = table.params, table.targets
+        self.table, self.objective = table, make_objective(params)
+        self.metric = make_metric(self.objective.default_metric, params)
+        self.base_score = self.objective.estimate_base_score(targets, params.nthread)
+        self.start = np.repeat(self.objective.link(self.base_score)[:, None], targets.n_rows, 1)
+        self.row_hessian = self._typical_hessian()
+        n_cells = targets.n_rows * len(table.sources)
+        is_shared = n_cells >= _FEWEST_CELLS_TO_SHARE and targets.n_rows <= _MOST_ROWS_TO_SHARE
+        self._n_workers = min(params.nthread, len(folds)) if is_shared else 1
+        self._params = params.without(["monotone_constraints", "interaction_constraints"]).merged(
+            {**table.constraints(), "nthread": params.nthread // self._n_workers}
+        )
+        self.members = [Member(table, fold, self.start, self._params) for fold in folds]
+
+    def _typical_hessian(self) -> float:
+        if self.objective.name.startswith(("binary:", "multi:")):
+            return 0.25  # not less for a rare class, whose few rows need restraint all the more
+        gradients, hessians = np.empty_like(self.start), np.empty_like(self.start)
+        self.objective.gradients(self.start, self.table.targets, 0, gradients, hessians, 1)
+        return float(hessians.mean(dtype=np.float64)) or 1.0
+
+    def judge(self, members: Sequence[Member]) -> Callable[[Sequence[Floats]], float]:
+        """Return a function from these members' margins to the loss on the rows that check them."""
+        targets: Targets = self.table.targets.take(np.concatenate([m.checked for m in members]))
+
+        def loss(margins: Sequence[Floats]) -> float:
+            pairs = zip(margins, members, strict=True)
+            checked = np.concatenate([each.take(m.checked, axis=1) for each, m in pairs], axis=1)
+            return self.metric.evaluate(checked, self.objective, targets, 1)
+
+        return loss
+
+    def boost(self, members: Sequence[Member], recipe: Recipe, deadline: Deadline) -> int:
+        """Grow members from their start, and cut them back to the best round. Return its number."""
+        loss, step = self.judge(members), recipe.rounds_per_check
+        best_margins = [member.start for member in members]
+        lowest = last_progress = loss(best_margins)
+        best_round = progress_round = 0
+        for done in self.grow(members, recipe, deadline):
+            current = loss([member.margins for member in members])
+            if current < lowest:
+                lowest, best_round = current, done
+                best_margins = [member.margins.copy() for member in members]
+            if current < last_progress - _PROGRESS * abs(last_progress):
+                last_progress, progress_round = current, done
+            elif done - progress_round >= recipe.patience * step:
+                break
+        for member, margins in zip(members, best_margins, strict=True):
+            member.margins, member.trees = margins, member.trees[: best_round * len(margins)]
+        return best_round
+
+    def grow(self, members: Sequence[Member], recipe: Recipe, deadline: Deadline) -> Iterator[int]:
+        """Grow members from their start, and yield the rounds so far at each check."""
+        settings = [self._settings(recipe, index) for index in range(len(members))]
+        for member in members:
+            member.margins, member.trees = member.start.copy(), []
+        done = 0
+        with _mapping(self._n_workers) as each:
+            while done < recipe.most_rounds and deadline.seconds_left:
+                count = min(recipe.rounds_per_check, recipe.most_rounds - done)
+                list(each(Member.grow, members, settings, [count] * len(members)))
+                done += count
+                yield done
+
+    def _settings(self, recipe: Recipe, index: int) -> Params:
+        seed = (self._params.seed * len(self.members) + index) % 2**63
+        params = self._params.merged({**recipe.parameters(index, self.row_hessian), "seed": seed})
+        return params.for_features(None, len(self.table.sources))
+
+    def out_of_fold(self) -> Floats:
+        """Return [outputs, rows] margins from the member that each row checks, or NaN."""
+        margins = np.full_like(self.start, np.nan)
+        for member in self.members:
+            margins[:, member.checked] = member.margins[:, member.checked]
+        return margins
+
+    def averaged(self, first_trees: Sequence[Tree] = ()) -> Model:
+        """Return one model: `first_trees`, and then the mean of the members."""
+        table, n_outputs, forest = self.table, len(self.start), Forest()
+        grown = [tree for member in self.members for tree in member.trees]
+        trees = _moved(first_trees, table.positions, 1)
+        trees += _moved(grown, table.positions, 1 / len(self.members))
+        for first in range(0, len(trees), n_outputs):
+            forest.add_round(trees[first : first + n_outputs], range(n_outputs))
+        return Model(
+            forest,
+            table.model_schema,
+            self.base_score,
+            self.objective.name,
+            num_class=table.params.num_class,
+            objective_params=self.objective.saved_params(),
+        )
+
+
+@contextmanager
+def _mapping(n_workers: int) -> Iterator[Any]:
+    if n_workers == 1:
+        yield map
+        return
+    with ThreadPoolExecutor(n_workers) as pool:
+        yield pool.map
+
+
+def _moved(trees: Sequence[Tree], positions: Longs, share: float) -> list[Tree]:
+    """Return the trees with their features at `positions`, and `share` of their leaves and gains."""
+    if not trees:
+        return []
+    nodes = join_nodes(trees).copy()
+    is_split = nodes["left"] != NO_CHILD
+    nodes["feature"][is_split] = positions[nodes["feature"][is_split]]
+    nodes["gain"] *= share
+    values = np.concatenate([tree.values for tree in trees]) * np.float32(share)
+    ends = np.cumsum([0, *(len(tree.nodes) for tree in trees)]).tolist()
+    return [
+        Tree(nodes[start:stop], values[start:stop], tree.base_weights, tree.categories)
+        for tree, (start, stop) in zip(trees, pairwise(ends), strict=True)
+    ]

@@ -1,0 +1,84 @@
+"""Conformal prediction intervals: out-of-fold errors, measured against their expected size."""
+
+import math
+from numbers import Real
+
+import numpy as np
+
+from lumenboost._data.features import Features
+from lumenboost._data.schema import Schema
+from lumenboost._data.targets import Targets
+from lumenboost._errors import XGBoostError, warn
+from lumenboost._objectives.links import LOG
+from lumenboost._params import Params
+from lumenboost._types import Doubles, Floats
+from lumenboost.auto._committee import Committee
+from lumenboost.auto._deadline import Deadline
+from lumenboost.auto._folds import Blocks
+from lumenboost.auto._model import AutoModel, Calibration, as_booster, margins_of
+from lumenboost.auto._recipe import SPREAD
+from lumenboost.auto._table import Table
+
+_SPREAD_FOLDS = 3
+_MOST_RATIOS = 1999
+_SMALLEST_ERROR = 0.01  # of the mean: the gamma loss cannot take zeros
+
+
+def calibrate(committee: Committee, deadline: Deadline) -> Calibration:
+    """Learn the size of the committee's errors from the rows that checked it."""
+    table, members, n_threads = committee.table, committee.members, committee.table.params.nthread
+    checked = np.concatenate([member.checked for member in members])
+    margins = committee.out_of_fold()[:, checked]
+    predictions = committee.objective.transform(margins.T.copy(), n_threads)[:, 0]
+    assert table.targets.labels is not None
+    errors = np.abs(table.targets.labels[0, checked].astype(np.float64) - predictions)
+    sizes = np.maximum(errors / (errors.mean() or 1), _SMALLEST_ERROR).astype(np.float32)
+
+    columns = np.vstack([np.hstack([m.columns[:, m.checked] for m in members]), margins])
+    found, block_of_row = np.unique(table.blocks.of_row[checked], return_inverse=True)
+    blocks = Blocks(block_of_row % _SPREAD_FOLDS, min(len(found), _SPREAD_FOLDS), is_ordered=False)
+    settings = {"objective": "reg:gamma", "max_delta_step": 1, "nthread": n_threads}
+    params = Params.parse(settings | {"seed": table.params.seed})
+    errors_table = Table(
+        columns.T, Schema(len(columns)), Targets(len(sizes), sizes[None]), blocks, params
+    )
+    # The stored model reads the main booster's rows, with the margin after them.
+    width = table.model_schema.n_features
+    errors_table.positions = np.append(table.positions, width)
+    errors_table.model_schema = Schema(width + 1)
+    folds = blocks.folds()
+    spread = Committee(errors_table, folds or [blocks.whole()])
+    if folds:
+        spread.boost(spread.members, SPREAD, deadline)
+    expected = np.exp(spread.out_of_fold() if folds else spread.start)[0]
+    return Calibration(as_booster(spread.averaged()), _thinned(np.sort(errors / expected)))
+
+
+def _thinned(ratios: Doubles) -> Doubles:
+    """Keep evenly spaced ranks, rounded up so that no interval gets narrower."""
+    count = min(len(ratios), _MOST_RATIOS)
+    ranks = -(-np.arange(1, count + 1) * (len(ratios) + 1) // (count + 1))
+    return ratios[ranks - 1]
+
+
+def predict_interval(
+    model: AutoModel, features: Features, coverage: float, n_threads: int
+) -> Floats:
+    if not isinstance(coverage, Real) or not 0 < coverage < 1:
+        raise XGBoostError(f"coverage must be a number between 0 and 1, not {coverage!r}.")
+    rows, calibration = model.widen(features), model.calibration
+    margins = margins_of(model.booster, rows, n_threads)
+    count = 0 if calibration is None else len(calibration.ratios)
+    rank = math.ceil(round(coverage * (count + 1), 9)) or 1
+    if calibration is not None and rank <= count:
+        sizes = np.exp(margins_of(calibration.spread, np.hstack([rows, margins]), n_threads))
+        reach = sizes * np.float32(calibration.ratios[rank - 1])
+    else:
+        warn(
+            f"The model's {count:,} recorded errors support a coverage of at most "
+            f"{count / (count + 1):.4g}, so the intervals are unbounded."
+        )
+        reach = np.full_like(margins, np.inf)
+    predictions = model.transform(margins, n_threads)
+    bounds = np.hstack([predictions - reach, predictions + reach])
+    return bounds.clip(min=0) if model.objective.link_function is LOG else bounds

@@ -1,0 +1,192 @@
+"""A finished model: one booster, whose extras hold the encodings and whatever else it needs.
+
+    the booster's features   | original columns | derived columns |
+
+The derived columns are features like any other, so a reader that knows nothing of the encodings
+finds columns absent, and cannot predict wrongly in silence.
+"""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lumenboost._boosting.learner import Learner
+from lumenboost._boosting.margins import starting_margins
+from lumenboost._boosting.stored import take_params
+from lumenboost._data.dense import ArrayFeatures
+from lumenboost._data.features import DenseFeatures, Features
+from lumenboost._data.schema import Schema
+from lumenboost._errors import XGBoostError
+from lumenboost._inference.predict import add_margins
+from lumenboost._model.forest import Forest
+from lumenboost._model.importance import importance_array
+from lumenboost._model.model import Model
+from lumenboost._types import Doubles, Floats
+from lumenboost.auto._statistics import Encoding, slots_of
+from lumenboost.core import Booster
+
+KEY, _VERSION = "auto", 1
+
+
+class Summary(NamedTuple):
+    """What a fit found out. The score is None if there were too few rows to hold any out."""
+
+    metric: str
+    score: float | None
+    settings: dict[str, Any]
+
+
+class Calibration(NamedTuple):
+    """The size of error to expect in a row, and how many times that size past errors were."""
+
+    spread: Booster  # reads the main booster's features, then its margin
+    ratios: Doubles  # ascending
+
+
+class AutoModel:
+    """Reads the original columns, and answers for them."""
+
+    def __init__(self, booster: Booster) -> None:
+        """Read the booster's extras, trusting nothing."""
+        self.booster, model = booster, booster._model
+        self.objective = booster._learner.configure().objective
+        stored = model.extras.get(KEY)
+        if stored is None:
+            raise XGBoostError("The model was not made by AutoBoost: load it in an XGB estimator.")
+        try:
+            is_later = stored["version"] > _VERSION
+            if not is_later:
+                self._read(stored, model)
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+            raise XGBoostError("What the model stores for AutoBoost is damaged.") from None
+        if is_later:
+            raise XGBoostError("A later release of lumenboost made this model. Upgrade to load it.")
+
+    def _read(self, stored: dict[str, Any], model: Model) -> None:
+        self.encodings = [
+            Encoding(each["column"], np.array(each["values"], np.float32))
+            for each in stored["encodings"]
+        ]
+        self.schema = _first_columns(model.schema, model.n_features - len(self.encodings))
+        score = None if stored["score"] is None else float(stored["score"])
+        self.summary = Summary(str(stored["metric"]), score, dict(stored["settings"]))
+        checks = [isinstance(model.booster, Forest), self.schema.n_features > 0]
+        for column, values in self.encodings:
+            categories: Any = self.schema.categories[column]
+            checks += [column >= 0, values.shape == (len(categories) + 1,)]
+        self.calibration = None
+        if (intervals := stored["intervals"]) is not None:
+            spread = Booster(model_file=bytearray(base64.b64decode(intervals["spread"])))
+            ratios = np.array(intervals["ratios"], np.float64)
+            self.calibration = Calibration(spread, ratios)
+            checks += [spread.num_features() == model.n_features + 1, ratios.ndim == 1]
+            checks += [bool((np.diff(ratios, prepend=0) >= 0).all())]
+        if not all(checks):
+            raise ValueError
+
+    def widen(self, features: Features) -> Floats:
+        """Return the rows that the booster reads, from features that follow `schema`."""
+        rows = require_dense(features).strided_rows(0, features.n_rows)
+        return with_derived_columns(rows, self.encodings)
+
+    def margins(self, features: Features, n_threads: int) -> Floats:
+        return margins_of(self.booster, self.widen(features), n_threads)
+
+    def transform(self, margins: Floats, n_threads: int) -> Floats:
+        """Turn margins, which may be overwritten, into predictions."""
+        return self.objective.transform(margins, n_threads)
+
+    def contributions(self, features: Features, n_threads: int) -> Floats:
+        """Return SHAP values as [rows, outputs, original columns + 1], the base value last."""
+        from lumenboost._inference.shap import contributions
+
+        model, rows = self.booster._model, ArrayFeatures(self.widen(features))
+        start = _starting_margins(self.booster, features.n_rows)
+        values = contributions(model.booster, rows, start, range(model.n_rounds), n_threads)
+        return np.concatenate([self._credited(values[..., :-1]), values[..., -1:]], axis=-1)
+
+    def gains(self) -> Doubles:
+        """Return the total gain of each original column."""
+        return self._credited(importance_array(self.booster._model, "total_gain"))
+
+    def _credited(self, values: np.ndarray) -> np.ndarray:
+        """Add each derived column's values, along the last axis, to its original's."""
+        for index, encoding in enumerate(self.encodings, self.schema.n_features):
+            values[..., encoding.column] += values[..., index]
+        return values[..., : self.schema.n_features]
+
+
+def stored_form(
+    encodings: Sequence[Encoding], summary: Summary, calibration: Calibration | None
+) -> dict[str, Any]:
+    """Return what `AutoModel` expects in a model's extras, under `KEY`."""
+    intervals = calibration and {
+        "spread": base64.b64encode(calibration.spread.save_raw()).decode(),
+        "ratios": _short(calibration.ratios),
+    }
+    tables = [{"column": column, "values": _short(values)} for column, values in encodings]
+    return {"version": _VERSION, "encodings": tables, "intervals": intervals, **summary._asdict()}
+
+
+def _short(values: np.ndarray) -> list[float]:
+    """Return the shortest numbers that give back the same float32."""
+    return values.astype(np.float32).astype(str).astype(np.float64).tolist()
+
+
+def as_booster(model: Model) -> Booster:
+    booster = Booster()
+    booster._learner = Learner(take_params(model), model)
+    return booster
+
+
+def margins_of(booster: Booster, rows: Floats, n_threads: int) -> Floats:
+    """Return [rows, outputs] margins, for rows that are encoded already."""
+    model, margins = booster._model, _starting_margins(booster, len(rows))
+    add_margins(model.booster, ArrayFeatures(rows), margins, range(model.n_rounds), n_threads)
+    return margins
+
+
+def _starting_margins(booster: Booster, n_rows: int) -> Floats:
+    return starting_margins(None, booster._learner.configure().intercepts, n_rows)
+
+
+def require_dense(features: Features) -> DenseFeatures:
+    if not isinstance(features, DenseFeatures):
+        raise XGBoostError(
+            "AutoBoost does not take sparse data. Make it dense, or use an XGB estimator."
+        )
+    return features
+
+
+def with_derived_columns(rows: Floats, encodings: Sequence[Encoding]) -> Floats:
+    if not encodings:
+        return rows
+    derived = [values[slots_of(rows[:, column], len(values) - 1)] for column, values in encodings]
+    return np.concatenate([rows, np.array(derived).T], axis=1)
+
+
+def with_derived_names(schema: Schema, sources: Sequence[int]) -> Schema:
+    """Return the schema with a numeric column after the others for each of `sources`."""
+    names = list(schema.names or ())
+    for source in sources if names else ():
+        name = f"{names[source]} (AutoBoost's statistic)"
+        while name in names:
+            name += "'"
+        names.append(name)
+    return replace(
+        schema,
+        n_features=schema.n_features + len(sources),
+        names=tuple(names) or None,
+        types=schema.types and schema.types + ("float",) * len(sources),
+        categories=schema.categories + (None,) * len(sources),
+    )
+
+
+def _first_columns(schema: Schema, count: int) -> Schema:
+    fields = (each and each[:count] for each in (schema.names, schema.types, schema.categories))
+    return Schema.from_stored(count, *fields, extras=schema.extras())

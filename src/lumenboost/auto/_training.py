@@ -1,0 +1,150 @@
+"""The whole fit.
+
+1. deal the rows into folds, and encode the categories within each
+2. start every fold from a ridge model
+3. run a quick pilot on one fold, and choose the settings from it
+4. grow the folds' trees in step, until their joint out-of-fold loss stops falling
+5. average the folds into one model; for regression, calibrate its intervals
+"""
+
+from dataclasses import replace
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from lumenboost._data.dataset import Dataset
+from lumenboost._data.targets import Targets
+from lumenboost._errors import XGBoostError
+from lumenboost._objectives import make_objective
+from lumenboost._params import Params
+from lumenboost._types import Floats, Longs
+from lumenboost.auto._committee import Committee, Member
+from lumenboost.auto._deadline import Deadline
+from lumenboost.auto._folds import deal, read_keys
+from lumenboost.auto._intervals import calibrate
+from lumenboost.auto._linear import Ridge
+from lumenboost.auto._model import KEY, Summary, as_booster, require_dense, stored_form
+from lumenboost.auto._recipe import PILOT, REGRESSION_OBJECTIVES, Recipe, choose
+from lumenboost.auto._table import Table
+from lumenboost.core import Booster
+
+
+def train_automatically(
+    dataset: Dataset, params: Params, deadline: Deadline, groups: Any = None, time: Any = None
+) -> tuple[Booster, Floats]:
+    """Return a booster that `AutoModel` reads, and [rows, outputs] out-of-fold predictions.
+
+    `params` holds the objective, the constraints, the seed and the number of threads.
+    """
+    table, used_rows = _make_table(dataset, params, groups, time)
+    folds, is_ordered = table.blocks.folds(), table.blocks.is_ordered
+    committee = Committee(table, folds or [table.blocks.whole()])
+    ridge, summary, calibration = Ridge(committee), Summary(committee.metric.name, None, {}), None
+    predictions = np.full((dataset.n_rows, len(committee.start)), np.nan, np.float32)
+    if folds:
+        penalty = ridge.choose_penalty(deadline.part(0.15))
+        # What is left over is for the intervals and, with time-ordered rows, for a second fit.
+        share = 0.35 if is_ordered else 0.85
+        recipe = _run_pilot(committee, deadline.part(share))
+        rounds = committee.boost(committee.members, recipe, deadline.part(share))
+        score = committee.judge(committee.members)([m.margins for m in committee.members])
+        predictions[used_rows] = _out_of_fold_predictions(committee)
+        if params.objective in REGRESSION_OBJECTIVES:
+            calibration = calibrate(committee, deadline.part(share))
+        if is_ordered:
+            committee, ridge, rounds = _refit(table, recipe, rounds, penalty, deadline.part(0.9))
+        validation = "time" if is_ordered else "rows" if groups is None else "groups"
+        settings = {"validation": validation, "folds": len(folds), "ridge_penalty": penalty}
+        settings |= _describe(recipe, rounds, committee) | table.describe()
+        summary = summary._replace(score=score, settings=settings)
+    model = committee.averaged(ridge.trees())
+    model.extras[KEY] = stored_form(table.encodings(), summary, calibration)
+    return as_booster(model), predictions
+
+
+def _make_table(dataset: Dataset, params: Params, groups: Any, time: Any) -> tuple[Table, Longs]:
+    """Check the data. Return the table of the rows that have weight, and their numbers."""
+    if groups is not None and time is not None:
+        raise XGBoostError("Give either groups or time, not both.")
+    features, schema = require_dense(dataset.features), dataset.schema
+    if not dataset.n_rows or not schema.n_features:
+        raise XGBoostError(
+            f"X has {dataset.n_rows} sample(s) and {schema.n_features} feature(s) "
+            f"(shape=({dataset.n_rows}, {schema.n_features})) while a minimum of 1 is required."
+        )
+    targets, used = _counted_targets(dataset, params)
+    keys = {"groups": groups, "time": time}
+    for name, value in keys.items():
+        if (ranks := read_keys(value, name, dataset.n_rows)) is not None:
+            keys[name] = ranks[used]
+    assert targets.labels is not None
+    blocks = deal(targets.labels[0], keys["groups"], keys["time"], params.seed % 2**64)
+    for name, value in keys.items():
+        if value is not None and blocks.count < 2:
+            raise XGBoostError(f"{name} leaves no rows to hold out: it needs more distinct values.")
+    rows = features.strided_rows(0, dataset.n_rows)
+    rows = rows if len(used) == len(rows) else rows[used]
+    resolved = params.for_features(schema.names, schema.n_features)
+    return Table(rows, schema, targets, blocks, resolved), used
+
+
+def _counted_targets(dataset: Dataset, params: Params) -> tuple[Targets, Longs]:
+    """Return the targets of the rows that have weight, with a mean weight of 1, and those rows."""
+    targets, used = dataset.targets, np.arange(dataset.n_rows)
+    if targets.labels is None or len(targets.labels) != 1:
+        raise XGBoostError("y must be one column. For several, use MultiOutputRegressor.")
+    make_objective(params).check_labels(targets)
+    if targets.weights is None:
+        return targets, used
+    if not targets.weights.any():
+        raise XGBoostError("sample_weight is zero in every row.")
+    used = np.flatnonzero(targets.weights)
+    weights = targets.weights[used].astype(np.float64)
+    return replace(targets.take(used), weights=(weights / weights.mean()).astype(np.float32)), used
+
+
+def _run_pilot(committee: Committee, deadline: Deadline) -> Recipe:
+    pilot, started = committee.members[-1], monotonic()
+    rounds = committee.boost([pilot], PILOT, deadline.part(0.2))
+    seconds = (monotonic() - started) / (rounds + PILOT.patience * PILOT.rounds_per_check)
+    affordable = deadline.seconds_left / (max(seconds, 1e-6) * len(committee.members))
+    return choose(rounds, _unexplained(committee, pilot), affordable)
+
+
+def _unexplained(committee: Committee, member: Member) -> float:
+    """Return the share of a constant's loss that remains in the rows that check the member."""
+    if committee.objective.name in REGRESSION_OBJECTIVES:
+        # Squared error for all: a likelihood has no natural zero.
+        labels: Any = committee.table.targets.labels
+        rivals = (each.take(member.checked, axis=1) for each in (committee.start, member.margins))
+        errors = (committee.objective.scores(m, 1) - labels[:, member.checked] for m in rivals)
+        constant, reached = (float(np.square(each, dtype=np.float64).sum()) for each in errors)
+    else:
+        loss = committee.judge([member])
+        constant, reached = loss([committee.start]), loss([member.margins])
+    return reached / constant if reached < constant else 1.0
+
+
+def _refit(
+    table: Table, recipe: Recipe, rounds: int, penalty: float | None, deadline: Deadline
+) -> tuple[Committee, Ridge, int]:
+    """Fit all rows, since no fold trained on the latest. Return the rounds that time allowed."""
+    committee = Committee(table, [table.blocks.whole()] * len(table.blocks.folds()))
+    ridge = Ridge(committee)
+    ridge.apply(penalty)
+    checks = committee.grow(committee.members, recipe._replace(most_rounds=rounds), deadline)
+    return committee, ridge, max(checks, default=0)
+
+
+def _out_of_fold_predictions(committee: Committee) -> Floats:
+    by_row = np.ascontiguousarray(committee.out_of_fold().T)
+    is_checked = ~np.isnan(by_row[:, 0])
+    by_row[is_checked] = committee.objective.transform(by_row[is_checked], 1)
+    return by_row
+
+
+def _describe(recipe: Recipe, rounds: int, committee: Committee) -> dict[str, Any]:
+    parameters = recipe.parameters(0, committee.row_hessian)
+    rounded = {name: float(f"{value:.3g}") for name, value in parameters.items()}
+    return rounded | {"rounds": rounds, "max_depth": recipe.depths[: len(committee.members)]}
