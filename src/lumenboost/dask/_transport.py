@@ -1,0 +1,96 @@
+"""Messages between the workers of one job, over Dask's own connections.
+
+A worker reaches a peer at the address on which that peer already listens, with the cluster's
+security settings. The connection then carries messages one way, in order, until either side ends.
+The worker's event loop moves them; the thread that trains only posts and collects.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from queue import SimpleQueue
+from typing import Any
+
+from distributed.comm import connect
+from distributed.core import Status
+
+
+class PeerLost(Exception):
+    """Another worker of the job has died or failed, so this one cannot go on."""
+
+
+class Mailbox:
+    """One worker's end of a job's connections. None, in a queue, says that no more will come."""
+
+    def __init__(self, worker: Any, job: str, addresses: Sequence[str]) -> None:
+        self.rank, self.size = addresses.index(worker.address), len(addresses)
+        self.is_closed = False
+        self._worker, self._job, self._addresses = worker, job, addresses
+        self._loop = asyncio.get_running_loop()
+        self._incoming: list[SimpleQueue[bytes | None]] = [SimpleQueue() for _ in addresses]
+        self._outgoing: dict[int, asyncio.Queue[bytes | None]] = {}
+        self._senders: list[asyncio.Task[None]] = []  # the loop keeps only weak references
+
+    def send(self, peer: int, message: bytes) -> None:
+        self._loop.call_soon_threadsafe(self._post, peer, message)
+
+    def receive(self, peer: int) -> bytes:
+        message = None if self.is_closed else self._incoming[peer].get()
+        if message is None:
+            raise PeerLost(f"Lost touch with the worker at {self._addresses[peer]}.")
+        return message
+
+    def close(self) -> None:
+        """Deliver what has been sent and hang up, which releases any peer that waits for more."""
+        self.is_closed = True
+        for queue in self._incoming:
+            queue.put(None)
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._hang_up)
+
+    async def listen(self, comm: Any, peer: int) -> Any:
+        try:
+            while True:
+                self._incoming[peer].put(await comm.read())
+        except OSError:
+            return Status.dont_reply
+        finally:
+            self._incoming[peer].put(None)
+
+    def _post(self, peer: int, message: bytes) -> None:
+        if peer not in self._outgoing:
+            self._outgoing[peer] = asyncio.Queue()
+            self._senders.append(asyncio.create_task(self._deliver(peer)))
+        self._outgoing[peer].put_nowait(message)
+
+    def _hang_up(self) -> None:
+        for queue in self._outgoing.values():
+            queue.put_nowait(None)
+
+    async def _deliver(self, peer: int) -> None:
+        try:
+            comm = await connect(self._addresses[peer], **self._worker.connection_args)
+            try:
+                await comm.write({"op": self._job, "reply": False, "peer": self.rank})
+                while (message := await self._outgoing[peer].get()) is not None:
+                    await comm.write(message)
+            finally:
+                await comm.close()
+        except OSError:
+            self.close()
+
+
+def open_mailbox(job: str, addresses: Sequence[str], dask_worker: Any) -> None:
+    """For `Client.run`. Every mailbox of a job is opened before any worker starts."""
+    dask_worker.handlers[job] = Mailbox(dask_worker, job, addresses).listen
+
+
+def find_mailbox(job: str, worker: Any) -> Mailbox:
+    if job not in worker.handlers:
+        raise PeerLost(f"The worker at {worker.address} has been restarted.")
+    return worker.handlers[job].__self__
+
+
+def close_mailbox(job: str, dask_worker: Any) -> None:
+    """For `Client.run`. A worker that is still training stops at its next exchange."""
+    if (listen := dask_worker.handlers.pop(job, None)) is not None:
+        listen.__self__.close()
