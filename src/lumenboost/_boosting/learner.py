@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import copy
+import os
 import threading
 from dataclasses import replace
 from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 # A schedule sets these every round, and nothing that a Task holds depends on them.
 _STEP_SIZE = frozenset(("learning_rate", "eta"))
 
+_LIVING: WeakSet[Learner] = WeakSet()
+
 
 class Learner:
     """Parameters may be set one by one, so they are checked together only when next needed."""
@@ -50,6 +53,7 @@ class Learner:
         self._trainer: Trainer | None = None
         self._being_revised: Forest | None = None
         self._lock = threading.RLock()
+        _LIVING.add(self)
 
     def set_params(self, settings: Settings) -> None:
         pairs = as_pairs(settings)
@@ -246,6 +250,25 @@ class Learner:
             twin._label_shape, twin._unchecked = self._label_shape, self._unchecked.copy()
             twin.metrics_are_inherited = self.metrics_are_inherited
             return twin
+
+    def recover_from_fork(self) -> None:
+        """Drop the half-done work of a thread that a fork has left behind, and its lock."""
+        if self._lock.acquire(blocking=False):
+            self._lock.release()
+            return
+        self._lock, self._margins = threading.RLock(), WeakKeyDictionary()
+        self._task = self._trainer = None
+        if isinstance(forest := self.model.booster, Forest):
+            self.model.booster = forest.sliced(range(forest.n_rounds))
+
+
+def _recover_all_from_fork() -> None:
+    for learner in list(_LIVING):
+        learner.recover_from_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_recover_all_from_fork)
 
 
 def _says_more(theirs: Schema, ours: Schema) -> bool:

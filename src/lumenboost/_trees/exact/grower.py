@@ -26,7 +26,7 @@ from lumenboost._types import Floats
 # None of these changes results.
 _ENTRIES_WORTH_SHARING = 1 << 12
 _ENTRIES_PER_TASK = 1 << 11  # some microseconds, which pays for handing a task to a thread
-_ENTRIES_PER_CALL = 1 << 26  # well under a second, after which Python can see a Ctrl-C
+_ENTRIES_PER_CALL = 1 << 24  # well under a second, after which Python can see a Ctrl-C
 
 
 class ExactGrower:
