@@ -40,4 +40,4 @@ def test_after_warmup_other_jobs_need_no_new_kernel():
     assert result.returncode == 0, result.stderr
     assert "warning" not in result.stderr
     assert result.stdout.startswith("Everything is compiled")
-    assert "missed" not in result.stdout
+    assert "missed" not in result.stdout, result.stdout

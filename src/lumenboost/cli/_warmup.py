@@ -85,8 +85,12 @@ _FORMS_OF_LOSS: dict[str, list[dict[str, Any]]] = {
     ],
     **{
         ranking: [
-            {"eval_metric": ["ndcg", "map", "pre@2", "auc", "aucpr"]},
-            {"lambdarank_pair_method": "mean", "lambdarank_unbiased": True},
+            {
+                "lambdarank_pair_method": method,
+                "lambdarank_unbiased": unbiased,
+                "eval_metric": ["ndcg", "map", "pre@2", "auc", "aucpr"],
+            }
+            for method, unbiased in product(("topk", "mean"), (False, True))
         ]
         for ranking in ("rank:ndcg", "rank:map", "rank:pairwise")
     },
