@@ -101,7 +101,7 @@ class CutFinder:
     def __init__(self, n_rows: int, max_bin: int, weights: Floats | None, n_threads: int) -> None:
         self._max_bin, self._n_threads = max_bin, n_threads
         self._weights = None if weights is None else whole_weights(weights, max_bin)
-        self._n_counted = n_rows if self._weights is None else np.count_nonzero(self._weights > 0)
+        self._n_counted = n_rows if self._weights is None else int(np.count_nonzero(self._weights))
 
     def of_dense(self, features: DenseFeatures, is_categorical: Flags) -> Cuts:
         found: list[tuple[Floats, float]] = []
@@ -166,7 +166,7 @@ def bins_allowed(max_bin: int, n_distinct: int, has_missing: bool) -> int:
 
 @loop_kernel
 def find_edges(
-    values: Floats, weights: Ints, max_bin: int, n_rows: int, edges_out: Floats
+    values: Floats, weights: Ints | Longs, max_bin: int, n_rows: int, edges_out: Floats
 ) -> tuple[int, float]:
     """Return the number of bins and the greatest value. An empty column has one bin, at zero."""
     n_present, n_distinct, total = 0, 1, 0

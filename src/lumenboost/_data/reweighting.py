@@ -17,7 +17,8 @@ def reweighted_cuts(
     starts = starts_from_counts(np.clip(lengths, 1, max_bin))
     edges, n_bins = np.zeros(starts[-1], np.float32), np.empty(len(lengths), np.int64)
     largest = np.empty(len(lengths), np.float32)
-    scratch = tuple(per_thread(n_threads, lengths.max(), kind) for kind in (np.float32, np.int32))
+    longest = int(lengths.max())
+    scratch = per_thread(n_threads, longest, np.float32), per_thread(n_threads, longest, np.int32)
     limits = max_bin, int(np.count_nonzero(whole))
     results = starts, edges, n_bins, largest
     _cut_column(get_team(n_threads), len(lengths), columns, whole, limits, scratch, results)

@@ -46,17 +46,23 @@ def _is_contiguous(array: Any) -> bool:
     return isinstance(array, types.Array) and array.layout == "C"
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, flat_index: Any) -> Any:
-    """Start loading an item into cache. An index out of range is harmless."""
+def _prefetcher(locality: int) -> Any:
+    @intrinsic
+    def fetch(_: Any, array: Any, flat_index: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+            pointer = item_pointer(context, builder, array, values[0], values[1], count=0)
+            read, data = INT32(0), INT32(1)
+            hints = [builder.bitcast(pointer, BYTE_POINTER), read, INT32(locality), data]
+            call_function(builder, "llvm.prefetch.p0", ir.VoidType(), hints)
 
-    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        pointer = item_pointer(context, builder, array, *arguments, count=0)
-        read, keep_in_all_levels, data = INT32(0), INT32(3), INT32(1)
-        hints = [builder.bitcast(pointer, BYTE_POINTER), read, keep_in_all_levels, data]
-        call_function(builder, "llvm.prefetch.p0", ir.VoidType(), hints)
+        return types.void(array, types.int64), emit
 
-    return types.void(array, types.int64), emit
+    return fetch
+
+
+# Start loading an item into the first-level cache, or the second. Any index is harmless.
+prefetch = _prefetcher(locality=3)
+prefetch_far = _prefetcher(locality=2)
 
 
 @intrinsic
@@ -129,7 +135,7 @@ def load_word(_: Any, array: Any, byte_index: Any) -> Any:
     """Read four bytes, at any alignment, as a little-endian unsigned number."""
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        pointer = item_pointer(context, builder, array, *arguments, count=4)
+        pointer = item_pointer(context, builder, array, arguments[0], arguments[1], count=4)
         word = builder.load(builder.bitcast(pointer, INT32.as_pointer()), align=1)
         return builder.zext(builder.bswap(word) if sys.byteorder == "big" else word, INT64)
 

@@ -180,7 +180,7 @@ def _encode_wide(
         gradient, hessian = _pair(rows, i)
         cells[2 * i] = g = int(np.rint(gradient * scales[0]))
         h = int(np.rint(hessian * scales[1]))
-        cells[2 * i + 1] = h = h + ((h == 0) & (hessian > 0))  # never round a row's weight away
+        cells[2 * i + 1] = h = 1 if h == 0 and hessian > 0 else h  # never round a weight away
         gradients += g
         hessians += h
     atomic_add(tally, 0, gradients)

@@ -13,16 +13,16 @@ class TreeKey(NamedTuple):
     """Where a tree stands in the model. With the seed, it decides all of the tree's sampling."""
 
     round: int
-    index: int  # among the trees of its round
+    place: int  # among the trees of its round
 
     def stream(self, seed: int, purpose: int) -> int:
         """Return the random key of one kind of draw for this tree."""
-        return _stream(seed, purpose, self.round, self.index)
+        return _stream(seed, purpose, self.round, self.place)
 
 
 @kernel
-def _stream(seed: int, purpose: int, round_: int, index: int) -> int:
-    return derive(derive(derive(seed, purpose), round_), index)
+def _stream(seed: int, purpose: int, round_: int, place: int) -> int:
+    return derive(derive(derive(seed, purpose), round_), place)
 
 
 class Grower(Protocol):

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from lumenboost._data.pages import DensePage, column_of, locate_in_rows, read_code
 from lumenboost._runtime import inline_kernel, kernel, loop_kernel
-from lumenboost._runtime.intrinsics import load_word, prefetch
+from lumenboost._runtime.arrays import CACHE_LINE
+from lumenboost._runtime.intrinsics import load_word, prefetch_far
 from lumenboost._trees.fixed_point import NARROW_RUN
 from lumenboost._trees.hist.cells import (
     TILE_BYTES,
@@ -119,9 +120,11 @@ def _add_block(
         tile = task.first_tile + step
         first_lane, stop_lane = tiles.lane_starts[tile], tiles.lane_starts[tile + 1]
         feature = page.coding.features[tiles.features[first_lane]]
-        window, stride = locate_in_rows(page, feature.position & -WINDOW_BYTES)
-        source = page.by_row[window:]
-        _gather_codes(source, stride, tiles.picks[tile], block, codes)
+        slab, stride = locate_in_rows(page, feature.position & -CACHE_LINE)
+        source = page.by_row[slab:]
+        _gather_codes(
+            source[feature.position & WINDOW_BYTES :], stride, tiles.picks[tile], block, codes
+        )
         # Each tile fetches its share of the next block.
         first, stop = n_ahead * step // n_tiles, n_ahead * (step + 1) // n_tiles
         ahead = _Ahead(rows[BLOCK + first : BLOCK + stop], source, stride, row_cells)
@@ -147,8 +150,9 @@ def _fetch(ahead: _Ahead, i: int) -> None:
     """Do step i of fetching, evenly paced: a burst would stall on the limit of open misses."""
     if len(ahead.rows):
         row = ahead.rows[i * len(ahead.rows) >> BLOCK_BITS]
-        prefetch(ahead.codes, row * ahead.stride)
-        prefetch(ahead.cells, row * ahead.cells.ndim)
+        prefetch_far(ahead.codes, row * ahead.stride)
+        prefetch_far(ahead.codes, (row + 1) * ahead.stride - 1)  # rows of 48 bytes straddle lines
+        prefetch_far(ahead.cells, row * ahead.cells.ndim)
 
 
 @loop_kernel

@@ -33,7 +33,8 @@ def make_screen(rules: Rules, cells: FixedPoint) -> Screen:
     shifts = [max(bound.bit_length() - _SCREEN_BITS, 0) for bound in cells.magnitudes[0].tolist()]
     gradient_unit, hessian_unit = map(math.ldexp, cells.units[0].tolist(), shifts)
     return Screen(
-        *shifts,
+        shifts[0],
+        shifts[1],
         _ERROR - min(rules.reg_alpha / gradient_unit * (1 - _MARGIN), _LARGEST_TERM),
         min(max(rules.reg_lambda / hessian_unit, _SMALLEST_DIVISOR), _LARGEST_TERM),
         min(rules.min_child_weight / hessian_unit * (1 - _MARGIN) - _ERROR, _LARGEST_TERM),
