@@ -188,18 +188,18 @@ def _code_block(block: int, _: int, values: Floats, first_row: int, page_out: De
         for i in range(len(rows)):
             column[i] = rows[i, index]
         _find_codes(page_out.coding, feature, column, codes)
-        offset, stride = locate_in_rows(page_out, feature.position)
+        offset, stride = locate_in_rows(page_out, page_out.coding.lanes[feature.lane].position)
         by_row = page_out.by_row[offset + (first_row + start) * stride :]
         by_column = column_of(page_out, feature)[(first_row + start) * feature.width :]
-        _store_codes(codes[: len(rows)], feature.width, stride, by_row)
-        _store_codes(codes[: len(rows)], feature.width, feature.width, by_column)
+        _add_digits(codes[: len(rows)], feature.width, feature.place_value, stride, by_row)
+        _add_digits(codes[: len(rows)], feature.width, 1, feature.width, by_column)
 
 
 @loop_kernel
-def _store_codes(codes: Ints, width: int, stride: int, bytes_out: Bytes) -> None:
+def _add_digits(codes: Ints, width: int, place_value: int, stride: int, bytes_out: Bytes) -> None:
     for byte in range(width):
         for i in range(len(codes)):
-            bytes_out[i * stride + byte] = codes[i] >> (8 * byte)
+            bytes_out[i * stride + byte] += (codes[i] >> (8 * byte)) * place_value
 
 
 @parallel

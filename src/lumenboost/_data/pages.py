@@ -4,10 +4,12 @@ A value is stored as a *code*: its bin, or the feature's missing code, which fol
 Each code of each feature has a *cell* in a histogram.
 
 A dense page holds its codes twice. By column, they serve to route rows through a split. By row,
-they serve histograms: features are dealt to *slabs* in which a row takes at most one cache line.
+they serve histograms, whose cost is one addition for each *lane*. A lane holds one feature's code,
+or the codes of several short features as the digits of one byte. Lanes are dealt to *slabs*, in
+which a row takes at most one cache line.
 
-    slab 0   row 0 |f0 f1 ...... f63|  row 1 |f0 f1 ...... f63|  ...
-    slab 1   row 0 |f64 .. f70 pad|  row 1 |f64 .. f70 pad|  ...
+    slab 0   row 0 |lane 0 ...... lane 63|  row 1 |lane 0 ...... lane 63|  ...
+    slab 1   row 0 |lane 64 .. pad|  row 1 |lane 64 .. pad|  ...
 """
 
 from typing import TypeAlias
@@ -33,10 +35,22 @@ FEATURE = np.dtype(
         ("n_codes", np.int64),  # without the missing code, if no row has it
         ("first_cell", np.int64),
         ("width", np.int64),  # bytes in a code: 1, 2 or 4
-        ("position", np.int64),  # of its bytes among those of a row, over all slabs
+        ("position", np.int64),  # the widths of the features before it
+        ("lane", np.int32),
+        ("place_value", np.int16),  # of its digit in the lane
         ("is_categorical", np.bool_),
     ],
     align=True,
+)
+
+LANE = np.dtype(
+    [
+        ("position", np.int64),  # of its bytes among those of a row, over all slabs
+        ("width", np.int64),
+        ("n_codes", np.int64),
+        ("first_member", np.int64),  # in Coding.members
+        ("n_members", np.int64),
+    ]
 )
 
 
@@ -44,6 +58,8 @@ class Coding(Struct):
     """How values become codes, and where those are kept. All pages of a table share it."""
 
     features: Records  # FEATURE
+    lanes: Records  # LANE
+    members: Longs  # the features of each lane in turn, lowest digit first
     edges: Floats
     n_cells: int
     row_bytes: int  # over all slabs, without padding
@@ -87,15 +103,42 @@ def make_coding(cuts: Cuts, needs_missing_code: Flags, largest: Floats) -> Codin
         )
     features["first_cell"] = cell_starts[:-1]
     widths = features["width"] = 1 << (n_codes > BYTE_CODES) + (n_codes > BYTE_CODES**2) * 1
-    widest_first = np.argsort(-widths, kind="stable")  # so that no code straddles two slabs
-    positions = starts_from_counts(widths[widest_first])
-    features["position"][widest_first] = positions[:-1]
+    features["position"] = starts_from_counts(widths)[:-1]
+    lanes, members = _share_lanes(features)
     return Coding(
         features=features,
+        lanes=lanes,
+        members=members,
         edges=cuts.edges,
         n_cells=int(cell_starts[-1]),
-        row_bytes=int(positions[-1]),
+        row_bytes=int(lanes["width"].sum()),
     )
+
+
+def _share_lanes(features: Records) -> tuple[Records, Longs]:
+    """Fill lanes with features, shortest first, and note in each feature where it went."""
+    n_codes, widths = features["n_codes"].tolist(), features["width"].tolist()
+    groups: list[list[int]] = []
+    place_values, room = [1] * len(features), BYTE_CODES + 1
+    for feature in np.argsort(features["n_codes"], kind="stable").tolist():
+        if room * n_codes[feature] > BYTE_CODES:
+            groups.append([])
+            room = 1
+        groups[-1].append(feature)
+        place_values[feature], room = room, room * n_codes[feature]
+    # Widest first, so that no lane straddles two slabs.
+    groups.sort(key=lambda group: (-widths[group[0]], min(group)))
+
+    members = np.array([feature for group in groups for feature in group], np.int64)
+    lanes = np.zeros(len(groups), LANE)
+    lanes["n_members"] = [len(group) for group in groups]
+    lanes["first_member"] = starts_from_counts(lanes["n_members"])[:-1]
+    features["place_value"] = place_values
+    features["lane"][members] = np.arange(len(lanes)).repeat(lanes["n_members"])
+    highest = features[members[lanes["first_member"] + lanes["n_members"] - 1]]
+    lanes["width"], lanes["n_codes"] = highest["width"], highest["place_value"] * highest["n_codes"]
+    lanes["position"] = starts_from_counts(lanes["width"])[:-1]
+    return lanes, members
 
 
 def empty_dense_page(coding: Coding, n_rows: int) -> DensePage:
@@ -105,7 +148,7 @@ def empty_dense_page(coding: Coding, n_rows: int) -> DensePage:
         coding=coding,
         n_rows=n_rows,
         by_row=aligned_zeros((n_rows * padded + spare,), np.uint8),
-        by_column=aligned_zeros((n_rows * coding.row_bytes + spare,), np.uint8),
+        by_column=aligned_zeros((n_rows * int(coding.features["width"].sum()) + spare,), np.uint8),
     )
 
 

@@ -3,12 +3,13 @@
 Glossary
 
     code, cell   a binned value, and its sums (G, H) in a histogram; see `_data.pages`
+    lane         a byte or word of a row, which holds the codes of one or more features
     slot         room for one node's histogram, in a pool
     frontier     the leaves that have a worthwhile split and wait to be expanded
     batch        the frontier nodes that are expanded together
     job          a node whose histogram is built from its rows; its sibling's comes by subtraction
     shard        a run of a page's rows, which one thread partitions on its own
-    tile         features whose histograms are built together, in the first-level cache
+    tile         lanes whose histograms are built together, in the first-level cache
 
 Steps, repeated until no leaf is left to expand (`steps.py`)
 

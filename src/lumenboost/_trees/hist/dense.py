@@ -21,16 +21,16 @@ from lumenboost._trees.hist.cells import (
     pick_codes,
     store_cell,
 )
-from lumenboost._trees.hist.node_rows import BLOCK, BLOCK_BITS, Rows, collect_rows
-from lumenboost._trees.hist.state import Growth, PageRows
-from lumenboost._trees.hist.tiles import (
-    LANE_CELLS,
-    DenseTiles,
+from lumenboost._trees.hist.draining import (
     claim_tile,
     drain_narrow,
+    drain_shared_lane,
     drain_wide,
     release_tile,
 )
+from lumenboost._trees.hist.node_rows import BLOCK, BLOCK_BITS, Rows, collect_rows
+from lumenboost._trees.hist.state import Growth, PageRows
+from lumenboost._trees.hist.tiles import LANE_CELLS, DenseTiles
 from lumenboost._types import Bytes, Longs, Record
 
 _BLOCKS_IN_RUN = NARROW_RUN // BLOCK
@@ -86,20 +86,30 @@ def add_dense_rows(
     states = growth.histograms.tile_states[task.job, output]
     for tile in range(task.first_tile, task.stop_tile):
         holds_sums = claim_tile(states, tile)
-        for lane in range(tiles.lane_starts[tile], tiles.lane_starts[tile + 1]):
-            feature = page.coding.features[tiles.features[lane]]
-            start, n_codes = _scratch_start(tiles, task, lane), feature.n_codes
-            target = histogram[feature.first_cell : feature.first_cell + n_codes]
+        for place in range(tiles.lane_starts[tile], tiles.lane_starts[tile + 1]):
+            lane, start = page.coding.lanes[tiles.lanes[place]], _scratch_start(tiles, task, place)
+            narrow_sums, wide_sums = (
+                narrow[start : start + lane.n_codes],
+                wide[start : start + lane.n_codes],
+            )
+            if lane.n_members > 1:
+                if growth.is_narrow:
+                    drain_narrow(narrow_sums, wide_sums, has_wide_sums)
+                drain_shared_lane(page.coding, lane, wide_sums, histogram, holds_sums)
+                continue
+            target = histogram[
+                page.coding.features[page.coding.members[lane.first_member]].first_cell :
+            ]
             if growth.is_narrow:
-                drain_narrow(narrow[start : start + n_codes], target, holds_sums)
+                drain_narrow(narrow_sums, target, holds_sums)
             if has_wide_sums:
-                drain_wide(wide[start : start + n_codes], target, holds_sums or growth.is_narrow)
+                drain_wide(wide_sums, target, holds_sums or growth.is_narrow)
         release_tile(states, tile)
 
 
 @kernel
-def _scratch_start(tiles: DenseTiles, task: Record, lane: int) -> int:
-    return tiles.lane_cells[lane] - tiles.lane_cells[tiles.lane_starts[task.first_tile]]
+def _scratch_start(tiles: DenseTiles, task: Record, place: int) -> int:
+    return tiles.lane_cells[place] - tiles.lane_cells[tiles.lane_starts[task.first_tile]]
 
 
 @kernel
@@ -119,21 +129,21 @@ def _add_block(
     for step in range(n_tiles):
         tile = task.first_tile + step
         first_lane, stop_lane = tiles.lane_starts[tile], tiles.lane_starts[tile + 1]
-        feature = page.coding.features[tiles.features[first_lane]]
-        slab, stride = locate_in_rows(page, feature.position & -CACHE_LINE)
+        lane = page.coding.lanes[tiles.lanes[first_lane]]
+        slab, stride = locate_in_rows(page, lane.position & -CACHE_LINE)
         source = page.by_row[slab:]
         _gather_codes(
-            source[feature.position & WINDOW_BYTES :], stride, tiles.picks[tile], block, codes
+            source[lane.position & WINDOW_BYTES :], stride, tiles.picks[tile], block, codes
         )
         # Each tile fetches its share of the next block.
         first, stop = n_ahead * step // n_tiles, n_ahead * (step + 1) // n_tiles
         ahead = _Ahead(rows[BLOCK + first : BLOCK + stop], source, stride, row_cells)
         sums = scratch[_scratch_start(tiles, task, first_lane) :]
-        if feature.width == 1:
+        if lane.width == 1:
             _add_bytes(codes, stop_lane - first_lane, block_cells[: len(block)], ahead, sums)
         else:
             lanes = tiles.lane_cells[first_lane:stop_lane]
-            _add_words(codes, feature.width, lanes, block_cells[: len(block)], ahead, sums)
+            _add_words(codes, lane.width, lanes, block_cells[: len(block)], ahead, sums)
 
 
 class _Ahead(NamedTuple):

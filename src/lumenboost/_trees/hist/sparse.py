@@ -4,9 +4,10 @@ from lumenboost._data.pages import SparsePage
 from lumenboost._runtime import kernel, loop_kernel
 from lumenboost._runtime.intrinsics import fill_zero, prefetch
 from lumenboost._trees.hist.cells import add_to_cell, load_cell
+from lumenboost._trees.hist.draining import claim_tile, drain_wide, release_tile
 from lumenboost._trees.hist.node_rows import BLOCK, Rows, collect_rows, count_rows
 from lumenboost._trees.hist.state import Growth, PageRows
-from lumenboost._trees.hist.tiles import SparseTiles, claim_tile, drain_wide, release_tile
+from lumenboost._trees.hist.tiles import SparseTiles
 from lumenboost._types import Bytes, Ints, Longs, Record
 
 _ROWS_AHEAD = 4

@@ -76,7 +76,7 @@ class Histograms(Struct):
     n_free: int
     jobs: Records  # JOB
     n_jobs: int
-    tile_states: Longs  # [n_jobs, n_outputs, n_tiles]: see `tiles.claim_tile`
+    tile_states: Longs  # [n_jobs, n_outputs, n_tiles]: see `draining.claim_tile`
     tasks: Records  # TASK[n_threads, n]: those dealt to each thread
     task_counts: Longs
 

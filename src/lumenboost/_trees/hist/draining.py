@@ -1,0 +1,73 @@
+"""From a thread's scratch into a job's histogram, which other threads may be writing too."""
+
+import numpy as np
+
+from lumenboost._data.pages import Coding
+from lumenboost._runtime import kernel, loop_kernel
+from lumenboost._runtime.atomics import atomic_load, compare_and_swap, yield_core
+from lumenboost._runtime.intrinsics import copy_into, fill_zero
+from lumenboost._runtime.vectors import view_as
+from lumenboost._trees.fixed_point import unpack_narrow
+from lumenboost._trees.hist.cells import add_to_cell, cell_sum, load_cell, widen_four
+from lumenboost._types import Longs, Record
+
+_UNWRITTEN, _LOCKED, _WRITTEN = range(3)
+
+
+@kernel
+def claim_tile(states: Longs, tile: int) -> bool:
+    """Wait for sole use of a tile of a job's histogram, and return whether it holds sums yet."""
+    while True:
+        state = atomic_load(states, tile)
+        if state != _LOCKED and compare_and_swap(states, tile, state, _LOCKED):
+            return state == _WRITTEN
+        yield_core()
+
+
+@kernel
+def release_tile(states: Longs, tile: int) -> None:
+    compare_and_swap(states, tile, _LOCKED, _WRITTEN)
+
+
+@loop_kernel
+def drain_narrow(narrow: Longs, wide_out: Longs, is_addition: bool) -> None:
+    """Move scratch into wide cells, which it replaces or is added to, and leave it zero."""
+    n_vectorised = len(narrow) & -4
+    for i in range(0, n_vectorised, 4):
+        widen_four(narrow, i, wide_out, is_addition)
+    for i in range(n_vectorised, len(narrow)):
+        gradient, hessian = unpack_narrow(narrow[i])
+        wide_out[i, 0] = gradient + is_addition * wide_out[i, 0]
+        wide_out[i, 1] = hessian + is_addition * wide_out[i, 1]
+        narrow[i] = 0
+
+
+@loop_kernel
+def drain_wide(wide: Longs, wide_out: Longs, is_addition: bool) -> None:
+    if is_addition:
+        words, words_out = view_as(wide, np.int64), view_as(wide_out, np.int64)
+        for i in range(len(words)):
+            words_out[i] += words[i]
+    else:
+        copy_into(wide_out, wide)
+    fill_zero(wide)
+
+
+@loop_kernel
+def drain_shared_lane(
+    coding: Coding, lane: Record, wide: Longs, histogram_out: Longs, is_addition: bool
+) -> None:
+    """Sum a lane's joint cells for each of its features, peeling off the highest digit first."""
+    for member in range(lane.first_member + lane.n_members - 1, lane.first_member - 1, -1):
+        feature = coding.features[coding.members[member]]
+        first_cell, n_codes, step = feature.first_cell, feature.n_codes, feature.place_value
+        if not is_addition:
+            fill_zero(histogram_out[first_cell : first_cell + n_codes])
+        for code in range(n_codes):
+            total = load_cell(wide, code * step)
+            for lower in range(1, step):
+                total = cell_sum(total, load_cell(wide, code * step + lower))
+            add_to_cell(histogram_out, first_cell + code, total)
+            for lower in range(step if code else 0):
+                add_to_cell(wide, lower, load_cell(wide, code * step + lower))
+    fill_zero(wide)
