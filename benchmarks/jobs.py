@@ -3,6 +3,7 @@
 import gzip
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ class Job:
     n_held_out: int
     params: dict[str, Any] = field(default_factory=dict)
     rounds: int = 100
-    evaluates: bool = False  # the test set, every round
+    n_scored: int = 0  # test rows that are evaluated after every round
 
     @property
     def all_params(self) -> dict[str, Any]:
@@ -137,51 +138,40 @@ _SAMPLED = {"subsample": 0.7, "colsample_bytree": 0.7}
 _LOSSGUIDE = {"grow_policy": "lossguide", "max_leaves": 255, "max_depth": 0}
 _EXACT = {"tree_method": "exact", "max_depth": 8}
 
+_APPROX = {"tree_method": "approx"}
+_NDCG = {"objective": "rank:ndcg"}
+
 JOBS = {
-    "dense": Job("dense, 1M × 28", lambda: dense(1_100_000, 28), 100_000),
-    "deep": Job("depth 10, 500k × 28", lambda: dense(600_000, 28), 100_000, {"max_depth": 10}),
-    "wide": Job("wide, 50k × 500", lambda: dense(100_000, 500), 50_000),
+    "dense": Job("dense, 1M × 28", partial(dense, 1_100_000, 28), 100_000),
+    "deep": Job("depth 10, 500k × 28", partial(dense, 600_000, 28), 100_000, {"max_depth": 10}, 50),
+    "wide": Job("wide, 50k × 500", partial(dense, 100_000, 500), 50_000, rounds=50),
     "low-cardinality": Job(
-        "low cardinality, 10% missing, 500k × 40", lambda: low_cardinality(600_000, 40), 100_000
+        "low cardinality, 10% missing, 500k × 40", partial(low_cardinality, 600_000, 40), 100_000
     ),
     "flights": Job("flights, 277k × 12, with categories", flights, 50_000),
-    "fashion": Job("Fashion-MNIST, 60k × 784, 10 rounds", fashion_mnist, 10_000, _softmax(10), 10),
+    "fashion": Job("Fashion-MNIST, 60k × 784", fashion_mnist, 10_000, _softmax(10), 5),
     "classes": Job(
-        "7 classes, 100k × 50, 50 rounds", lambda: classes(150_000, 50, 7), 50_000, _softmax(7), 50
+        "7 classes, 100k × 50", partial(classes, 150_000, 50, 7), 50_000, _softmax(7), 30
     ),
     "sampled": Job(
-        "70% of rows and columns, 500k × 60", lambda: dense(600_000, 60), 100_000, _SAMPLED
+        "70% of rows and columns, 500k × 60", partial(dense, 600_000, 60), 100_000, _SAMPLED
     ),
-    "small": Job("small, 3,000 × 20, 300 rounds", lambda: dense(53_000, 20), 50_000, rounds=300),
+    "small": Job("small, 3,000 × 20", partial(dense, 53_000, 20), 50_000, rounds=300),
     "small-evaluated": Job(
-        "the same, scoring 1,000 rows each round", lambda: dense(4000, 20), 1000, {}, 300, True
+        "small, scoring 1,000 rows each round", partial(dense, 53_000, 20), 50_000, {}, 300, 1000
     ),
-    "exact": Job(
-        "exact, depth 8, 200k × 28, 20 rounds", lambda: dense(250_000, 28), 50_000, _EXACT, 20
-    ),
-    "approx": Job(
-        "approx, 200k × 28, 20 rounds",
-        lambda: dense(250_000, 28),
-        50_000,
-        {"tree_method": "approx"},
-        20,
-    ),
+    "exact": Job("exact, depth 8, 200k × 28", partial(dense, 250_000, 28), 50_000, _EXACT, 10),
+    "approx": Job("approx, 200k × 28", partial(dense, 250_000, 28), 50_000, _APPROX, 20),
     "lossguide": Job(
-        "lossguide, 255 leaves, 500k × 28", lambda: dense(600_000, 28), 100_000, _LOSSGUIDE
+        "lossguide, 255 leaves, 500k × 28", partial(dense, 600_000, 28), 100_000, _LOSSGUIDE, 50
     ),
     "sparse": Job(
-        "sparse, 200k × 20k, 50 a row, 20 rounds",
-        lambda: sparse(220_000, 20_000, 50),
-        20_000,
-        rounds=20,
+        "sparse, 200k × 20k, 50 a row", partial(sparse, 220_000, 20_000, 50), 20_000, rounds=4
     ),
     "sparse-binary": Job(
-        "the same with all values 1, 100 rounds", lambda: sparse(220_000, 20_000, 50, True), 20_000
+        "sparse, with all values 1", partial(sparse, 220_000, 20_000, 50, True), 20_000
     ),
     "ranking": Job(
-        "ranking, 200k × 50 in queries of 50",
-        lambda: ranking(250_000, 50),
-        50_000,
-        {"objective": "rank:ndcg"},
+        "ranking, 200k × 50, queries of 50", partial(ranking, 250_000, 50), 50_000, _NDCG, 50
     ),
 }

@@ -30,9 +30,10 @@ def fit(name: str, job: Job, train: Table, test: Table, n_threads: int) -> Predi
     features, labels = train
     ranks = params["objective"].startswith("rank")
     groups = {"group": np.full(len(labels) // GROUP_SIZE, GROUP_SIZE)} if ranks else {}
+    scored = test[0][: job.n_scored], test[1][: job.n_scored]
     if name == "lightgbm":
         matrix = library.Dataset(features, labels, **groups)
-        watched = [library.Dataset(*test, reference=matrix)] if job.evaluates else None
+        watched = [library.Dataset(*scored, reference=matrix)] if job.n_scored else None
         return library.train(_for_lightgbm(params), matrix, job.rounds, watched).predict
 
     # XGBoost's quickest and leanest way in, where the tree method allows it.
@@ -40,7 +41,7 @@ def fit(name: str, job: Job, train: Table, test: Table, n_threads: int) -> Predi
         matrix = library.QuantileDMatrix(features, labels, nthread=n_threads, **groups)
     else:
         matrix = library.DMatrix(features, labels, **groups)
-    watched = [(library.DMatrix(*test), "test")] if job.evaluates else []
+    watched = [(library.DMatrix(*scored), "test")] if job.n_scored else []
     booster = library.train(params, matrix, job.rounds, evals=watched, verbose_eval=False)
     return lambda rows: booster.predict(library.DMatrix(rows))
 

@@ -11,7 +11,7 @@ from benchmarks.jobs import JOBS, Job
 from benchmarks.timing import describe_machine, interleave, print_table
 
 
-def measure(job: Job, libraries: list[str], repeats: int, n_threads: int) -> list[str]:
+def measure(job: Job, libraries: list[str], repeats: int, n_threads: int) -> list[object]:
     train, test = job.split()
     libraries = [name for name in libraries if peers.can_run(name, job)]
     for name in libraries:
@@ -26,7 +26,14 @@ def measure(job: Job, libraries: list[str], repeats: int, n_threads: int) -> lis
         for name in ("lumenboost", "lightgbm", "hessboost")
     ]
     change = f"{losses[0] / losses[1] - 1:+.2%}"
-    return [job.title, f"{reference.seconds:.2f}", f"{ours.seconds:.2f}", *speeds, change]
+    return [
+        job.title,
+        job.rounds,
+        f"{reference.seconds:.2f}",
+        f"{ours.seconds:.2f}",
+        *speeds,
+        change,
+    ]
 
 
 def main() -> None:
@@ -39,7 +46,16 @@ def main() -> None:
     libraries = [*peers.LIBRARIES[:2], *options.peers]
     print(f"{describe_machine()}; {options.threads} threads. Speeds are multiples of XGBoost's.\n")
     print_table(
-        ["Job", "XGBoost, s", "lumenboost, s", "lumenboost", "LightGBM", "hessboost", "Test loss"],
+        [
+            "Job",
+            "Rounds",
+            "XGBoost, s",
+            "lumenboost, s",
+            "lumenboost",
+            "LightGBM",
+            "hessboost",
+            "Test loss",
+        ],
         (measure(JOBS[name], libraries, options.repeats, options.threads) for name in options.jobs),
     )
 
