@@ -1,5 +1,7 @@
 """Gradient-boosted trees with the interface of XGBoost: `import lumenboost as xgb`."""
 
+# SciPy needs this, and a thread that has outlived the main one cannot import it.
+import concurrent.futures.thread  # noqa: F401
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 

@@ -6,7 +6,6 @@ weighted rank i / max_bin, or at the next distinct value if an earlier bin has t
 
 import math
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import starmap
 
@@ -17,6 +16,7 @@ from lumenboost._data.features import DenseFeatures
 from lumenboost._data.sparse import starts_from_counts
 from lumenboost._runtime import kernel, loop_kernel
 from lumenboost._runtime.communicator import Communicator
+from lumenboost._runtime.pool import ThreadPool
 from lumenboost._types import Flags, Floats, Ints, Longs
 
 BYTE_CODES = 256
@@ -122,7 +122,7 @@ class CutFinder:
     ) -> list[tuple[Floats, float]]:
         if self._n_threads == 1 or typical_length < _WORTH_A_THREAD:
             return list(starmap(self._of_column, columns))
-        with ThreadPoolExecutor(self._n_threads) as pool:  # NumPy sorts without the GIL
+        with ThreadPool(self._n_threads) as pool:  # NumPy sorts without the GIL
             return list(pool.map(lambda column: self._of_column(*column), columns))
 
     def _of_column(self, values: Floats, weights: Ints | None) -> tuple[Floats, float]:

@@ -2,7 +2,6 @@
 
 import mmap
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from lumenboost._data.decoding import decode
 from lumenboost._data.features import Features
 from lumenboost._data.pages import Coding, DensePage, Page, SparsePage
 from lumenboost._data.pieces import piecewise
+from lumenboost._runtime.pool import ThreadPool
 from lumenboost._types import Bytes
 
 
@@ -49,7 +49,7 @@ class PageStore:
 
     def sweep(self, need: Need) -> Iterator[Page]:
         """Yield the pages in order. While one is in use, another thread fetches the next."""
-        with ThreadPoolExecutor(1, "lumenboost-pages") as reader:
+        with ThreadPool(1, "lumenboost-pages") as reader:
             coming = reader.submit(self._fetch, 0, need)
             for index in range(1, len(self._stored) + 1):
                 page = coming.result()

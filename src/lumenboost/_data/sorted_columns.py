@@ -5,7 +5,6 @@ An *entry* is one present value, packed with its row so that sorting integers so
     | key: 32 bits, ordered as the values are | row: 32 bits |
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from lumenboost._data.sparse import to_scipy
 from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._runtime.arrays import read_only
 from lumenboost._runtime.intrinsics import bits_float, float_bits, prefetch
+from lumenboost._runtime.pool import ThreadPool
 from lumenboost._types import Floats, Ints, Longs
 
 _MAGNITUDE = 2**31 - 1
@@ -75,7 +75,7 @@ def sort_columns(features: Features, n_threads: int) -> SortedColumns:
     if n_threads == 1 or n_tasks <= 1:
         sort(unsorted)
     else:
-        with ThreadPoolExecutor(n_threads) as pool:
+        with ThreadPool(n_threads) as pool:
             list(pool.map(sort, np.array_split(unsorted, n_tasks)))
     return columns
 

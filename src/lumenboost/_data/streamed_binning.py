@@ -4,7 +4,6 @@ Cuts are found from a few whole columns at a time, and rows are then coded a pag
 """
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias, cast
 
@@ -19,6 +18,7 @@ from lumenboost._data.pieces import read_run
 from lumenboost._data.shared_cuts import SpreadColumn, agree_on_edges
 from lumenboost._data.sparse import starts_from_counts, to_scipy
 from lumenboost._runtime.communicator import Communicator
+from lumenboost._runtime.pool import ThreadPool
 from lumenboost._types import Flags, Floats, Ints, Longs
 
 # A column's values, and their rows unless it has them all.
@@ -136,7 +136,7 @@ class _Finder(CutFinder):
         ]
         if self._communicator.size == 1:
             return self._map(columns, sum(len(values) for values, _ in block) // len(block))
-        with ThreadPoolExecutor(self._n_threads) as pool:
+        with ThreadPool(self._n_threads) as pool:
             spread = list(pool.map(SpreadColumn, *zip(*columns, strict=True)))
         return agree_on_edges(spread, self._max_bin, self._all_counted, self._communicator)
 
