@@ -1,0 +1,111 @@
+"""First runs, on a copy of the runtime with two tiny kernels: the real ones take too long."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import lumenboost
+from tests.support.processes import finish, start_python
+
+CALLEE = """
+from lumenboost._runtime import kernel
+
+@kernel
+def amount():
+    return 1
+"""
+CALLER = """
+from lumenboost._runtime import kernel
+from lumenboost.callee import amount
+
+@kernel
+def answer():
+    return 10 * amount()
+"""
+RUN = "from lumenboost.caller import answer\n{}\nprint(answer())"
+
+
+class Install:
+    def __init__(self, folder):
+        self.folder, self.package = folder, folder / "lumenboost"
+        source = Path(lumenboost.__file__).parent
+        without_caches = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(source / "_runtime", self.package / "_runtime", ignore=without_caches)
+        for name in "_errors.py", "_types.py":
+            shutil.copy(source / name, self.package)
+        for name, text in [("__init__", ""), ("callee", CALLEE), ("caller", CALLER)]:
+            (self.package / f"{name}.py").write_text(text)
+
+    def start(self, after_import="", chosen=""):
+        return start_python(
+            RUN.format(after_import),
+            self.folder,
+            XDG_CACHE_HOME=str(self.folder / "home"),
+            LUMENBOOST_CACHE_DIR=chosen,
+            NUMBA_CACHE_DIR="",
+            PYTHONDONTWRITEBYTECODE="1",
+        )
+
+    def run(self, **options):
+        """Return the answer, and whether it had to be compiled."""
+        output, self.errors = finish(self.start(**options))
+        return int(output), "compiling" in self.errors
+
+    def forbid(self, name):
+        """Put a file where a folder is wanted: unlike permissions, that also stops root."""
+        (self.folder / name).touch()
+
+    def entries(self, below=""):
+        return list((self.folder / below).rglob("*.kernel"))
+
+
+@pytest.fixture
+def install(tmp_path):
+    return Install(tmp_path)
+
+
+def test_first_runs_at_once_leave_one_good_entry(install):
+    runs = [install.start() for _ in range(3)]
+    assert [finish(run)[0] for run in runs] == ["10\n"] * 3
+    assert list((install.package / "__pycache__").iterdir()) == install.entries()
+    assert install.run() == (10, False)
+
+
+def test_a_read_only_install_keeps_its_code_in_the_users_cache(install):
+    install.forbid("lumenboost/__pycache__")
+    assert install.run() == (10, True)
+    assert install.entries("home")
+    assert install.run() == (10, False)
+
+
+def test_with_nowhere_to_write_it_runs_and_names_the_remedy(install):
+    install.forbid("lumenboost/__pycache__")
+    install.forbid("home")
+    assert install.run() == (10, True)
+    assert "LUMENBOOST_CACHE_DIR" in install.errors
+    assert install.run(chosen=str(install.folder / "chosen")) == (10, True)
+    assert install.entries() == install.entries("chosen") != []
+
+
+def test_a_damaged_entry_is_replaced(install):
+    install.run()
+    [entry] = install.entries()
+    good = entry.read_bytes()
+    middle = len(good) // 2
+    for damaged in b"", good[:middle] + bytes([good[middle] ^ 1]) + good[middle + 1 :]:
+        entry.write_bytes(damaged)
+        assert install.run() == (10, True)
+    assert install.run() == (10, False)
+
+
+def test_an_edit_to_a_callee_in_another_file_is_noticed(install):
+    assert install.run() == (10, True)
+    (install.package / "callee.py").write_text(CALLEE.replace("1", "2"))
+    assert install.run() == (20, True)
+
+
+def test_an_upgrade_under_a_running_process_does_not_poison_the_cache(install):
+    upgrade = f"open('lumenboost/callee.py', 'w').write({CALLEE.replace('1', '2')!r})"
+    assert install.run(after_import=upgrade) == (10, True)
+    assert install.run()[0] == 20
