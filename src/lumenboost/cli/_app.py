@@ -18,6 +18,7 @@ from lumenboost.cli._options import (
     AsJson,
     Checking,
     Config,
+    MemoryLimit,
     ModelFile,
     Quiet,
     Rounds,
@@ -27,6 +28,7 @@ from lumenboost.cli._options import (
     TargetColumns,
     Threads,
     TrainingColumns,
+    bytes_in,
     with_flag_groups,
 )
 from lumenboost.cli._parameters import given_parameters, list_parameters
@@ -77,6 +79,7 @@ def train(
     report: Annotated[
         Path | None, typer.Option(metavar="HTML", help="Write a page of scores and charts.")
     ] = None,
+    memory_limit: MemoryLimit = None,
     config: Config = None,
     as_json: AsJson = False,
     quiet: Quiet = False,
@@ -91,7 +94,9 @@ def train(
     from lumenboost.cli._fitting import Job
     from lumenboost.cli._train import run_train
 
-    job = Job(file, reading, columns, given_parameters(parameters), rounds, quiet)
+    job = Job(
+        file, reading, columns, given_parameters(parameters), rounds, quiet, bytes_in(memory_limit)
+    )
     run_train(job, checking, output, report, as_json)
 
 

@@ -4,14 +4,14 @@ import numpy as np
 
 from lumenboost.cli._console import counted, say, show_json, show_table
 from lumenboost.cli._failures import DataError
-from lumenboost.cli._fitting import Job, Learner
+from lumenboost.cli._fitting import Job
 from lumenboost.cli._inspect import summarise
 from lumenboost.cli._scores import Score, describe_baseline, score
 
 
 def run_cv(job: Job, n_folds: int, as_json: bool) -> None:
     table = job.read()
-    examples, learner = table.examples, Learner(table, job)
+    examples, learner = table.examples, job.learner(table)
     if examples.count_units() < n_folds:
         units = counted(examples.count_units(), "row" if examples.groups is None else "group")
         raise DataError(f"{table.name} has {units}: too few for {n_folds} folds.")

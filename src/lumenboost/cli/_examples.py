@@ -19,7 +19,7 @@ from lumenboost.core import DMatrix
 class Examples:
     task: Task
     features: Any
-    """A Polars frame, or a SciPy CSR array."""
+    """A Polars frame, a `PagedFrame`, or a SciPy CSR array."""
     labels: Doubles
     """Numbers, or positions among the classes."""
     lines: Longs
@@ -130,7 +130,5 @@ def gather(task: Task, table: Table, batch: Batch, features: Any, answers: Answe
 def _refuse_any(table: Table, batch: Batch, column: str, is_bad: pl.Series, rule: str) -> None:
     if is_bad.any():
         line = batch.lines.filter(is_bad)[0]
-        raise DataError(
-            f"{table.place(line)}, column {column!r}: {rule}. "
-            f"Correct it, or leave the row out with --skip-lines {line}."
-        )
+        advice = "" if table.files else f", or leave the row out with --skip-lines {line}"
+        raise DataError(f"{table.place(line)}, column {column!r}: {rule}. Correct it{advice}.")

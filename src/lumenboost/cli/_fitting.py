@@ -20,6 +20,7 @@ from lumenboost.cli._progress import showing_progress
 from lumenboost.cli._read_options import ReadOptions
 from lumenboost.cli._saved_model import SavedModel
 from lumenboost.cli._training_table import TrainingTable, read_training_table
+from lumenboost.core import Booster
 from lumenboost.training import train
 
 TRAINING, VALIDATION, HELD_OUT = "training", "validation", "held out"
@@ -42,9 +43,23 @@ class Job:
     parameters: Mapping[str, Any]
     rounds: Rounds
     quiet: bool
+    memory_limit: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.rounds.auto and self.memory_limit is not None:
+            raise UsageError("--auto keeps the table in memory, so it cannot take --memory-limit.")
+
+    def learner(self, table: TrainingTable) -> "Learner":
+        if not self.rounds.auto:
+            return Learner(table, self)
+        from lumenboost.cli._auto import AutoLearner
+
+        return AutoLearner(table, self)
 
     def read(self) -> TrainingTable:
-        return read_training_table(self.file, self.reading, self.columns, self.parameters)
+        return read_training_table(
+            self.file, self.reading, self.columns, self.parameters, self.memory_limit
+        )
 
 
 @dataclass(frozen=True)
@@ -131,11 +146,15 @@ class Learner:
                 callbacks=progress + stopping,
             )
         booster.set_attr(best_iteration=None, best_score=None)
+        return Fit(SavedModel(self._annotated(booster), "the model"), bool(stopping), curves)
+
+    def _annotated(self, booster: Booster) -> Booster:
+        """Add what the other commands need to know of the table."""
         extras = booster._model.extras
         self._table.recipe.store(extras)
         if self._table.classes is not None:
             extras["classes"] = classes_to_json(np.array(self._table.classes))
-        return Fit(SavedModel(booster, "the model"), bool(stopping), curves)
+        return booster
 
 
 def _check_labels(table: TrainingTable, objective: Objective) -> None:

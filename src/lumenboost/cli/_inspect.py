@@ -45,7 +45,8 @@ def run_inspect(model: SavedModel, as_json: bool) -> None:
 def parameters_of(model: SavedModel) -> dict[str, Any]:
     """Return the parameters that were set in training, as far as the file keeps them."""
     given = model.booster._params.given
-    return {name: given[name] for name in given if name not in ("nthread", "objective")}
+    shown = {name: given[name] for name in given if name not in ("nthread", "objective")}
+    return shown | model.choices
 
 
 def describe_features(model: SavedModel) -> list[dict[str, Any]]:

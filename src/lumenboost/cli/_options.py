@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +19,8 @@ Task = Literal["regression", "classification", "ranking"]
 TableFile = Annotated[
     Path,
     typer.Argument(
-        metavar="FILE", help="CSV, TSV, Parquet, xlsx or LIBSVM, plain or gzipped; - for stdin."
+        metavar="FILE",
+        help="CSV, TSV, Parquet, xlsx or LIBSVM, or a folder or 'pattern*' of files; - for stdin.",
     ),
 ]
 ModelFile = Annotated[
@@ -42,6 +44,21 @@ Config = Annotated[
         callback=read_config,
     ),
 ]
+MemoryLimit = Annotated[
+    str | None,
+    typer.Option(metavar="SIZE", help="Such as 4GB. A larger table is kept on disk, in TMPDIR."),
+]
+
+
+def bytes_in(size: str | None) -> int | None:
+    """Read a size such as 512MiB or 1.5GB."""
+    if size is None:
+        return None
+    match = re.fullmatch(r"\s*(\d{1,9}(?:\.\d+)?)\s*([mgt])(ib?|b?)\s*", size.lower())
+    if match is None:
+        raise UsageError(f"--memory-limit takes a size such as 800MB or 4GiB, not {size!r}.")
+    base = 1024 if match[3].startswith("i") else 1000
+    return int(float(match[1]) * base ** ("mgt".index(match[2]) + 2))
 
 
 def _column_flag(text: str, *names: str) -> Any:
@@ -104,6 +121,18 @@ class Rounds:
     early_stopping_rounds: Annotated[
         int | None, _round_flag("Stop after so many rounds without progress; 0 never.", least=0)
     ] = None
+    auto: Annotated[
+        bool, typer.Option("--auto", help="Let AutoBoost choose the rounds and the parameters.")
+    ] = False
+    time_limit: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="With --auto, the time for each fit.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.auto and (self.rounds, self.early_stopping_rounds) != (None, None):
+            raise UsageError("--auto chooses the rounds: leave out --rounds and early stopping.")
+        if self.time_limit is not None and not (self.auto and self.time_limit > 0):
+            raise UsageError("--time-limit is a number of seconds above 0, and needs --auto.")
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from lumenboost.cli._console import counted, note
 from lumenboost.cli._examples import Examples
 from lumenboost.cli._failures import DataError
-from lumenboost.cli._fitting import HELD_OUT, Fit, Job, Learner
+from lumenboost.cli._fitting import HELD_OUT, Fit, Job
 from lumenboost.cli._model_table import read_examples
 from lumenboost.cli._options import Checking, TargetColumns
 from lumenboost.cli._saved_model import SavedModel
@@ -37,6 +37,8 @@ class Outcome:
         rounds = counted(self.saved.n_rounds, "round")
         if self.fit.stopped_early:
             rounds += ", chosen by early stopping"
+        elif self.saved.choices:
+            rounds += " in all, chosen by AutoBoost"
         rows = counted(len(self.table.examples), "row")
         return f"{rounds}, fitted to {'all' if self.saw_all_rows else 'part of the'} {rows}"
 
@@ -49,7 +51,7 @@ def train_and_score(job: Job, checking: Checking, for_report: bool) -> Outcome:
     Saved model      |------ training, for as many rounds --------|
     """
     table = job.read()
-    learner = Learner(table, job)
+    learner = job.learner(table)
     kept, held_out = _divide(table.examples, checking, learner.seed)
     if for_report and held_out is None and checking.test is None:
         raise DataError(f"{table.name} has too few rows to hold some out for --report.")

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -33,12 +33,13 @@ class SavedModel:
         self.is_linear = isinstance(model.booster, LinearModel)
         self.recipe = Recipe.stored_in(model.extras, name)
         self.task = task_of(self.objective)
+        self.choices: dict[str, Any] = {}  # AutoBoost's
         self.classes: list[Any] | None = None
         if self.task == "classification" and model.num_target <= 1:
             self.classes = self._read_classes(model.extras, max(model.num_class, 2))
 
     @classmethod
-    def load(cls, path: Path, n_threads: int = 0) -> Self:
+    def load(cls, path: Path, n_threads: int = 0) -> "SavedModel":
         """Load a model. One that stopped early is cut to its best round, as the estimators do."""
         if not path.exists():
             neighbours = [file.name for file in path.parent.glob("*")]
@@ -50,6 +51,10 @@ class SavedModel:
             if has_trees and best.isdecimal() and int(best) + 1 < booster.num_boosted_rounds():
                 booster = booster[: int(best) + 1]
             booster.set_param("nthread", n_threads)
+            if "auto" in booster._model.extras:
+                from lumenboost.cli._auto import SavedAutoModel
+
+                return SavedAutoModel(booster, str(path))
             return cls(booster, str(path))
 
     def _read_classes(self, extras: dict[str, Any], count: int) -> list[Any]:
@@ -136,9 +141,10 @@ class SavedModel:
 
     def importances(self) -> dict[str, float]:
         """Return the share of the gain (or of the weights' size) of each feature used, by size."""
-        scores = self.booster.get_score(
-            importance_type="weight" if self.is_linear else "total_gain"
-        )
+        scores = self._importance_scores()
         sizes = {name: float(np.abs(score).sum()) for name, score in scores.items()}
         total = sum(sizes.values()) or 1.0
         return {name: sizes[name] / total for name in sorted(sizes, key=lambda name: -sizes[name])}
+
+    def _importance_scores(self) -> dict[str, Any]:
+        return self.booster.get_score(importance_type="weight" if self.is_linear else "total_gain")

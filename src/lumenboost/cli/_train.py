@@ -48,6 +48,7 @@ def _as_json(outcome: Outcome) -> dict[str, Any]:
         "rows": len(outcome.table.examples),
         "held_out_rows": 0 if trial is None else len(trial.held_out),
         "rounds": model.n_rounds,
+        **({"auto": model.choices} if model.choices else {}),
         "scores": {} if trial is None else scores_as_json(trial.scores),
         "features": describe_features(model),
         "left_out": outcome.table.left_out,

@@ -17,6 +17,7 @@ from lumenboost.cli._tables import libsvm
 from lumenboost.cli._tables.columns import ColumnType, Kind, TableReader
 from lumenboost.cli._tables.files import open_table
 from lumenboost.cli._tables.inference import infer_kind
+from lumenboost.cli._tables.paged import PagedFrame, read_within
 from lumenboost.cli._tables.table import Batch, Table
 from lumenboost.cli._tables.text import name_key
 from lumenboost.cli._task import classes_in, infer_task, stated_task, with_objective
@@ -39,24 +40,28 @@ class TrainingTable:
 
 
 def read_training_table(
-    path: Path, reading: ReadOptions, columns: TrainingColumns, parameters: Mapping[str, Any]
+    path: Path,
+    reading: ReadOptions,
+    columns: TrainingColumns,
+    parameters: Mapping[str, Any],
+    memory_limit: int | None = None,
 ) -> TrainingTable:
     task = stated_task(columns.task, parameters)
     named = [columns.target, columns.weight, columns.group, columns.id, *(columns.drop or [])]
     with open_table(path, reading, filter(None, named)) as table:
         recipe = _roles(table, columns)
         task = _task_from_roles(table, recipe, columns, task)
-        batch = table.read_all()
+        batch = table.read_all() if memory_limit is None else read_within(table, memory_limit)
     assert recipe.target is not None
     feature_types = _feature_types(table, batch, recipe, columns)
     answer_types = answer_types_of(recipe, _target_kind(table, batch.cells[recipe.target], task))
     reader = TableReader(table, feature_types | answer_types, training=True)
-    frame = reader.read(batch)
+    frame = reader.read_paged(batch) if isinstance(batch.cells, PagedFrame) else reader.read(batch)
     task = task or infer_task(frame[recipe.target])
     classes = classes_in(frame[recipe.target]) if task == "classification" else None
     features = batch.sparse
     if features is None:
-        features = _without_identifiers([frame[name] for name in feature_types], columns)
+        features = frame.select(_without_identifiers(frame, list(feature_types), columns))
     if not features.shape[1]:
         raise DataError(f"{table.name} has no column left to learn from.")
     examples = gather(task, table, batch, features, answers_in(frame, recipe, classes))
@@ -81,7 +86,9 @@ def answer_types_of(recipe: Recipe, target_kind: Kind) -> dict[str, ColumnType]:
     return {name: type for name, type in types.items() if name is not None}
 
 
-def answers_in(frame: pl.DataFrame, recipe: Recipe, classes: list[Any] | None) -> Answers:
+def answers_in(
+    frame: pl.DataFrame | PagedFrame, recipe: Recipe, classes: list[Any] | None
+) -> Answers:
     """Take the columns that are not features. A label that is none of `classes` becomes null."""
     assert recipe.target is not None
     labels = frame[recipe.target]
@@ -178,24 +185,26 @@ def _target_kind(table: Table, cells: pl.Series, task: Task | None) -> Kind:
     )
 
 
-def _without_identifiers(features: list[pl.Series], columns: TrainingColumns) -> pl.DataFrame:
+def _without_identifiers(
+    frame: pl.DataFrame | PagedFrame, features: list[str], columns: TrainingColumns
+) -> list[str]:
     """Leave out text that never repeats: it can be memorised, but says nothing of new rows."""
     names = [
         column.name
-        for column in features
+        for column in (frame[name] for name in features)
         if isinstance(column.dtype, pl.Enum)
         and len(column.dtype.categories) == column.count() >= _ROWS_TO_TELL_IDS
     ]
     if names:
         advice = "" if columns.id else f" --id {names[0]!r} copies it beside the predictions."
         note(f"Left out, since no value repeats: {listed(names)}.{advice}")
-    for column in features:
+    for column in (frame[name] for name in features):
         is_named_id = name_key(column.name) in _ID_NAMES or column.name.endswith(
             ("_id", "Id", "ID")
         )
         if is_named_id and column.dtype.is_integer() and column.n_unique() == len(column):
             note(f"{column.name!r} is learned from. If it only names rows, give it as --id.")
-    return pl.DataFrame([column for column in features if column.name not in names])
+    return [name for name in features if name not in names]
 
 
 def _with_table_names(parameters: Mapping[str, Any], table: Table) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from scipy.sparse import csr_matrix
 
 from lumenboost._params.table import OBJECTIVES
 from lumenboost.cli._console import console, say
-from lumenboost.core import Booster, DMatrix, QuantileDMatrix
+from lumenboost.core import Booster, DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
 from lumenboost.training import train
 
 _ROWS, _MANY_ROWS, _COLUMNS = 600, 40_000, 8
@@ -33,11 +33,14 @@ class _Table(NamedTuple):
         values[:, -1] = np.arange(n_rows) % 5 + 2 * _labels(n_rows)
         return values
 
-    def matrix(self, n_rows: int = _ROWS, kind: type[DMatrix] = DMatrix, **fields: Any) -> DMatrix:
+    def arguments(self, n_rows: int = _ROWS) -> dict[str, Any]:
         values = self.values(n_rows)
         types = ["q"] * (_COLUMNS - 1) + ["c" if self.has_categories else "q"]
         features = csr_matrix(values) if self.is_sparse else values
-        return kind(features, _labels(n_rows), feature_types=types, **fields)
+        return {"data": features, "label": _labels(n_rows), "feature_types": types}
+
+    def matrix(self, n_rows: int = _ROWS, kind: type[DMatrix] = DMatrix, **fields: Any) -> DMatrix:
+        return kind(**self.arguments(n_rows), **fields)
 
 
 _TABLES = [_Table(sparse, categories) for categories in (False, True) for sparse in (False, True)]
@@ -117,6 +120,7 @@ def jobs() -> Iterator[Callable[[], object]]:
     for table in _TABLES:
         yield partial(_revisit, table)
         yield partial(_at_scale, table)
+        yield partial(_from_pages, table)
     yield _read_every_dtype
     yield _read_a_frame
     yield _read_a_long_model
@@ -176,6 +180,28 @@ def _at_scale(table: _Table) -> None:
     for features in (dense, np.asfortranarray(dense), csr_matrix(dense)):
         booster.inplace_predict(features)
     booster.predict(table.matrix(2000), pred_contribs=True)
+
+
+def _from_pages(table: _Table) -> None:
+    """External memory runs the steps one by one, as Dask does."""
+    matrix = ExtMemQuantileDMatrix(_OneBatch(table))
+    for params in ({}, {"subsample": 0.8, "colsample_bynode": 0.5}):
+        train(params, matrix, 2).predict(matrix)
+
+
+class _OneBatch(DataIter):
+    def __init__(self, table: _Table) -> None:
+        super().__init__()
+        self._table, self._is_spent = table, False
+
+    def reset(self) -> None:
+        self._is_spent = False
+
+    def next(self, input_data: Callable[..., None]) -> bool:
+        was_spent, self._is_spent = self._is_spent, True
+        if not was_spent:
+            input_data(**self._table.arguments())
+        return not was_spent
 
 
 def _read_every_dtype() -> None:

@@ -14,6 +14,7 @@ from lumenboost.cli._outcome import Outcome, Trial
 from lumenboost.cli._report import charts
 from lumenboost.cli._report.markup import legend, panel
 from lumenboost.cli._saved_model import SavedModel
+from lumenboost.cli._tables.paged import PagedFrame
 
 _MOST_FEATURES, _MOST_CLASSES, _MOST_POSITIONS = 12, 12, 20
 _SHAP_ROWS, _SHAP_VALUES, _SCATTER_ROWS = 600, 20_000_000, 2500
@@ -21,6 +22,8 @@ _SHAP_ROWS, _SHAP_VALUES, _SCATTER_ROWS = 600, 20_000_000, 2500
 
 def learning_panel(outcome: Outcome) -> str:
     fit = outcome.fit
+    if fit.model.choices:
+        return ""  # an average of several models has no one curve
     if not fit.curves:
         return panel("Learning curves", "Training ran with no metric.", "")
     metric = list(next(iter(fit.curves.values())))[-1]
@@ -76,7 +79,7 @@ def _sample(examples: Examples, size: int) -> Examples:
 
 def _shades(features: Any, index: int) -> np.ndarray:
     """Shade each row by the rank of its value; -1 where values have no order or are missing."""
-    if isinstance(features, pl.DataFrame):
+    if isinstance(features, pl.DataFrame | PagedFrame):
         column = features.to_series(index)
     else:
         column = pl.Series(features[:, [index]].toarray().ravel()).replace(0, None)

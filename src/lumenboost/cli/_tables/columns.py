@@ -1,8 +1,9 @@
 """Converts cells to the kind that their column should have, or says which cell is wrong."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
-from typing import Literal, NoReturn
+from typing import Literal, NoReturn, cast
 
 import numpy as np
 import polars as pl
@@ -13,7 +14,8 @@ from lumenboost.cli._tables import dates
 from lumenboost.cli._tables.categories import Speller
 from lumenboost.cli._tables.layout import RunningTotals
 from lumenboost.cli._tables.numbers import Readings, read_numbers, read_plain_numbers
-from lumenboost.cli._tables.table import Batch, Table
+from lumenboost.cli._tables.paged import PagedFrame
+from lumenboost.cli._tables.table import FILE_STEP, Batch, Table
 from lumenboost.cli._tables.text import MissingValues
 
 Kind = Literal["number", "boolean", "category", "datetime", "time", "duration"]
@@ -67,6 +69,24 @@ class TableReader:
         frame = pl.DataFrame([column.values().alias(column.name) for column in self._columns])
         if self._totals is not None:
             self._totals.add(batch, frame)
+        return frame
+
+    def read_paged(self, batch: Batch) -> PagedFrame:
+        """Do as `read` does for a whole table on disk, with one column in memory at a time."""
+        cells = cast(PagedFrame, batch.cells)
+        for column in self._columns:
+            copy(column).survey(batch)  # the copy takes the cells with it
+
+        def convert(column: _Column) -> pl.Series:
+            column.survey(batch)
+            return column.values().alias(column.name)
+
+        frame, start = cells.rebuilt(map(convert, map(copy, self._columns)), len(batch)), 0
+        if self._totals is not None:
+            for chunk in frame.chunks():
+                lines, start = batch.lines[start : start + len(chunk)], start + len(chunk)
+                is_last = start == len(batch) or batch.lines[start] - lines[-1] > FILE_STEP // 2
+                self._totals.add(Batch(chunk, lines, is_last=is_last), chunk)
         return frame
 
 

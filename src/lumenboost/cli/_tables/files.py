@@ -8,6 +8,7 @@ import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -15,9 +16,10 @@ import chardet
 
 from lumenboost._errors import did_you_mean
 from lumenboost.cli._console import note, warning
-from lumenboost.cli._failures import DataError, blame
+from lumenboost.cli._failures import DataError, UsageError, blame
 from lumenboost.cli._read_options import ReadOptions
 from lumenboost.cli._tables.delimited import read_delimited
+from lumenboost.cli._tables.folders import files_at, open_together
 from lumenboost.cli._tables.libsvm import is_libsvm, read_libsvm
 from lumenboost.cli._tables.parquet import read_parquet
 from lumenboost.cli._tables.table import Table
@@ -31,13 +33,23 @@ _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")
 
 @contextmanager
 def open_table(path: Path, options: ReadOptions, expected: Iterable[str] = ()) -> Iterator[Table]:
-    """Open `path`, or standard input for "-". `expected` column names help to find the header."""
+    """Open a file, a folder, a pattern, or "-". `expected` names help to find the header."""
+    open_one = partial(_open_file, options=options, expected=[*expected])
+    files = None if str(path) == "-" else files_at(path)
+    if files is not None and (options.skip_lines or options.keep_lines):
+        raise UsageError("--skip-lines and --keep-lines point into one file, and not into several.")
+    with open_one(path) if files is None else open_together(str(path), files, open_one) as table:
+        _warn_of_idle_flags(table)
+        yield table
+
+
+@contextmanager
+def _open_file(path: Path, options: ReadOptions, expected: list[str]) -> Iterator[Table]:
     name = "standard input" if str(path) == "-" else str(path)
     with ExitStack() as resources:
         try:
             with blame(DataError, name):
-                table = _open(name, _rereadable(path, resources), options, [*expected], resources)
-            _warn_of_idle_flags(table)
+                table = _open(name, _rereadable(path, resources), options, expected, resources)
             yield table
         except UnicodeError as error:
             raise DataError(

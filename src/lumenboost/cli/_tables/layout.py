@@ -13,7 +13,7 @@ import polars as pl
 from lumenboost.cli._console import listed, note
 from lumenboost.cli._failures import DataError
 from lumenboost.cli._tables.numbers import are_numbers
-from lumenboost.cli._tables.table import Batch, Table, concatenate, marking_the_last
+from lumenboost.cli._tables.table import FILE_STEP, Batch, Table, concatenate, marking_the_last
 from lumenboost.cli._tables.text import MissingValues, name_key, tidy, usable_name
 
 HEAD_ROWS = 100
@@ -251,6 +251,17 @@ class RunningTotals:
         self._counts: Counter[str] = Counter()
 
     def add(self, batch: Batch, frame: pl.DataFrame) -> None:
+        """Take converted rows. Each file among several may end in totals of its own."""
+        start = 0
+        for length in (batch.lines // FILE_STEP).rle().struct.field("len"):
+            is_last = batch.is_last or start + length < len(batch)
+            rows = slice(start, start := start + length)
+            self._add(replace(batch, lines=batch.lines[rows], is_last=is_last), frame[rows])
+            if is_last:
+                for tally in (self._sums, self._largest, self._counts):
+                    tally.clear()
+
+    def _add(self, batch: Batch, frame: pl.DataFrame) -> None:
         numbers = frame.select(pl.selectors.numeric().cast(pl.Float64))
         above = numbers.head(-1) if batch.is_last else numbers
         for column in above.iter_columns():

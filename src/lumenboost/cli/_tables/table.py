@@ -15,6 +15,12 @@ from lumenboost.cli._tables.text import name_key
 # Enough to hide the cost of a batch in Python, while a batch stays within some tens of megabytes.
 BATCH_BYTES = 4 << 20
 BATCH_CELLS = 1_000_000
+# In a table of several files, the lines of each are numbered from the next multiple of this.
+FILE_STEP = 1 << 40
+
+
+class NoRows(DataError):
+    """A table is empty, which one file among several may be."""
 
 
 @dataclass(frozen=True)
@@ -56,10 +62,14 @@ class Table:
     is_sparse: bool = False
     row_numbers: str | None = None
     """The unnamed first column, in which pandas and R write row numbers."""
+    files: Sequence[str] = ()
+    """The name of each, if there are several."""
 
     def place(self, line: int) -> str:
         is_text = self.separator is not None or self.is_sparse
-        return f"{self.name}, {'line' if is_text else 'row'} {line}"
+        file, line = divmod(line, FILE_STEP)
+        name = self.files[file] if self.files else self.name
+        return f"{name}, {'line' if is_text else 'row'} {line}"
 
     def read_all(self) -> Batch:
         return concatenate(list(self.batches))
@@ -97,7 +107,7 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
         for batch in batches:
             batch.sparse.resize(len(batch), width)
         sparse = scipy.sparse.vstack([batch.sparse for batch in batches], format="csr")
-    cells = pl.concat([batch.cells for batch in batches], how="diagonal")
+    cells = pl.concat([batch.cells for batch in batches], how="diagonal_relaxed")
     lines = pl.concat([batch.lines for batch in batches])
     return Batch(cells, lines, sparse, batches[-1].is_last)
 
@@ -110,7 +120,7 @@ def marking_the_last(batches: Iterable[Batch], name: str) -> Iterator[Batch]:
             yield held.pop(0)
         held.append(batch)
     if not held:
-        raise DataError(f"{name} has no rows of data.")
+        raise NoRows(f"{name} has no rows of data.")
     yield replace(concatenate(held), is_last=True)
 
 
