@@ -22,7 +22,8 @@ _TRAINING_ROWS = 50_000  # enough to fill the trees
 _MODELS = {
     "dense": replace(JOBS["dense"], rounds=300),
     "low-cardinality": replace(JOBS["low-cardinality"], rounds=300),
-    **{name: JOBS[name] for name in ("flights", "deep", "lossguide", "classes", "wide")},
+    "classes": replace(JOBS["classes"], rounds=50),
+    **{name: replace(JOBS[name], rounds=100) for name in ("flights", "deep", "lossguide", "wide")},
     "sparse": JOBS["sparse-binary"],
 }
 

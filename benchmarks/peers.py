@@ -1,9 +1,10 @@
 """Each library's fit, from the raw table to a model, with the same threads and tree shapes."""
 
 import importlib
+import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,11 @@ from benchmarks.jobs import GROUP_SIZE, Job, Table
 
 LIBRARIES = ("lumenboost", "xgboost", "lightgbm", "hessboost")
 
-Predictor = Callable[[Any], np.ndarray]
+
+class Fitted(NamedTuple):
+    predict: Callable[[Any], np.ndarray]
+    boosting_seconds: float  # without making the matrix
+
 
 _WARM_UP_ROWS = 2000
 _LIGHTGBM_OBJECTIVES = {
@@ -25,16 +30,20 @@ def can_run(name: str, job: Job) -> bool:
     return name != "lightgbm" or "tree_method" not in job.params
 
 
-def fit(name: str, job: Job, train: Table, test: Table, n_threads: int) -> Predictor:
+def fit(name: str, job: Job, train: Table, test: Table, n_threads: int) -> Fitted:
     library, params = importlib.import_module(name), {**job.all_params, "nthread": n_threads}
     features, labels = train
     ranks = params["objective"].startswith("rank")
     groups = {"group": np.full(len(labels) // GROUP_SIZE, GROUP_SIZE)} if ranks else {}
     scored = test[0][: job.n_scored], test[1][: job.n_scored]
     if name == "lightgbm":
-        matrix = library.Dataset(features, labels, **groups)
+        matrix = library.Dataset(
+            features, labels, params=_for_lightgbm(params), **groups
+        ).construct()
         watched = [library.Dataset(*scored, reference=matrix)] if job.n_scored else None
-        return library.train(_for_lightgbm(params), matrix, job.rounds, watched).predict
+        start = time.perf_counter()
+        booster = library.train(_for_lightgbm(params), matrix, job.rounds, watched)
+        return Fitted(booster.predict, time.perf_counter() - start)
 
     # XGBoost's quickest and leanest way in, where the tree method allows it.
     if name != "hessboost" and "tree_method" not in params:
@@ -42,8 +51,9 @@ def fit(name: str, job: Job, train: Table, test: Table, n_threads: int) -> Predi
     else:
         matrix = library.DMatrix(features, labels, **groups)
     watched = [(library.DMatrix(*scored), "test")] if job.n_scored else []
+    start = time.perf_counter()
     booster = library.train(params, matrix, job.rounds, evals=watched, verbose_eval=False)
-    return lambda rows: booster.predict(library.DMatrix(rows))
+    return Fitted(lambda rows: booster.predict(library.DMatrix(rows)), time.perf_counter() - start)
 
 
 def warm_up(name: str, job: Job, train: Table, n_threads: int) -> None:

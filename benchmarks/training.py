@@ -10,6 +10,9 @@ from benchmarks import peers
 from benchmarks.jobs import JOBS, Job
 from benchmarks.timing import describe_machine, interleave, print_table
 
+_SPEEDS = ("lumenboost", "LightGBM", "hessboost")
+_HEADER = ("Job", "Rounds", "XGBoost, s", "lumenboost, s", *_SPEEDS, "Rounds alone", "Test loss")
+
 
 def measure(job: Job, libraries: list[str], repeats: int, n_threads: int) -> list[object]:
     train, test = job.split()
@@ -20,20 +23,17 @@ def measure(job: Job, libraries: list[str], repeats: int, n_threads: int) -> lis
         {name: partial(peers.fit, name, job, train, test, n_threads) for name in libraries}, repeats
     )
     ours, reference = timings["lumenboost"], timings["xgboost"]
-    losses = [peers.held_out_loss(job, one.result(test[0]), test[1]) for one in (ours, reference)]
+    losses = [
+        peers.held_out_loss(job, one.result.predict(test[0]), test[1]) for one in (ours, reference)
+    ]
     speeds = [
         f"{reference.seconds / timings[name].seconds:.1f}" if name in timings else "–"
-        for name in ("lumenboost", "lightgbm", "hessboost")
+        for name in map(str.lower, _SPEEDS)
     ]
+    rounds_alone = reference.result.boosting_seconds / ours.result.boosting_seconds
     change = f"{losses[0] / losses[1] - 1:+.2%}"
-    return [
-        job.title,
-        job.rounds,
-        f"{reference.seconds:.2f}",
-        f"{ours.seconds:.2f}",
-        *speeds,
-        change,
-    ]
+    seconds = [f"{one.seconds:.2f}" for one in (reference, ours)]
+    return [job.title, job.rounds, *seconds, *speeds, f"{rounds_alone:.1f}", change]
 
 
 def main() -> None:
@@ -46,16 +46,7 @@ def main() -> None:
     libraries = [*peers.LIBRARIES[:2], *options.peers]
     print(f"{describe_machine()}; {options.threads} threads. Speeds are multiples of XGBoost's.\n")
     print_table(
-        [
-            "Job",
-            "Rounds",
-            "XGBoost, s",
-            "lumenboost, s",
-            "lumenboost",
-            "LightGBM",
-            "hessboost",
-            "Test loss",
-        ],
+        _HEADER,
         (measure(JOBS[name], libraries, options.repeats, options.threads) for name in options.jobs),
     )
 
