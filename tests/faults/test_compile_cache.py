@@ -23,6 +23,24 @@ from lumenboost.callee import amount
 def answer():
     return 10 * amount()
 """
+# Ctrl-C falls inside the call in which LLVM hands over, or asks for, the machine code.
+INTERRUPTED = """
+import signal
+from llvmlite.binding import ExecutionEngine
+
+def interrupt(engine, module, find=ExecutionEngine._find_module_ptr):
+    if "answer" in find(engine, module).name:
+        ExecutionEngine._find_module_ptr = find
+        signal.raise_signal(signal.SIGINT)
+    return find(engine, module)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+ExecutionEngine._find_module_ptr = interrupt
+try:
+    raise SystemExit(f"Ctrl-C was lost, and the answer is {answer()}")
+except KeyboardInterrupt:
+    pass
+"""
 RUN = "from lumenboost.caller import answer\n{}\nprint(answer())"
 
 
@@ -109,3 +127,8 @@ def test_an_upgrade_under_a_running_process_does_not_poison_the_cache(install):
     upgrade = f"open('lumenboost/callee.py', 'w').write({CALLEE.replace('1', '2')!r})"
     assert install.run(after_import=upgrade) == (10, True)
     assert install.run()[0] == 20
+
+
+def test_ctrl_c_while_compiling_or_loading_is_seen_and_harms_nothing(install):
+    assert install.run(after_import=INTERRUPTED) == (10, True)
+    assert install.run(after_import=INTERRUPTED) == (10, False)

@@ -22,7 +22,7 @@ from numba.core.compiler import CompileResult
 from lumenboost._errors import warn
 from lumenboost._runtime.files import atomic_writer
 from lumenboost._runtime.intrinsics import PORTABLE
-from lumenboost._runtime.pipeline import CHECK_BOUNDS
+from lumenboost._runtime.pipeline import CHECK_BOUNDS, holding_interrupts
 
 _PACKAGE = Path(__file__).parent.parent
 _IMPORT = re.compile(rb"^from (lumenboost[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
@@ -46,7 +46,8 @@ class KernelCache(NullCache):
                 continue
             payload = stored[_CHECKSUM_BYTES:]
             if stored[:_CHECKSUM_BYTES] == self._checksum(payload):
-                return CompileResult._rebuild(context, *pickle.loads(payload))
+                with holding_interrupts():
+                    return CompileResult._rebuild(context, *pickle.loads(payload))
         _announce_compilation()
         context.refresh()  # imports most of Numba, which a run that only loads is spared
         return None

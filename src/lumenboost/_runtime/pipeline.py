@@ -2,6 +2,8 @@
 
 import gc
 import os
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -105,6 +107,23 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
+@contextmanager
+def holding_interrupts() -> Iterator[None]:
+    """Put off Ctrl-C. LLVM calls back into Python for machine code, and would swallow it there."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held: list[Any] = []
+    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            handler(*held[0])
+
+
 class _EntryLibrary(JITCodeLibrary):
     """An entry and all its callees, optimised once, as a whole."""
 
@@ -114,6 +133,10 @@ class _EntryLibrary(JITCodeLibrary):
     def _optimize_final_module(self) -> None:
         manager, builder = self._codegen._module_pass_manager()
         manager.run(self._final_module, builder)
+
+    def _finalize_specific(self) -> None:
+        with holding_interrupts():
+            super()._finalize_specific()
 
 
 class _CalleeLibrary(_EntryLibrary):
