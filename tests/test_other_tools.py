@@ -95,3 +95,18 @@ def test_a_patched_classifier_runs_in_onnxruntime():
         np.testing.assert_array_equal(labels, classifier.predict(X))
         np.testing.assert_allclose(probabilities, classifier.predict_proba(X), atol=1e-5)
     """)
+
+
+def test_a_tool_that_wraps_train_sees_every_fit():
+    """This is how MLflow's autologging attaches itself."""
+    run_patched("""
+        seen = []
+        for module in (xgboost, xgboost.sklearn):
+            def wrapped(*arguments, name=module.__name__, train=vars(module)["train"], **options):
+                seen.append(name)
+                return train(*arguments, **options)
+            module.train = wrapped
+        lumenboost.train({}, data, 1)
+        lumenboost.XGBClassifier(n_estimators=1).fit(X, y)
+        assert seen == ["xgboost", "xgboost.sklearn"], seen
+    """)

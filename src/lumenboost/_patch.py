@@ -12,6 +12,8 @@ from typing import Any
 _THEIRS, _OURS = "xgboost", "lumenboost"
 # Tools choose their code path by this number, so it is the release whose interface we have.
 _VERSION = "3.4.1"
+# MLflow's autologging replaces `train` in these modules. The values are where our callers find it.
+_HOMES_OF_TRAIN = {_THEIRS: _OURS, f"{_THEIRS}.sklearn": f"{_OURS}.sklearn._estimator"}
 
 
 def patch_xgboost() -> None:
@@ -33,6 +35,13 @@ def patch_xgboost() -> None:
         importlib.import_module(f"{_THEIRS}.{name}")
 
 
+class _AliasModule(ModuleType):
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "train" and self.__name__ in _HOMES_OF_TRAIN:
+            setattr(importlib.import_module(_HOMES_OF_TRAIN[self.__name__]), name, value)
+
+
 class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Makes each `xgboost.x` a module that looks everything up in `lumenboost.x`."""
 
@@ -46,6 +55,9 @@ class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         # As a package with no folder, so that no submodule is found in an installed XGBoost.
         return ModuleSpec(fullname, self, is_package=True)
 
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return _AliasModule(spec.name)
+
     def exec_module(self, module: ModuleType) -> None:
         ours = importlib.import_module(_our_name(module.__name__))
 
@@ -53,6 +65,9 @@ class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             return getattr(ours, name)
 
         vars(module).update(__doc__=ours.__doc__, __getattr__=look_up, __dir__=lambda: dir(ours))
+        if home := _HOMES_OF_TRAIN.get(module.__name__):
+            # It is read past `__getattr__`, so it must really be there.
+            vars(module)["train"] = importlib.import_module(home).train
         if module.__name__ == f"{_THEIRS}.core":
             # onnxmltools looks this name up, and never calls it, to rule out XGBoost 0.6.
             vars(module)["_LIB"] = SimpleNamespace(XGBoosterDumpModelEx=None)

@@ -3,11 +3,12 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.sparse import csr_matrix
 
 import lumenboost as xgb
-from tests.support.fits import X, Y, fit, held_out, matrix
+from tests.support.fits import X, Y, fit, held_out, matrix, squared_error
 
 COUNTS = np.maximum(X, 0)
 
@@ -69,3 +70,56 @@ def test_an_evaluation_set_without_base_margin_is_reported_once():
 def test_training_on_without_base_margin_is_reported():
     with pytest.warns(UserWarning, match="base_margin"):
         fit(xgb, xgb_model=reloaded(matrix(xgb, base_margin=Y / 2)))
+
+
+def test_forgetting_the_value_that_meant_missing():
+    marked = np.where(X[:, :1] > X[0, 0] - 0.5, -999, X)
+    booster = reloaded(xgb.DMatrix(marked, Y, missing=-999))
+    for predict in ways_to_predict(booster, marked):
+        with pytest.warns(UserWarning, match="trained with missing=-999"):
+            predict()
+    with warnings.catch_warnings(action="error"):
+        for predict in (
+            *ways_to_predict(booster, marked, missing=-999),
+            *ways_to_predict(booster, X),
+        ):
+            predict()
+
+
+def test_an_array_in_place_of_integer_categories():
+    def trained_on(first):
+        months = pd.Categorical(np.arange(len(Y)) % 12 + first)
+        return reloaded(xgb.DMatrix(pd.DataFrame({"month": months}), Y))
+
+    rows = np.array([[1.0], [2.0]])
+    for predict in (
+        lambda booster: booster.inplace_predict(rows),
+        lambda booster: booster.inplace_predict(rows[:1]),
+        lambda booster: booster.inplace_predict(rows.astype(int)),
+        lambda booster: booster.predict(xgb.DMatrix(rows, feature_names=["month"])),
+    ):
+        booster = trained_on(1)
+        with pytest.warns(UserWarning, match="'month' had integer categories"):
+            predict(booster)
+        with warnings.catch_warnings(action="error"):
+            predict(booster)  # once is enough
+            predict(trained_on(0))
+    with warnings.catch_warnings(action="error"):
+        trained_on(1).predict(xgb.DMatrix(rows, feature_names=["month"], feature_types=["c"]))
+
+
+def test_settings_that_the_objective_or_the_data_leave_unused():
+    weighted = matrix(xgb, feature_weights=[1, 2, 3, 4])
+    with pytest.warns(UserWarning, match="scale_pos_weight has no effect on a custom"):
+        fit(xgb, {"scale_pos_weight": 3}, obj=squared_error)
+    with pytest.warns(UserWarning, match="feature_weights has no effect"):
+        fit(xgb, data=weighted)
+    with warnings.catch_warnings(action="error"):
+        fit(xgb, {"colsample_bynode": 0.5, "scale_pos_weight": 3}, data=weighted)
+
+
+def test_converting_a_model_that_reads_timestamps():
+    pytest.importorskip("xgboost")
+    times = pd.DataFrame({"at": pd.date_range("2024-01-01", periods=len(Y), freq="h")})
+    with pytest.warns(UserWarning, match="cannot read the timestamps of column 'at'"):
+        fit(xgb, data=xgb.DMatrix(times, Y)).to_xgboost()

@@ -3,6 +3,7 @@
 import datetime as dt
 import json
 from functools import partial
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -174,7 +175,7 @@ def test_a_schema_survives_storage():
     schema = schema_of(pd.DataFrame({"at": [dt.datetime(2025, 1, 1)], "no": [None], "c": ["a"]}))
     extras = json.loads(json.dumps(schema.extras()))
     stored = Schema.from_stored(3, schema.names, schema.types, schema.categories, extras)
-    assert (stored.clocks, stored.blank) == ({0: ("datetime", 1_735_689_600)}, {1})
+    assert (stored.clocks, stored.blank) == ({0: ("datetime", 1_735_689_600, "")}, {1})
     assert schema_of(pd.DataFrame({"n": [1], "c": ["a"]})).extras() == {}
 
 
@@ -192,3 +193,44 @@ def test_a_schema_survives_storage():
 def test_a_damaged_schema_is_refused(extras):
     with pytest.raises(XGBoostError, match="damaged"):
         Schema.from_stored(1, extras=extras)
+
+
+@pytest.mark.parametrize("library", [*FRAME_LIBRARIES, "objects"])
+def test_local_time_against_time_without_a_zone_is_reported(library, read):
+    def table(zone):
+        stamps = [dt.datetime(2024, 1, day, tzinfo=zone and ZoneInfo(zone)) for day in (1, 2)]
+        if library == "objects":
+            return pd.DataFrame({"at": stamps}, dtype=object)
+        return FRAME_LIBRARIES[library]({"at": stamps})
+
+    def stored(zone):
+        schema = DMatrix(table(zone))._dataset.schema
+        return Schema.from_stored(1, schema.names, schema.types, extras=schema.extras())
+
+    for trained, given in (("Asia/Tokyo", None), (None, "Asia/Tokyo")):
+        with pytest.warns(UserWarning, match="'at' has .*Asia/Tokyo"):
+            read(stored(trained), table(given))
+    for trained, given in (("Asia/Tokyo", "UTC"), ("UTC", None), (None, "UTC"), (None, None)):
+        read(stored(trained), table(given))
+
+
+@pytest.mark.parametrize("library", FRAME_LIBRARIES)
+@pytest.mark.parametrize(
+    ("texts", "words"),
+    [
+        ([f"{n * 1.5}" for n in range(30)] + ["?"], r"numbers \(but for values such as '\?'\)"),
+        ([f"${n},200.50" for n in range(1, 30)], "numbers"),
+        ([f"2024-03-{n:02} 10:00" for n in range(1, 30)], "dates"),
+        ([f"{n}/3/2024" for n in range(1, 30)], "dates"),
+    ],
+)
+def test_numbers_and_dates_left_as_text_are_reported(library, texts, words):
+    with pytest.warns(UserWarning, match=f"'x' is text that looks like {words}"):
+        DMatrix(FRAME_LIBRARIES[library]({"x": texts}))
+    DMatrix(pd.DataFrame({"x": texts}, dtype="category"))
+
+
+@pytest.mark.parametrize(("form", "count"), [("{}", 10), ("{:05}", 500), ("A{}", 500)])
+def test_codes_and_short_scales_are_fine_as_text(form, count):
+    matrix = DMatrix(pd.DataFrame({"x": [form.format(n) for n in range(count)]}))
+    assert matrix.feature_types == ["c"]

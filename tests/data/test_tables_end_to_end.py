@@ -60,11 +60,16 @@ def test_the_model_does_not_depend_on_library_row_order_or_batches():
 @pytest.mark.parametrize("kind", [DMatrix, QuantileDMatrix])
 def test_evaluation_sets_and_further_training_follow_the_model_s_encoding(kind):
     rows = TABLE["wood"] != "ash"
-    other = kind(TABLE[rows][TABLE.columns[::-1]], LABEL[rows])
+    table = TABLE[rows][TABLE.columns[::-1]]
+    # train refuses to watch a QuantileDMatrix that has bins of its own.
+    other, watched = kind(table, LABEL[rows]), DMatrix(table, LABEL[rows])
     history = {}
-    watch = {"evals": [(other, "other")], "evals_result": history, "verbose_eval": False}
+    watch = {"evals": [(watched, "other")], "evals_result": history, "verbose_eval": False}
     booster = fit(DMatrix(TABLE, LABEL), **watch)
     assert history["other"]["rmse"][-1] < 0.05
+    assert float(booster.eval(other).partition(":")[2]) < 0.05
+    with pytest.raises(ValueError, match="bins of its own"):
+        fit(DMatrix(TABLE, LABEL), evals=[(QuantileDMatrix(table, LABEL[rows]), "other")])
     assert_allclose(fit(other, 2, xgb_model=booster).inplace_predict(TABLE), LABEL, atol=0.05)
 
 

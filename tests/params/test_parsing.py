@@ -108,6 +108,13 @@ def test_an_unsupported_combination_names_both_parameters(settings):
         ({"tree_method": "exact", "max_leaves": 8}, "max_leaves has no effect"),
         ({"tree_method": "hist", "updater": "grow_colmaker"}, "tree_method has no effect"),
         ({"num_class": 3, "scale_pos_weight": 2}, "scale_pos_weight has no effect"),
+        ({"sampling_method": "gradient_based"}, "no effect with subsample=1"),
+        ({"refresh_leaf": False}, "refresh_leaf has no effect with updater"),
+        ({"opt_dense_col": 0.5}, "opt_dense_col has no effect with tree_method"),
+        ({"skip_drop": 0.5}, "skip_drop has no effect with rate_drop=0"),
+        ({"booster": "gblinear", "top_k": 2}, "top_k has no effect with feature_selector"),
+        ({"booster": "gblinear", "max_delta_step": 2}, "max_delta_step has no effect"),
+        ({"objective": "rank:ndcg", "lambdarank_bias_norm": 2}, "with lambdarank_unbiased"),
     ],
 )
 def test_a_setting_without_effect_is_reported(settings, words):

@@ -182,3 +182,10 @@ def test_a_forest_is_one_round_of_different_trees():
 def test_malformed_evaluation_sets_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         XGBModel(**SMALL).fit(*tables.regression(), **arguments)
+
+
+def test_parameters_that_were_not_unpacked_are_refused():
+    with pytest.warns(FutureWarning):
+        model = XGBClassifier({"max_depth": 2})
+    with pytest.raises(ValueError, match="unpack it"):
+        model.fit(*tables.classification())

@@ -1,5 +1,7 @@
+import itertools
 import pickle
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -193,6 +195,23 @@ def test_minimising_what_sounds_like_a_score_is_reported():
         watched(xgb, **arguments)
         watched(xgb, **arguments, maximize=False)
     assert len(caught) == 1
+
+
+def test_stopping_on_a_custom_metric_that_only_rose_is_reported():
+    def stop(name, **arguments):
+        scores = itertools.count()
+        watched(xgb, custom_metric=lambda *_: (name, next(scores)), **arguments)
+
+    with pytest.warns(UserWarning, match="lowest gini"):
+        stop("gini", early_stopping_rounds=2)
+    with warnings.catch_warnings(action="error"):
+        stop("gini", early_stopping_rounds=2, maximize=False)
+        stop("error@0.7", early_stopping_rounds=2)
+
+
+def test_maximize_that_misses_the_callback_is_reported():
+    with pytest.warns(UserWarning, match="Give it to the EarlyStopping callback"):
+        watched(xgb, maximize=True, callbacks=[xgb.callback.EarlyStopping(rounds=2)])
 
 
 def test_workers_agree_on_a_custom_metric():

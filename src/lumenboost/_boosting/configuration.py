@@ -21,7 +21,7 @@ _LEARNER = ("booster", "disable_default_eval_metric", "multi_strategy", "objecti
 _LINEAR = ("learning_rate", "reg_lambda", "reg_alpha", "feature_selector")
 _KEPT_ELSEWHERE = (
     *("tree_method", "process_type", "updater"),
-    *("multi_strategy", "num_parallel_tree", "default_direction"),
+    *("multi_strategy", "num_parallel_tree", "default_direction", "opt_dense_col"),
 )
 _UPDATER_PARAMETERS = {
     "grow_colmaker": ("colmaker_train_param", "default_direction", "opt_dense_col"),

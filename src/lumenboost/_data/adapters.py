@@ -42,7 +42,8 @@ def adapt(
     table: Table
     if type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind == "f":
         table = ArrayFeatures(data, missing, n_threads)
-        if schema is not None and schema.n_features == table.n_columns and not schema.clocks:
+        if schema is not None and schema.n_features == table.n_columns:
+            check_bare_numbers(schema)
             return table, schema
     else:
         table = open_table(data, missing, n_threads, text_allowed=bool(schema and schema.encoded))
@@ -61,7 +62,7 @@ def conform(
     """Return a table's features as a model with that schema reads them."""
     if not isinstance(table, Frame):
         check_width(table.n_columns, schema)
-        refuse_bare_timestamps(schema)
+        check_bare_numbers(schema)
         return table
     positions = match_columns(table.names, table.n_columns, schema, by_name)
     if table.block is not None and isinstance(positions, range) and not schema.encoded:
@@ -69,13 +70,20 @@ def conform(
     return encode_columns(read_columns(table, positions), table.n_rows, schema, missing, n_threads)
 
 
-def refuse_bare_timestamps(schema: Schema) -> None:
+def check_bare_numbers(schema: Schema, are_codes: bool = False) -> None:
+    """Check that an array can stand for a dataframe. `are_codes` is the user's word for it."""
     for index, clock in schema.clocks.items():
         if clock.kind == "datetime":
             raise XGBoostError(
                 f"In the training data {schema.describe(index)} held timestamps, which an array "
                 "of numbers cannot stand for. Pass a dataframe."
             )
+    if schema.renumbered and not are_codes:
+        schema.warn_once(
+            f"In the training data {schema.describe(schema.renumbered[0])} had integer categories, "
+            "but an array's numbers are read as category codes (0, 1, 2...), not as those "
+            "integers. Pass a dataframe, unless they are codes."
+        )
 
 
 def open_table(

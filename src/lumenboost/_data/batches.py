@@ -160,7 +160,7 @@ def _join_exact(sources: Sources, name: str) -> Exact:
     columns = [part.source_column(at) for part, at in sources]
     values = np.concatenate([_values_like(sample, column, name) for column in columns])
     if isinstance(sample, Times):
-        return Times(values, sample.kind)
+        return sample._replace(values=values)
     return Numbers(values, np.concatenate([absent_cells(column) for column in columns]))
 
 

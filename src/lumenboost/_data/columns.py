@@ -39,6 +39,7 @@ class Times(NamedTuple):
 
     values: np.ndarray
     kind: str  # one of schema.TIME_KINDS
+    zone: str = ""  # the one that timestamps came in, if any; their values are UTC
 
 
 Exact: TypeAlias = Numbers | Times  # the kinds that float32 may round
@@ -170,7 +171,8 @@ def column_from_levels(codes: np.ndarray, levels: Sequence[Any]) -> Column:
     if kinds in ({"date"}, {"datetime"}, {"date", "datetime"}, {"time"}, {"duration"}):
         kind = max(kinds, key=len)
         ticks = np.array([_as_numpy_time(level) for level in levels])
-        return Times(np.append(ticks, np.array("NaT", dtype=ticks.dtype))[codes], kind)
+        zone = str(getattr(levels[0], "tzinfo", None) or "") if kind == "datetime" else ""
+        return Times(np.append(ticks, np.array("NaT", dtype=ticks.dtype))[codes], kind, zone)
     mixed = not kinds.isdisjoint(("int", "float"))
     return Levels(codes, object_array(levels), mixed=mixed)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lumenboost._data.adapters import refuse_bare_timestamps
+from lumenboost._data.adapters import check_bare_numbers
 from lumenboost._data.binning import Binned
 from lumenboost._data.checks import check_category_codes
 from lumenboost._data.columns import Column, Exact, Levels, Numbers, take_rows
@@ -180,7 +180,7 @@ class Dataset:
         features, positions = self.features, self._positions(schema, validate)
         in_place = isinstance(positions, range)
         if not self.provenance.typed:
-            refuse_bare_timestamps(schema)
+            check_bare_numbers(schema, are_codes=bool(self.schema.is_categorical.any()))
         if self.paging is not None:
             differs = not in_place or self._differing(schema, positions)
             return self._conformed_by_page(schema, validate) if differs else features

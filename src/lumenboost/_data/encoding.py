@@ -19,8 +19,9 @@ from lumenboost._data.columns import (
     take_rows,
 )
 from lumenboost._data.dense import ColumnFeatures
+from lumenboost._data.disguises import warn_of_values_as_text
 from lumenboost._data.schema import Schema
-from lumenboost._data.times import can_read, choose_clock, encode_times
+from lumenboost._data.times import can_read, choose_clock, encode_times, zones_clash
 from lumenboost._errors import XGBoostError, did_you_mean, warn
 
 _TYPE_OF_DTYPE_KIND = {"f": "float", "i": "int", "u": "int", "b": "i"}
@@ -60,6 +61,8 @@ def infer_schema(names: tuple[str, ...] | None, columns: Sequence[Column]) -> Sc
                 f"The {schema.describe(index)} mixes numbers with other values, so all of them are "
                 "read as categories. Convert it to numbers, or to a categorical type."
             )
+        elif isinstance(column, Levels) and not column.declared:
+            warn_of_values_as_text(column.levels, schema.describe(index))
     return schema
 
 
@@ -158,6 +161,12 @@ def _encode(
             return to_float32(column.codes, -1.0)
         column = _levels_as_values(column)
     if isinstance(column, Times) and clock is not None and can_read(clock, column):
+        if zones_clash(clock, column) and not is_empty(column):
+            schema.warn_once(
+                f"The {schema.describe(index)} has {_describe_zone(column.zone)}, but in the "
+                f"training data it had {_describe_zone(clock.zone)}. A time without a zone counts "
+                "as UTC: if it is local time, give it its zone."
+            )
         return encode_times(column.values, clock)
     if isinstance(column, Numbers) and clock is None:
         return _encode_numbers(column, missing)
@@ -170,6 +179,10 @@ def _encode(
         f"The {schema.describe(index)} holds {_describe_values(column)}, but in the training data "
         f"it held {f'{clock.kind} values' if clock else expected}."
     )
+
+
+def _describe_zone(zone: str) -> str:
+    return f"the time zone {zone}" if zone else "no time zone"
 
 
 def _describe_values(column: Column) -> str:

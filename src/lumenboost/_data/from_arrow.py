@@ -14,7 +14,6 @@ from lumenboost._data.columns import (
     Numbers,
     Times,
     UnsupportedColumn,
-    column_from_array,
     column_from_levels,
     column_from_objects,
     object_array,
@@ -61,8 +60,10 @@ def read_column(array: Any) -> Column:
         return Numbers(_to_numpy(array.cast(pa.float64())))
     if types.is_date(kind):
         return Times(_to_numpy(array), "date")
-    if types.is_timestamp(kind) or types.is_duration(kind):
-        return column_from_array(_to_numpy(array))
+    if types.is_timestamp(kind):
+        return Times(_to_numpy(array), "datetime", kind.tz or "")
+    if types.is_duration(kind):
+        return Times(_to_numpy(array), "duration")
     if types.is_time(kind):
         nanoseconds = array.cast(pa.time64("ns")).cast(pa.int64())
         return Times(_to_numpy(nanoseconds.cast(pa.duration("ns"))), "time")

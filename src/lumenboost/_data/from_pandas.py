@@ -61,7 +61,7 @@ def _read(array: Any) -> Column:
 
         return read_column(array.__arrow_array__())
     if isinstance(dtype, pd.DatetimeTZDtype):
-        return Times(array.tz_convert(None).to_numpy(), "datetime")
+        return Times(array.tz_convert(None).to_numpy(), "datetime", str(dtype.tz))
     if isinstance(dtype, pd.PeriodDtype):
         return Times(array.to_timestamp().to_numpy(), "datetime")
     if isinstance(dtype, pd.StringDtype | pd.IntervalDtype):

@@ -50,7 +50,8 @@ def _read(series: pl.Series) -> Column:
         filled = series.fill_null(False if dtype is pl.Boolean else 0)
         return Numbers(filled.to_numpy(), series.is_null().to_numpy())
     if dtype in _TIME_KINDS:
-        return Times(series.to_numpy(), _TIME_KINDS[dtype])
+        zone = getattr(series.dtype, "time_zone", None) or ""
+        return Times(series.to_numpy(), _TIME_KINDS[dtype], zone)
     if dtype is pl.Time:
         return Times(series.cast(pl.Int64).cast(pl.Duration("ns")).to_numpy(), "time")
     if isinstance(series.dtype, pl.Enum):

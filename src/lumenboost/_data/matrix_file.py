@@ -201,7 +201,7 @@ def _read_exact_columns(dataset: Dataset, arrays: Arrays) -> Iterator[tuple[int,
             _expect(values.shape == (dataset.n_rows,), "column length")
             _expect((values.dtype.kind in "mM") == (clock is not None), "column type")
             absent = np.isnan(dataset.column(index))
-            yield index, Times(values, clock.kind) if clock else Numbers(values, absent)
+            yield index, Times(values, clock.kind, clock.zone) if clock else Numbers(values, absent)
 
 
 def _is_count(value: Any) -> bool:

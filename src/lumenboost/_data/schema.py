@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lumenboost._errors import XGBoostError
+from lumenboost._errors import XGBoostError, warn
 from lumenboost._types import Flags
 
 FEATURE_TYPES = ("int", "float", "i", "q", "c")
@@ -20,6 +20,7 @@ class Clock(NamedTuple):
 
     kind: str  # one of TIME_KINDS
     origin: int = 0  # seconds since 1970 (UTC) for a datetime; 0 for the other kinds
+    zone: str = ""  # of the training timestamps, if they had one; it changes no number
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,9 +106,26 @@ class Schema:
         return frozenset((*coded, *self.clocks))
 
     @cached_property
+    def renumbered(self) -> tuple[int, ...]:
+        """The features whose categories are integers other than their own codes."""
+        return tuple(
+            index
+            for index, values in enumerate(self.categories)
+            if values is not None
+            and values.dtype.kind in "iu"
+            and not np.array_equal(values, np.arange(len(values)))
+        )
+
+    @cached_property
     def cache(self) -> dict[Any, Any]:
         """Look-up tables made from this schema, and the unseen categories reported so far."""
         return {}
+
+    def warn_once(self, message: str) -> None:
+        """Warn about data that is given to this schema's model, but not at every prediction."""
+        if message not in self.cache:
+            self.cache[message] = True
+            warn(message)
 
     def encodes_like(self, index: int, other: "Schema", other_index: int) -> bool:
         """Tell whether a value gets the same number in our column as in the other schema's."""
@@ -131,11 +149,14 @@ def _one_string_per_feature(values: Iterable[str], count: int, argument: str) ->
 
 def _parse_extras(extras: Any, n_features: int) -> tuple[dict[int, Clock], frozenset[int]]:
     try:
-        clocks = {e["feature"]: Clock(e["kind"], e["origin"]) for e in extras.get("clocks", ())}
+        clocks = {
+            entry["feature"]: Clock(entry["kind"], entry["origin"], entry.get("zone", ""))
+            for entry in extras.get("clocks", ())
+        }
         blank = frozenset(extras.get("blank", ()))
         if all(type(i) is int and 0 <= i < n_features for i in (*clocks, *blank)) and all(
-            kind in TIME_KINDS and type(origin) is int and abs(origin) < 2**63
-            for kind, origin in clocks.values()
+            kind in TIME_KINDS and type(origin) is int and abs(origin) < 2**63 and type(zone) is str
+            for kind, origin, zone in clocks.values()
         ):
             return clocks, blank
     except (AttributeError, LookupError, TypeError):

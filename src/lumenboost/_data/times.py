@@ -22,7 +22,7 @@ def choose_clock(column: Times) -> Clock:
     if len(seconds) == 0:
         return Clock(column.kind)
     middle = len(seconds) // 2
-    return Clock(column.kind, int(np.partition(seconds, middle)[middle]))
+    return Clock(column.kind, int(np.partition(seconds, middle)[middle]), column.zone)
 
 
 def whole_seconds(column: Times) -> Longs:
@@ -34,6 +34,11 @@ def whole_seconds(column: Times) -> Longs:
 def can_read(clock: Clock, column: Times) -> bool:
     """Dates and timestamps stand for each other: pandas has only the one type for both."""
     return clock.kind == column.kind or {clock.kind, column.kind} == {"date", "datetime"}
+
+
+def zones_clash(clock: Clock, column: Times) -> bool:
+    """Tell whether one side has no zone, and so counts as UTC, while the other is local time."""
+    return not (clock.zone and column.zone) and (clock.zone or column.zone) not in ("", "UTC")
 
 
 def encode_times(values: np.ndarray, clock: Clock) -> Floats:

@@ -24,19 +24,19 @@ def agree_on_columns(dataset: Dataset, communicator: Communicator) -> Dataset:
     _, schemas, sparse = zip(*([own for own in outlines if own[0]] or outlines), strict=True)
     places = [match_columns(own.names, own.n_features, schemas[0], True) for own in schemas]
     schema = unite_schemas(schemas, places) if schemas[0].types else schemas[0]
-    kinds = {
-        (index, own.clocks[at].kind)
+    zones = {
+        (index, own.clocks[at].kind): own.clocks[at].zone
         for own, positions in zip(schemas, places, strict=True)
         for index, at in enumerate(positions)
         if at in own.clocks
     }
     clocks: dict[int, Clock] = {}
-    for index, kind in sorted(kinds):
+    for (index, kind), zone in sorted(zones.items()):
         if index in clocks:
             raise XGBoostError(f"The partitions disagree on the type of {schema.describe(index)}.")
         is_timestamp = kind == "datetime"
         origin = _median(_seconds(dataset, schema, index), communicator) if is_timestamp else 0
-        clocks[index] = Clock(kind, origin)
+        clocks[index] = Clock(kind, origin, zone)
     return _under(replace(schema, clocks=clocks), dataset, any(sparse))
 
 

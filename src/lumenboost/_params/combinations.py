@@ -22,7 +22,8 @@ from lumenboost._params.table import (
 if TYPE_CHECKING:
     from lumenboost._params.values import Params
 
-_SHARED_WITH_LINEAR = ("learning_rate", "reg_lambda", "reg_alpha", "updater", "max_delta_step")
+_SHARED_WITH_LINEAR = ("learning_rate", "reg_lambda", "reg_alpha", "updater")
+_EXACT_ONLY = ("default_direction", "opt_dense_col")
 _HISTOGRAMS_ONLY = ("max_leaves", "grow_policy", "max_bin")
 _RANKING_USERS = ("rank:", "ndcg", "map", "pre")
 # The objectives and metrics that read a parameter, by the start of their names.
@@ -106,7 +107,7 @@ def _remark(params: Params, name: str) -> str:
         return f"{name} is not a parameter.{hint}"
     if params.given.get(row.name, row.default) == row.default:
         return ""
-    cause = _disabled_by(params, row)
+    cause = _disabled_by(params, row) or _switched_off_by(params, row)
     return cause and f"{name} has no effect with {_show(params, cause)}."
 
 
@@ -117,11 +118,28 @@ def _disabled_by(params: Params, row: Parameter) -> str:
         read = any(name.startswith(users) for name in (params.objective, *params.eval_metric))
         return "" if read else "objective"
     if params.booster == "gblinear":
+        if row.name == "max_delta_step" and params.objective == "count:poisson":
+            return ""
         for_trees = row.group in (TREES, SAMPLING, DART) and row.name not in _SHARED_WITH_LINEAR
         return "booster" if for_trees else ""
     if row.group == LINEAR:
         return "booster"
     if row.name == "tree_method":
         return "" if params.given["tree_method"] == params.tree_method else "updater"
-    other_methods = _HISTOGRAMS_ONLY if params.tree_method == "exact" else ("default_direction",)
+    other_methods = _HISTOGRAMS_ONLY if params.tree_method == "exact" else _EXACT_ONLY
     return "tree_method" if row.name in other_methods else ""
+
+
+def _switched_off_by(params: Params, row: Parameter) -> str:
+    """Like `_disabled_by`, for a parameter that only tunes what another one turns on."""
+    if row.name == "sampling_method" and params.subsample == 1:
+        return "subsample"
+    if row.name == "refresh_leaf" and "refresh" not in params.updater:
+        return "updater"
+    if row.name == "top_k" and params.feature_selector not in ("greedy", "thrifty"):
+        return "feature_selector"
+    if row.name == "lambdarank_bias_norm" and not params.lambdarank_unbiased:
+        return "lambdarank_unbiased"
+    if row.group == DART and not (params.rate_drop or params.one_drop):
+        return "rate_drop"
+    return ""

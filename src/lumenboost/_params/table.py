@@ -166,6 +166,9 @@ class Table:
         ),
         "The steps applied to each tree, in place of tree_method's; or the linear solver.",
     )
+    opt_dense_col: float = _trees(
+        1.0, _SHARE, "exact sends missing values left in columns that are at least this full."
+    )
     refresh_leaf: bool = _trees(True, Flag(), "Let the refresh updater change leaf values too.")
 
     subsample: float = _sampling(1.0, _SHARE, "Share of the rows that each tree sees.")
@@ -212,7 +215,6 @@ class Table:
 
     seed_per_iteration: bool = _no_effect(False, Flag(), "Every round already has its own stream.")
     sparse_threshold: float = _no_effect(0.2, _SHARE, "Storage is chosen from the data.")
-    opt_dense_col: float = _no_effect(1.0, _SHARE, "Complete columns are always scanned once.")
     max_cached_hist_node: int = _no_effect(
         65536, Integer(1, _UINT64_MAX), "The histogram cache sizes itself."
     )

@@ -1,11 +1,13 @@
 """Stops training once a score on an evaluation set no longer improves."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from lumenboost._errors import XGBoostError, did_you_mean, warn
 from lumenboost._keywords import tolerates_positional
+from lumenboost._metrics import METRICS
 from lumenboost.callback._base import EvalsLog, TrainingCallback, central_value
 from lumenboost.core import Booster
 
@@ -82,7 +84,10 @@ class EarlyStopping(TrainingCallback):
             self.current_rounds = 0
         else:
             self.current_rounds += 1
-        return self.current_rounds >= self.rounds
+        stops = self.current_rounds >= self.rounds
+        if stops and self.rounds and len(records) == 1 and self.maximize is None:
+            _warn_if_it_only_rose(metric, value, central_value(records[0]))
+        return stops
 
     def after_training(self, model: Any) -> Any:
         """With `save_best`, return the model as it was at its best round."""
@@ -109,6 +114,13 @@ def _warn_if_minimised(metric: str) -> None:
             f"Early stopping looks for the lowest {metric}, as it does for any custom metric. If "
             "higher is better, pass maximize=True to train or to an EarlyStopping callback."
         )
+
+
+def _warn_if_it_only_rose(metric: str, last: float, first: float) -> None:
+    """A custom metric that was lowest in the first round is likely one to maximise."""
+    is_custom = re.split("[@]|-$", metric)[0] not in METRICS
+    if is_custom and last > first and not metric.endswith("_score"):  # those are warned of at once
+        _warn_if_minimised(metric)
 
 
 def _chosen(name: str | None, choices: Mapping[str, Any], argument: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from lumenboost._boosting import traps
 from lumenboost._boosting.margins import starting_margins
 from lumenboost._boosting.task import Task
-from lumenboost._data.adapters import adapt
+from lumenboost._data.adapters import adapt, check_bare_numbers
 from lumenboost._data.features import Features, SparseFeatures
 from lumenboost._data.fields import read_base_margin
 from lumenboost._errors import XGBoostError
@@ -162,6 +162,8 @@ def _margins_of_one_row(model: Model, data: Any, task: Task) -> Floats | None:
         return None
     if type(forest) is not Forest or schema.clocks or traps.may_catch_a_bare_array(model):
         return None
+    if schema.renumbered:
+        check_bare_numbers(schema)
     return single_row_margins(forest, data, task.intercepts[None])
 
 

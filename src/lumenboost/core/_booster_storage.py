@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from lumenboost._boosting import stored
 from lumenboost._boosting.learner import Learner
-from lumenboost._errors import XGBoostError
+from lumenboost._errors import XGBoostError, warn
 from lumenboost._model.model import Model
 from lumenboost._params import Params
 from lumenboost.core._booster_base import BoosterBase
@@ -103,6 +103,12 @@ class BoosterStorage(BoosterBase):
         import xgboost
 
         model = self._configured_model()
+        for index, clock in model.schema.clocks.items():
+            if clock.kind == "datetime":
+                warn(
+                    f"XGBoost cannot read the timestamps of {model.schema.describe(index)}. Give "
+                    f"it their seconds since 1970 (UTC), less {clock.origin}."
+                )
         converted = xgboost.Booster(model_file=self.save_raw())
         # XGBoost reads constraints only by position.
         params = self._params.without(stored.OF_THE_MODEL)

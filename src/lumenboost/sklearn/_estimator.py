@@ -183,6 +183,11 @@ class XGBModel(Storage):
                     raise TypeError(message)
                 if not getattr(self, name) >= 0:
                     raise XGBoostError(message)
+        if not (isinstance(self.objective, str | None) or callable(self.objective)):
+            raise XGBoostError(
+                f"objective must be a name or a function, not {self.objective!r}. "
+                "To pass a dict of parameters, unpack it: **params."
+            )
         if not isinstance(self.callbacks, Iterable | None):
             raise TypeError(f"callbacks must be a list, not {type(self.callbacks).__name__}.")
 

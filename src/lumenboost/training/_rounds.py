@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from lumenboost._errors import warn
 from lumenboost.callback import (
     CallbackContainer,
     EarlyStopping,
@@ -27,7 +28,17 @@ def all_callbacks(
         chosen.append(EvaluationMonitor(period=int(verbose_eval), show_stdv=show_stdv))
     if early_stopping_rounds:
         chosen.append(EarlyStopping(rounds=early_stopping_rounds, maximize=maximize))
+    elif maximize is not None:
+        _check_directions(chosen, maximize)
     return chosen
+
+
+def _check_directions(callbacks: list[TrainingCallback], maximize: bool) -> None:
+    if any(isinstance(each, EarlyStopping) and each.maximize != maximize for each in callbacks):
+        warn(
+            f"maximize={maximize} applies only to early_stopping_rounds. "
+            "Give it to the EarlyStopping callback."
+        )
 
 
 def run_rounds(

@@ -4,8 +4,9 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from lumenboost._errors import warn
 from lumenboost._keywords import tolerates_positional
-from lumenboost._params import Settings
+from lumenboost._params import Params, Settings
 from lumenboost.callback import CallbackContainer, TrainingCallback
 from lumenboost.callback._base import EvalsLog
 from lumenboost.core import Booster, DMatrix, QuantileDMatrix
@@ -75,6 +76,8 @@ def train(
         output_margin=obj is not None,
     )
     task = booster._learner.configure()
+    if task.params.verbosity and task.params.validate_parameters:
+        _warn_of_unused(task.params, dtrain, has_custom_objective=obj is not None)
     show_progress = bool(verbose_eval) and task.params.verbosity > 0
     try:
         booster, _ = run_rounds(
@@ -84,6 +87,18 @@ def train(
         if evals_result is not None:
             evals_result.update(container.history)
     return booster.reset()
+
+
+def _warn_of_unused(params: Params, dtrain: DMatrix, has_custom_objective: bool) -> None:
+    """Report what goes unused for a reason that the parameters alone do not show."""
+    if has_custom_objective and params.scale_pos_weight != 1:
+        warn("scale_pos_weight has no effect on a custom objective: weight the gradients in it.")
+    shares = (params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode)
+    if dtrain._dataset.given.feature_weights is not None and min(shares) == 1:
+        warn(
+            "feature_weights has no effect unless colsample_bytree, colsample_bylevel or "
+            "colsample_bynode is below 1."
+        )
 
 
 def _check_bins(dtrain: DMatrix, evals: Evals) -> None:
