@@ -33,13 +33,17 @@ from tests.support.big_jobs import (
 X, SIGNAL = awkward_table()
 Y = SIGNAL > 0
 BOUNDS = (0, 500, 500, 1300, 1301, 2200, 3000)  # with an empty partition, and one of a single row
+QUIET_CLUSTER = {
+    "distributed.scheduler.work-stealing": False,
+    "distributed.worker.profile.enabled": False,
+}
 
 
 @pytest.fixture(scope="module")
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0}
     with (
-        dask.config.set({"distributed.scheduler.work-stealing": False}),
+        dask.config.set(QUIET_CLUSTER),
         LocalCluster(n_workers=3, threads_per_worker=1, **options) as cluster,
         Client(cluster) as client,
     ):

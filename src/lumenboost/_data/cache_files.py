@@ -70,19 +70,35 @@ class CacheFile:
             name: np.ndarray(shape, dtype, memory, offset)
             for name, (shape, dtype, offset) in self._layout.items()
         }
-        state = status.st_ino, status.st_mtime_ns, status.st_ctime_ns
-        if state != self._checked_state or self._n_reads % _READS_PER_CHECK == 0:
-            self._checked_state = ()
+        state = _state_of(status)
+        if state != self._checked_state or self._is_due:
+            self._checked_state, self._n_reads = (), 0
             if checksum(*arrays.values()) != self._checksum:
                 raise self._damage("its bytes are not those that were written")
         self._checked_state = state
         self._n_reads += 1
         return arrays
 
+    def is_unchanged(self) -> bool:
+        """Tell whether arrays from the last `read` may be used again."""
+        self._n_reads += 1
+        try:
+            return _state_of(self._path.stat()) == self._checked_state and not self._is_due
+        except OSError:
+            return False
+
+    @property
+    def _is_due(self) -> bool:
+        return self._n_reads >= _READS_PER_CHECK
+
     def _damage(self, reason: str) -> XGBoostError:
         return XGBoostError(
             f"The cache file {str(self._path)!r} is damaged: {reason}. Build the matrix again."
         )
+
+
+def _state_of(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _when_dropped(

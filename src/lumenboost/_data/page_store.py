@@ -3,6 +3,7 @@
 import mmap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,8 @@ class PageStore:
         self.starts, self.coding, self.is_sparse = paging.starts, coding, is_sparse
         self._folder = paging.folder
         self._stored: list[tuple[CacheFile, dict[str, Any]]] = []
+        self._order = range(len(paging.starts) - 1)
+        self._left: dict[int, Page] = {}
 
     def append(self, page: Page) -> None:
         fields = {name: getattr(page, name) for name in type(page).__annotations__}
@@ -47,15 +50,29 @@ class PageStore:
         file, others = self._stored[index]
         return (SparsePage if self.is_sparse else DensePage)(**others, **file.read())
 
-    def sweep(self, need: Need) -> Iterator[Page]:
-        """Yield the pages in order. While one is in use, another thread fetches the next."""
+    def sweep(self, need: Need) -> Iterator[tuple[int, Page]]:
+        """Yield each page with its index. While one is in use, another thread fetches the next.
+
+        Sweeps go up and down by turns. So each begins with the two pages that the last one left
+        mapped, and goes on with those that the system is likeliest to have in its cache still.
+        """
+        order, left, self._left = self._order, self._left, {}
+        self._order = order[::-1]
+        held = {i: page for i, page in left.items() if self._stored[i][0].is_unchanged()}
+        del left
         with ThreadPool(1, "lumenboost-pages") as reader:
-            coming = reader.submit(self._fetch, 0, need)
-            for index in range(1, len(self._stored) + 1):
-                page = coming.result()
-                if index < len(self._stored):
-                    coming = reader.submit(self._fetch, index, need)
-                yield page
+            for index, following in pairwise([*order, None]):
+                page = held[index] if index in held else self._fetch(index, need)
+                if following is None:
+                    self._left = held | {index: page}
+                    yield index, page
+                elif following in held:
+                    yield index, page
+                else:
+                    held = {index: page}
+                    coming = reader.submit(self._fetch, following, need)
+                    yield index, page
+                    held[following] = coming.result()
 
     def _fetch(self, index: int, need: Need) -> Page:
         page = self.read(index)

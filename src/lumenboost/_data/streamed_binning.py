@@ -24,7 +24,8 @@ from lumenboost._types import Flags, Floats, Ints, Longs
 # A column's values, and their rows unless it has them all.
 _Column: TypeAlias = tuple[Floats, Ints | None]
 
-# Neither changes a cut.
+# None of these changes a cut.
+_MOST_COLUMNS_FROM_DISK = 4  # sorting these takes the memory that training will need later
 _FEWEST_BLOCK_VALUES = 1 << 22
 _MOST_BLOCK_COLUMNS = 512  # bounds the counts that workers exchange at a time
 
@@ -153,7 +154,8 @@ def _column_blocks(table: Table, communicator: Communicator) -> Iterator[list[_C
 def _block_starts(table: Table, communicator: Communicator) -> list[int]:
     """On disk, take about a column for each thread; in memory, an eighth of the table."""
     lengths = _column_lengths(table)
-    room = table.n_threads * table.features.n_rows if table.paging else int(lengths.sum()) // 8
+    from_disk = min(table.n_threads, _MOST_COLUMNS_FROM_DISK) * table.features.n_rows
+    room = from_disk if table.paging else int(lengths.sum()) // 8
     sizes = np.append(lengths, max(room, _FEWEST_BLOCK_VALUES))
     communicator.allreduce(sizes, "max")  # all workers must cut the same blocks
     lengths = np.maximum(sizes[:-1], sizes[-1] // _MOST_BLOCK_COLUMNS * (communicator.size > 1))

@@ -37,6 +37,7 @@ def _by_block(function: Callable[[Any, Any], Any], y: Any, weights: Any) -> list
 
 def _tally(y: Any, weights: Any) -> tuple[np.ndarray, Doubles]:
     labels = as_array(y, "y")
+    codes: np.ndarray
     if labels.ndim == 2 and labels.shape[1] > 1:
         found, codes = np.unique(labels, axis=0, return_inverse=True)
     else:

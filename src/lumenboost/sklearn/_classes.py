@@ -108,7 +108,7 @@ def row_weights(class_weight: Any, classes: np.ndarray, codes: np.ndarray, given
 
 
 def class_weights(
-    class_weight: Any, classes: np.ndarray, codes: np.ndarray, weights: Floats | None
+    class_weight: Any, classes: np.ndarray, codes: np.ndarray, weights: Floats | Doubles | None
 ) -> Doubles:
     if isinstance(class_weight, str) and class_weight == "balanced":
         totals = np.bincount(codes, weights, len(classes))

@@ -82,7 +82,7 @@ class Sweeps:
             return zip([binned.page], self._page_rows, strict=True)
         features = np.unique(self._growth.nodes.splits.records["feature"][split_nodes])
         pages = binned.pages.sweep(Need(whole_rows, features.tolist()))
-        return zip(pages, self._page_rows, strict=True)
+        return ((page, self._page_rows[index]) for index, page in pages)
 
     def _add_across_workers(self) -> None:
         if self._communicator.size == 1:

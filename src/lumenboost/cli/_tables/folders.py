@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -58,7 +58,7 @@ def open_together(
 ) -> Iterator[Table]:
     """Read the files one after another, each under the column names of the first."""
 
-    def batches() -> Iterator[Batch]:
+    def batches() -> Generator[Batch, None, None]:
         for number, file in enumerate(files):
             with open_one(file) as table:
                 columns = _matching_columns(table, first)
