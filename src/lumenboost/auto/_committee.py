@@ -1,7 +1,6 @@
 """One model for each fold, grown in step and judged together."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
@@ -16,6 +15,7 @@ from lumenboost._model.model import Model
 from lumenboost._model.tree import NO_CHILD, Tree
 from lumenboost._objectives import make_objective
 from lumenboost._params import Params
+from lumenboost._runtime.pool import ThreadPool
 from lumenboost._trees.grower import TreeKey
 from lumenboost._trees.hist import HistGrower
 from lumenboost._types import Floats, Longs
@@ -24,7 +24,8 @@ from lumenboost.auto._folds import Fold
 from lumenboost.auto._recipe import Recipe
 from lumenboost.auto._table import Table
 
-_PROGRESS = 0.0005  # the share by which the loss must fall to count as still falling
+# The loss counts as still falling if it loses this share of itself, and this share of its start.
+_PROGRESS, _LEAST_PROGRESS = 0.0005, 0.00005
 # Folds run side by side between these sizes. Below, they would wait for the interpreter; above,
 # a single tree keeps every thread busy.
 _FEWEST_CELLS_TO_SHARE, _MOST_ROWS_TO_SHARE = 20_000, 200_000
@@ -69,6 +70,7 @@ class Committee:
         self._params = params.without(["monotone_constraints", "interaction_constraints"]).merged(
             {**table.constraints(), "nthread": params.nthread // self._n_workers}
         )
+        self._learning_rate = 1.0
         self.members = [Member(table, fold, self.start, self._params) for fold in folds]
 
     def _typical_hessian(self) -> float:
@@ -94,13 +96,13 @@ class Committee:
         loss, step = self.judge(members), recipe.rounds_per_check
         best_margins = [member.start for member in members]
         lowest = last_progress = loss(best_margins)
-        best_round = progress_round = 0
+        best_round, progress_round, least = 0, 0, _LEAST_PROGRESS * abs(lowest)
         for done in self.grow(members, recipe, deadline):
             current = loss([member.margins for member in members])
             if current < lowest:
                 lowest, best_round = current, done
                 best_margins = [member.margins.copy() for member in members]
-            if current < last_progress - _PROGRESS * abs(last_progress):
+            if current < last_progress - max(_PROGRESS * abs(last_progress), least):
                 last_progress, progress_round = current, done
             elif done - progress_round >= recipe.patience * step:
                 break
@@ -113,7 +115,7 @@ class Committee:
         settings = [self._settings(recipe, index) for index in range(len(members))]
         for member in members:
             member.margins, member.trees = member.start.copy(), []
-        done = 0
+        self._learning_rate, done = recipe.learning_rate, 0
         with _mapping(self._n_workers) as each:
             while done < recipe.most_rounds and deadline.seconds_left:
                 count = min(recipe.rounds_per_check, recipe.most_rounds - done)
@@ -137,8 +139,10 @@ class Committee:
         """Return one model: `first_trees`, and then the mean of the members."""
         table, n_outputs, forest = self.table, len(self.start), Forest()
         grown = [tree for member in self.members for tree in member.trees]
-        trees = _moved(first_trees, table.positions, 1)
-        trees += _moved(grown, table.positions, 1 / len(self.members))
+        # A shrunken step realises only part of its gain, and `first_trees` are not shrunk.
+        share, realised = 1 / len(self.members), self._learning_rate * (2 - self._learning_rate)
+        trees = _moved(first_trees, table.positions, 1, 1)
+        trees += _moved(grown, table.positions, share, share * realised)
         for first in range(0, len(trees), n_outputs):
             forest.add_round(trees[first : first + n_outputs], range(n_outputs))
         return Model(
@@ -156,18 +160,18 @@ def _mapping(n_workers: int) -> Iterator[Any]:
     if n_workers == 1:
         yield map
         return
-    with ThreadPoolExecutor(n_workers) as pool:
+    with ThreadPool(n_workers) as pool:
         yield pool.map
 
 
-def _moved(trees: Sequence[Tree], positions: Longs, share: float) -> list[Tree]:
-    """Return the trees with their features at `positions`, and `share` of their leaves and gains."""
+def _moved(trees: Sequence[Tree], positions: Longs, share: float, gain_share: float) -> list[Tree]:
+    """Return the trees with features moved to `positions`, and leaves and gains scaled."""
     if not trees:
         return []
     nodes = join_nodes(trees).copy()
     is_split = nodes["left"] != NO_CHILD
     nodes["feature"][is_split] = positions[nodes["feature"][is_split]]
-    nodes["gain"] *= share
+    nodes["gain"] *= gain_share
     values = np.concatenate([tree.values for tree in trees]) * np.float32(share)
     ends = np.cumsum([0, *(len(tree.nodes) for tree in trees)]).tolist()
     return [

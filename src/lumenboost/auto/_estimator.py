@@ -113,7 +113,7 @@ class AutoBoost(BaseEstimator):
 
     @property
     def _n_threads(self) -> int:
-        params = Params({} if self.n_jobs is None else {"nthread": self.n_jobs})
+        params = Params({}).merged({} if self.n_jobs is None else {"n_jobs": self.n_jobs})
         return resolve_threads(with_ambient_defaults(params, AMBIENT.get()).nthread)
 
     def _features(self, X: Any, n_threads: int) -> Features:

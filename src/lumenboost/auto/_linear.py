@@ -9,7 +9,7 @@ from lumenboost.auto._committee import Committee, Member
 from lumenboost.auto._deadline import Deadline
 from lumenboost.auto._terms import terms_of
 
-_PENALTIES = (6.0, 60.0, 600.0, 6000.0)  # in rows
+_PENALTIES = (20.0, 200.0, 2000.0)  # in rows
 _NEWTON_STEPS = 8
 _CONVERGED = 0.05
 _LONGEST_STEP = 4.0  # in log-odds or logarithms, where a full Newton step can overshoot far
@@ -65,6 +65,12 @@ class Ridge:
         """Start the members from fits with a penalty that was chosen elsewhere."""
         if penalty is not None and self._terms:
             self._adopt([self._fit(m, self._design(m), penalty) for m in self._committee.members])
+
+    def withdraw(self) -> None:
+        """Start the members from a constant after all."""
+        self._coefficients = []
+        for member in self._committee.members:
+            member.start = self._committee.start
 
     def trees(self) -> list[Tree]:
         """Return the members' mean start: a round for each term, and in it a tree per output."""

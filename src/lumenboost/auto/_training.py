@@ -29,6 +29,9 @@ from lumenboost.auto._recipe import PILOT, REGRESSION_OBJECTIVES, Recipe, choose
 from lumenboost.auto._table import Table
 from lumenboost.core import Booster
 
+# Where trees beat the linear start by this factor, they do better without having to undo it.
+_FAR_OFF, _ROWS_TO_JUDGE_START = 2.0, 150
+
 
 def train_automatically(
     dataset: Dataset, params: Params, deadline: Deadline, groups: Any = None, time: Any = None
@@ -46,7 +49,10 @@ def train_automatically(
         penalty = ridge.choose_penalty(deadline.part(0.15))
         # What is left over is for the intervals and, with time-ordered rows, for a second fit.
         share = 0.35 if is_ordered else 0.85
-        recipe = _run_pilot(committee, deadline.part(share))
+        recipe, keeps_start = _run_pilot(committee, deadline.part(share))
+        if not keeps_start:
+            ridge.withdraw()
+            penalty = None
         rounds = committee.boost(committee.members, recipe, deadline.part(share))
         score = committee.judge(committee.members)([m.margins for m in committee.members])
         predictions[used_rows] = _out_of_fold_predictions(committee)
@@ -104,26 +110,27 @@ def _counted_targets(dataset: Dataset, params: Params) -> tuple[Targets, Longs]:
     return replace(targets.take(used), weights=(weights / weights.mean()).astype(np.float32)), used
 
 
-def _run_pilot(committee: Committee, deadline: Deadline) -> Recipe:
+def _run_pilot(committee: Committee, deadline: Deadline) -> tuple[Recipe, bool]:
+    """Return the settings, and whether the members' start is a fair first guess."""
     pilot, started = committee.members[-1], monotonic()
     rounds = committee.boost([pilot], PILOT, deadline.part(0.2))
     seconds = (monotonic() - started) / (rounds + PILOT.patience * PILOT.rounds_per_check)
     affordable = deadline.seconds_left / (max(seconds, 1e-6) * len(committee.members))
-    return choose(rounds, _unexplained(committee, pilot), affordable)
+    constant, start, reached = (
+        _error(committee, pilot, each) for each in (committee.start, pilot.start, pilot.margins)
+    )
+    noise = reached / constant if reached < constant else 1.0
+    is_far_off = len(pilot.checked) >= _ROWS_TO_JUDGE_START and start > _FAR_OFF * reached
+    return choose(rounds, noise, affordable), not is_far_off
 
 
-def _unexplained(committee: Committee, member: Member) -> float:
-    """Return the share of a constant's loss that remains in the rows that check the member."""
-    if committee.objective.name in REGRESSION_OBJECTIVES:
-        # Squared error for all: a likelihood has no natural zero.
-        labels: Any = committee.table.targets.labels
-        rivals = (each.take(member.checked, axis=1) for each in (committee.start, member.margins))
-        errors = (committee.objective.scores(m, 1) - labels[:, member.checked] for m in rivals)
-        constant, reached = (float(np.square(each, dtype=np.float64).sum()) for each in errors)
-    else:
-        loss = committee.judge([member])
-        constant, reached = loss([committee.start]), loss([member.margins])
-    return reached / constant if reached < constant else 1.0
+def _error(committee: Committee, member: Member, margins: Floats) -> float:
+    """Return a loss that is zero at best, on the rows that check the member."""
+    if committee.objective.name not in REGRESSION_OBJECTIVES:
+        return committee.judge([member])([margins])
+    labels: Any = committee.table.targets.labels
+    predictions = committee.objective.scores(margins.take(member.checked, axis=1), 1)
+    return float(np.square(predictions - labels[:, member.checked], dtype=np.float64).mean())
 
 
 def _refit(

@@ -1,0 +1,60 @@
+"""`train --auto` makes a model that every command, and Python, can use."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from lumenboost import AutoBoostClassifier, AutoBoostRegressor
+from tests.support.shops import grades, shops
+
+X, Y = shops(250)
+TRAIN = "train shops.csv --target y --auto --nthread 1 -o model.json"
+
+
+@pytest.mark.parametrize("kind", [AutoBoostRegressor, AutoBoostClassifier])
+def test_every_command_takes_the_model(shell, kind):
+    is_regression = kind is AutoBoostRegressor
+    shell.write("shops.csv", X.assign(y=Y if is_regression else grades(Y)).to_csv(index=False))
+    trained = shell.run(f"{TRAIN} --json --report report.html").json()
+    assert trained["auto"]["encoded"] == ["shop"]
+    assert "statistic" not in (shell.folder / "report.html").read_text("utf-8")
+
+    model = kind().load_model(shell.folder / "model.json")
+    predicted = shell.run("predict model.json shops.csv").table()
+    if is_regression:
+        np.testing.assert_allclose(predicted["prediction"], model.predict(X), atol=1e-5)
+        explained = shell.run("explain model.json shops.csv --top 5").table()
+        total = explained.select(pl.sum_horizontal("base", "^effect_.*$")).to_series()
+        np.testing.assert_allclose(total, predicted["prediction"], atol=1e-4)
+        assert set(explained["feature_1"]) <= set(X)
+    else:
+        assert predicted["prediction"].to_list() == model.predict(X).tolist()
+
+    score = shell.run("evaluate model.json shops.csv --json").json()["scores"][model.oof_metric_]
+    assert score["model"] < 0.7 * score["baseline"]
+    facts = shell.run("inspect model.json --json").json()
+    importances = {feature["name"]: feature["importance"] for feature in facts["features"]}
+    assert importances == pytest.approx(dict(zip(X, model.feature_importances_, strict=True)))
+    assert facts["parameters"]["rounds"] == model.settings_["rounds"]
+
+
+def test_groups_constraints_and_cross_validation(shell):
+    shell.write("shops.csv", X.assign(y=Y).to_csv(index=False))
+    flags = "--group shop --holdout 0 --monotone-constraints size=1 --time-limit 600 --json"
+    assert shell.run(f"{TRAIN} {flags}").json()["auto"]["validation"] == "groups"
+    assert "monotone_constraints" in shell.run("inspect model.json").out
+    assert "rmse" in shell.run("cv shops.csv --target y --auto --folds 2 --nthread 1").out
+
+
+@pytest.mark.parametrize(
+    ("flags", "mention"),
+    [
+        ("--max-depth 3", "--max-depth"),
+        ("--rounds 5", "--rounds"),
+        ("--objective reg:pseudohubererror", "reg:pseudohubererror"),
+        ("--time-limit 0", "--time-limit"),
+    ],
+)
+def test_flags_that_it_would_ignore_are_refused(shell, flags, mention):
+    shell.write("shops.csv", X.assign(y=Y).to_csv(index=False))
+    shell.fails(f"{TRAIN} {flags}", 2, mention)
