@@ -61,8 +61,8 @@ def blocks_of(collection: Any, name: str, like: Any = None) -> list[Any]:
                 raise XGBoostError(f"{name} has {len(collection)} rows, but data has {len(like)}.")
             chunks[0] = like.chunks[0]
         collection = collection.rechunk(chunks)
-    # Optimising may join partitions, and would not join those of the data and its labels alike.
-    blocks = collection.to_delayed(optimize_graph=False)
+    # Optimising a dataframe may join its partitions, and those of its labels differently.
+    blocks = collection.to_delayed(optimize_graph=is_array(collection))
     blocks = list(blocks.ravel() if isinstance(blocks, np.ndarray) else blocks)
     n_wanted = len(blocks) if like is None else len(blocks_of(like, "data"))
     if len(blocks) != n_wanted:

@@ -18,8 +18,8 @@ from lumenboost.cli._failures import DataError, UsageError
 from lumenboost.cli._tables.table import Batch, Table, concatenate
 from lumenboost.core import DataIter
 
-# Peak memory, as measured and rounded up: the program itself; a table in memory, for each byte of
-# its cells; and a table on disk, for each row.
+# Estimates of peak memory, on the high side: the program itself; a table in memory, for each byte
+# of its cells; and a table on disk, for each row.
 _PROGRAM_BYTES = 500 << 20
 _COPIES_IN_MEMORY = 5
 _BYTES_PER_ROW = 200
