@@ -52,8 +52,9 @@ class Member:
                 margins, self.targets, round, gradients, hessians, params.nthread
             )
             for output in range(len(margins)):
-                own = (each[output : output + 1] for each in (gradients, hessians, margins))
-                self.trees.append(self._grower.grow(*own, TreeKey(round, output), params))
+                own, key = slice(output, output + 1), TreeKey(round, output)
+                tree = self._grower.grow(gradients[own], hessians[own], margins[own], key, params)
+                self.trees.append(tree)
 
 
 class Committee:

@@ -102,7 +102,7 @@ class AutoBoost(BaseEstimator):
 
     def _adopt(self, booster: Booster) -> None:
         self._fitted = AutoModel(booster)
-        vars(self).pop("oof_predictions_", None)
+        self.__dict__.pop("oof_predictions_", None)
 
     @property
     def _model(self) -> AutoModel:

@@ -188,5 +188,5 @@ def with_derived_names(schema: Schema, sources: Sequence[int]) -> Schema:
 
 
 def _first_columns(schema: Schema, count: int) -> Schema:
-    fields = (each and each[:count] for each in (schema.names, schema.types, schema.categories))
-    return Schema.from_stored(count, *fields, extras=schema.extras())
+    names, types = (each and each[:count] for each in (schema.names, schema.types))
+    return Schema.from_stored(count, names, types, schema.categories[:count], schema.extras())

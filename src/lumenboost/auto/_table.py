@@ -61,7 +61,7 @@ class Table:
         features, types = ArrayFeatures(columns.T), np.where(self.is_categorical, "c", "q")
         if self._binned is None or self._tallies:
             settings = self.params.max_bin, None, self.params.nthread
-            cuts = self._binned and self._binned.cuts
+            cuts = None if self._binned is None else self._binned.cuts
             self._binned = bin_features(features, self.is_categorical, *settings, cuts)
         schema = Schema(len(columns), types=tuple(types.tolist()))
         return Dataset(features, schema, targets, binned=self._binned)
@@ -76,9 +76,9 @@ class Table:
         params, schema = self.params, self._original
         moved: dict[str, Any] = {}
         if directions := params.monotone_constraints:
-            for index in np.flatnonzero(schema.is_categorical & (np.array(directions) != 0)):
+            if (is_bad := schema.is_categorical & (np.array(directions) != 0)).any():
                 raise XGBoostError(
-                    f"monotone_constraints cannot apply to {schema.describe(index)}: "
+                    f"monotone_constraints cannot apply to {schema.describe(int(is_bad.argmax()))}: "
                     "categories have no order."
                 )
             moved["monotone_constraints"] = [directions[source] for source in self.sources]

@@ -79,7 +79,7 @@ def terms_of(column: int, values: Floats, is_categorical: bool) -> list[Term]:
     return [Staircase(column, values)]
 
 
-def _balanced_tree(column: int, values: Doubles, covers: Doubles) -> tuple[Tree, np.ndarray]:
+def _balanced_tree(column: int, values: Doubles, covers: np.ndarray) -> tuple[Tree, np.ndarray]:
     """Return a tree with these leaves in order, and for each split its first leaf on the right.
 
     The caller fills in the splits' conditions.
