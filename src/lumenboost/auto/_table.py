@@ -77,9 +77,9 @@ class Table:
         moved: dict[str, Any] = {}
         if directions := params.monotone_constraints:
             if (is_bad := schema.is_categorical & (np.array(directions) != 0)).any():
+                column = schema.describe(int(is_bad.argmax()))
                 raise XGBoostError(
-                    f"monotone_constraints cannot apply to {schema.describe(int(is_bad.argmax()))}: "
-                    "categories have no order."
+                    f"monotone_constraints cannot apply to {column}: categories have no order."
                 )
             moved["monotone_constraints"] = [directions[source] for source in self.sources]
         if groups := params.interaction_constraints:
