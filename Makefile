@@ -4,8 +4,15 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 # The tests that drive kernels hardest.
-KERNEL_TESTS := tests/runtime tests/trees tests/inference tests/metrics tests/objectives \
-	tests/data/test_binning.py tests/boosting/test_linear.py tests/model/test_fuzzing.py
+KERNEL_TESTS := tests/runtime tests/trees/test_hist_trees.py tests/trees/test_exact.py \
+	tests/trees/test_fixed_point.py tests/faults/test_degenerate_jobs.py tests/data/test_binning.py \
+	tests/inference/test_margins.py tests/inference/test_shap.py tests/boosting/test_linear.py \
+	tests/objectives/test_derivatives.py tests/metrics/test_metric_values.py \
+	tests/model/test_fuzzing.py
+
+# Python compiles only the modules that get imported, which takes minutes off the set-up.
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-checked lint bench
 
@@ -33,9 +40,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.has-demo: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	$(INSTALL) .
 	touch $@
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(INSTALL) ".[$*]"
 	touch $@

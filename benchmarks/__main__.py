@@ -1,4 +1,8 @@
-"""Run benchmarks: `python -m benchmarks [NAME [ARGUMENT ...]]`. With no name, the core four."""
+"""Run benchmarks: `python -m benchmarks [NAME [ARGUMENT ...]]`.
+
+With no name, the four in CORE. The others are histogram_limit, objectives, robustness, scale and
+autoboost.
+"""
 
 import subprocess
 import sys

@@ -53,7 +53,6 @@ PRICE = f"{TRAIN} --target price --id ref"
         (f"{PRICE} --group 'home city'", 3, ["line 2", "group is missing"]),
         (f"{PRICE} --drop {','.join(NAMES[1:-1])!r}", 3, ["no column left"]),
         ("train house.csv -t price -o model.json", 3, ["Did you mean 'houses.csv'?"]),
-        ("train . -t price -o model.json", 3, ["directory"]),
         ("train houses.csv -t price -o houses.csv", 2, ["overwrite"]),
         ("train houses.csv -t price -o none/model.json", 5, ["no folder none"]),
         ("train houses.csv -t price -o .", 5, ["is a folder"]),

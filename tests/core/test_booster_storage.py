@@ -39,7 +39,7 @@ def test_resuming_equals_an_unbroken_run(name, tmp_path):
     assert first.save_raw() == before
 
 
-def test_a_file_does_not_depend_on_the_session():
+def test_a_file_does_not_depend_on_threads_or_verbosity():
     quiet = {"nthread": 2, "verbosity": 0, "eta": 0.5, "gamma": 1}
     assert fit(xgb, quiet).save_raw() == fit(xgb, {"gamma": 1, "learning_rate": 0.5}).save_raw()
 

@@ -13,8 +13,8 @@ from lumenboost._model.model import Model
 from lumenboost._params import PARAMETERS, Params
 from lumenboost._params.kinds import Real, Reals
 
-# These belong to the machine or the session. Leaving them out makes a file the same everywhere.
-OF_THE_SESSION = ("nthread", "verbosity", "device", "validate_parameters")
+# These belong to the machine or the process. Leaving them out makes a file the same everywhere.
+OF_THE_PROCESS = ("nthread", "verbosity", "device", "validate_parameters")
 # The file has fields of its own for these, which other programs also write.
 OF_THE_MODEL = (
     *("booster", "objective", "num_class", "num_target"),
@@ -25,7 +25,7 @@ UNSET_PAIR_COUNT = "4294967295"  # how XGBoost writes the default lambdarank_num
 
 def with_params(model: Model, params: Params) -> Model:
     """Return a view of the model that also holds its parameters, ready to be written."""
-    left_out = {*OF_THE_SESSION, *OF_THE_MODEL}
+    left_out = {*OF_THE_PROCESS, *OF_THE_MODEL}
     if params.process_type == "update":  # a pass over the trees, not a way to train further
         left_out |= {"process_type", "updater"}
     kept = {name: value for name, value in sorted(params.given.items()) if name not in left_out}
@@ -38,7 +38,7 @@ def take_params(model: Model) -> Params:
     if not isinstance(stored, Mapping):
         raise XGBoostError("The training parameters stored in the model are damaged.")
     known = {name: value for name, value in stored.items() if name in PARAMETERS}
-    params = Params({}).merged(known).without(OF_THE_SESSION).merged(_from_fields(model))
+    params = Params({}).merged(known).without(OF_THE_PROCESS).merged(_from_fields(model))
     _order_quantiles(model)
     return overlaid(params, _objective_fields(model))
 

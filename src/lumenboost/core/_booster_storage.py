@@ -52,7 +52,7 @@ class BoosterStorage(BoosterBase):
             own = {
                 name: value
                 for name, value in own.items()
-                if name in stored.OF_THE_SESSION or not (brings_params or name in of_objective)
+                if name in stored.OF_THE_PROCESS or not (brings_params or name in of_objective)
             }
         learner.set_params(own)
         self._learner = learner
