@@ -22,10 +22,10 @@ from lumenboost._trees.hist.cells import (
     store_cell,
 )
 from lumenboost._trees.hist.draining import (
+    Scratch,
     claim_tile,
+    drain_lane,
     drain_narrow,
-    drain_shared_lane,
-    drain_wide,
     release_tile,
 )
 from lumenboost._trees.hist.node_rows import BLOCK, BLOCK_BITS, Rows, collect_rows
@@ -77,10 +77,8 @@ def add_dense_rows(
             _add_block(page, tiles, task, thread, rows, (cells, tiles.narrow_block[thread], narrow))
             n_blocks += 1
         else:
-            wide_cells = growth.wide_cells[output][page_rows.first_row :]
-            _add_block(
-                page, tiles, task, thread, rows, (wide_cells, tiles.wide_block[thread], wide)
-            )
+            pairs = growth.wide_cells[output][page_rows.first_row :]
+            _add_block(page, tiles, task, thread, rows, (pairs, tiles.wide_block[thread], wide))
 
     histogram = growth.histograms.pool[growth.nodes.records[node].slot, output]
     states = growth.histograms.tile_states[task.job, output]
@@ -88,22 +86,9 @@ def add_dense_rows(
         holds_sums = claim_tile(states, tile)
         for place in range(tiles.lane_starts[tile], tiles.lane_starts[tile + 1]):
             lane, start = page.coding.lanes[tiles.lanes[place]], _scratch_start(tiles, task, place)
-            narrow_sums, wide_sums = (
-                narrow[start : start + lane.n_codes],
-                wide[start : start + lane.n_codes],
-            )
-            if lane.n_members > 1:
-                if growth.is_narrow:
-                    drain_narrow(narrow_sums, wide_sums, has_wide_sums)
-                drain_shared_lane(page.coding, lane, wide_sums, histogram, holds_sums)
-                continue
-            target = histogram[
-                page.coding.features[page.coding.members[lane.first_member]].first_cell :
-            ]
-            if growth.is_narrow:
-                drain_narrow(narrow_sums, target, holds_sums)
-            if has_wide_sums:
-                drain_wide(wide_sums, target, holds_sums or growth.is_narrow)
+            span = slice(start, start + lane.n_codes)
+            sums = Scratch(narrow[span], wide[span], growth.is_narrow, has_wide_sums)
+            drain_lane(page.coding, lane, sums, histogram, holds_sums)
         release_tile(states, tile)
 
 
@@ -131,10 +116,8 @@ def _add_block(
         first_lane, stop_lane = tiles.lane_starts[tile], tiles.lane_starts[tile + 1]
         lane = page.coding.lanes[tiles.lanes[first_lane]]
         slab, stride = locate_in_rows(page, lane.position & -CACHE_LINE)
-        source = page.by_row[slab:]
-        _gather_codes(
-            source[lane.position & WINDOW_BYTES :], stride, tiles.picks[tile], block, codes
-        )
+        source, window = page.by_row[slab:], lane.position & WINDOW_BYTES
+        _gather_codes(source[window:], stride, tiles.picks[tile], block, codes)
         # Each tile fetches its share of the next block.
         first, stop = n_ahead * step // n_tiles, n_ahead * (step + 1) // n_tiles
         ahead = _Ahead(rows[BLOCK + first : BLOCK + stop], source, stride, row_cells)

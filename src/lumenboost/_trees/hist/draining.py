@@ -1,9 +1,11 @@
 """From a thread's scratch into a job's histogram, which other threads may be writing too."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from lumenboost._data.pages import Coding
-from lumenboost._runtime import kernel, loop_kernel
+from lumenboost._runtime import inline_kernel, kernel, loop_kernel
 from lumenboost._runtime.atomics import atomic_load, compare_and_swap, yield_core
 from lumenboost._runtime.intrinsics import copy_into, fill_zero
 from lumenboost._runtime.vectors import view_as
@@ -12,6 +14,15 @@ from lumenboost._trees.hist.cells import add_to_cell, cell_sum, load_cell, widen
 from lumenboost._types import Longs, Record
 
 _UNWRITTEN, _LOCKED, _WRITTEN = range(3)
+
+
+class Scratch(NamedTuple):
+    """A lane's sums in one thread. Narrow ones spill into the wide when a run grows too long."""
+
+    narrow: Longs
+    wide: Longs
+    has_narrow: bool
+    has_wide: bool
 
 
 @kernel
@@ -27,6 +38,22 @@ def claim_tile(states: Longs, tile: int) -> bool:
 @kernel
 def release_tile(states: Longs, tile: int) -> None:
     compare_and_swap(states, tile, _LOCKED, _WRITTEN)
+
+
+@inline_kernel
+def drain_lane(
+    coding: Coding, lane: Record, sums: Scratch, histogram_out: Longs, is_addition: bool
+) -> None:
+    if lane.n_members > 1:
+        if sums.has_narrow:
+            drain_narrow(sums.narrow, sums.wide, sums.has_wide)
+        _drain_shared_lane(coding, lane, sums.wide, histogram_out, is_addition)
+        return
+    target = histogram_out[coding.features[coding.members[lane.first_member]].first_cell :]
+    if sums.has_narrow:
+        drain_narrow(sums.narrow, target, is_addition)
+    if sums.has_wide:
+        drain_wide(sums.wide, target, is_addition or sums.has_narrow)
 
 
 @loop_kernel
@@ -54,7 +81,7 @@ def drain_wide(wide: Longs, wide_out: Longs, is_addition: bool) -> None:
 
 
 @loop_kernel
-def drain_shared_lane(
+def _drain_shared_lane(
     coding: Coding, lane: Record, wide: Longs, histogram_out: Longs, is_addition: bool
 ) -> None:
     """Sum a lane's joint cells for each of its features, peeling off the highest digit first."""

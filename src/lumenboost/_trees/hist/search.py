@@ -18,7 +18,7 @@ from lumenboost._trees.hist.numerical import search_thresholds, skip_hopeless
 from lumenboost._trees.hist.state import NONE, Extras, Growth, Search, Splits
 from lumenboost._trees.hist.vector_leaves import search_vector_thresholds
 from lumenboost._trees.rules import NO_GAIN
-from lumenboost._types import Longs, Record
+from lumenboost._types import Longs, Record, Records
 
 _SPACING = 8  # candidates left unused between runs, so that threads write to different lines
 _BUNDLE_CELLS = 256  # short features are taken together, up to this many cells
@@ -77,21 +77,25 @@ def _search_run(task: int, thread: int, growth: Growth, extras: Extras | None, n
     n_features = len(growth.features)
     features = growth.features[n_features * run // n_runs : n_features * (run + 1) // n_runs]
     while len(features):
-        first_cell, size = layout[features[0]].first_cell, 1
-        while (
-            size < len(features)
-            and _stop_cell(layout[features[size]]) - first_cell <= _BUNDLE_CELLS
-        ):
-            size += 1
+        size = _bundle_size(layout, features)
         bundle, features = features[:size], features[size:]
         _cumulate(growth, job.node, bundle)
         if job.sibling != NONE and records[job.sibling].may_split:
-            _subtract(growth, job, first_cell, _stop_cell(layout[bundle[size - 1]]))
+            first, last = layout[bundle[0]], layout[bundle[size - 1]]
+            _subtract(growth, job, first.first_cell, _stop_cell(last))
         for member in members:
             node = job_member(growth, member)
             search = Search(node, NONE, first_candidate + member, thread)
             if records[node].may_split:
                 _search_bundle(growth, extras, search, member, bundle)
+
+
+@inline_kernel
+def _bundle_size(layout: Records, features: Longs) -> int:
+    size, limit = 1, layout[features[0]].first_cell + _BUNDLE_CELLS
+    while size < len(features) and _stop_cell(layout[features[size]]) <= limit:
+        size += 1
+    return size
 
 
 @inline_kernel
