@@ -3,7 +3,6 @@
 import mmap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,7 +47,8 @@ class PageStore:
 
     def read(self, index: int) -> Page:
         file, others = self._stored[index]
-        return (SparsePage if self.is_sparse else DensePage)(**others, **file.read())
+        fields: dict[str, Any] = {**others, **file.read()}
+        return (SparsePage if self.is_sparse else DensePage)(**fields)
 
     def sweep(self, need: Need) -> Iterator[tuple[int, Page]]:
         """Yield each page with its index. While one is in use, another thread fetches the next.
@@ -61,7 +61,8 @@ class PageStore:
         held = {i: page for i, page in left.items() if self._stored[i][0].is_unchanged()}
         del left
         with ThreadPool(1, "lumenboost-pages") as reader:
-            for index, following in pairwise([*order, None]):
+            for place, index in enumerate(order, 1):
+                following = order[place] if place < len(order) else None
                 page = held[index] if index in held else self._fetch(index, need)
                 if following is None:
                     self._left = held | {index: page}

@@ -53,7 +53,9 @@ class SpreadColumn:
     def adopt_parts(self, weights: Longs, extremes: Ints) -> None:
         """Replace the open buckets by their parts, as counted over all workers."""
         filled, kept = weights > 0, ~self.is_open
-        bounds = np.concatenate([self._bounds[kept], extremes[filled] * np.int32([-1, 1])])
+        bounds = np.concatenate(
+            [self._bounds[kept], extremes[filled] * np.array([-1, 1], np.int32)]
+        )
         order = np.argsort(bounds[:, 0])
         self._bounds = bounds[order]
         self._weights = np.concatenate([self._weights[kept], weights[filled]])[order]

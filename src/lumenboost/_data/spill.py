@@ -25,7 +25,8 @@ def spill_batches(
     batches: Iterable[Batch], reading: Reading, folder: CacheFolder, page_bytes: int
 ) -> Dataset:
     """Return the dataset that the batches make together, with its values on disk."""
-    spilled, sizes = [], []
+    spilled: list[Batch] = []
+    sizes = []
     for batch in batches:
         if batch.dataset.n_rows:
             sizes.append((batch.dataset.n_rows, _VALUE_BYTES * _count_values(batch.dataset)))

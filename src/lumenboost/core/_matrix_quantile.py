@@ -91,7 +91,7 @@ class QuantileDMatrix(DMatrix):
 
     def _reading(self, names: Any, types: Any, enable_categorical: bool) -> Reading:
         reading = super()._reading(names, types, enable_categorical)
-        ref = self.ref and self.ref()
+        ref = None if self.ref is None else self.ref()
         return reading if ref is None else replace(reading, reference=ref._dataset.schema)
 
     @property
