@@ -75,10 +75,6 @@ DEVELOPMENT = {
     "diabetes": RealTable("load_diabetes", "target"),
     "computers": RealTable("Ecdat/Computers", "price"),
     "wine": RealTable("load_wine", "target", classifies=True),
-}
-
-# These had no part in that choice.
-UNSEEN = {
     "churn": RealTable("modeldata/mlc_churn", "churn", classifies=True),
     "concrete": RealTable("modeldata/concrete", "compressive_strength"),
     "wages": RealTable("AER/CPS1988", "wage", relabel=np.log),
@@ -97,4 +93,34 @@ UNSEEN = {
         relabel=np.log1p,
     ),
     "jobs": RealTable("modeldata/hpc_data", "class", classifies=True),
+    "digits": RealTable("load_digits", "target", classifies=True),
+    "texas": RealTable("ggplot2/txhousing", "median", drop="volume"),
+    "deliveries": RealTable("modeldata/deliveries", "time_to_delivery"),
+    "baseball": RealTable("plyr/baseball", "rbi"),
+    "saratoga": RealTable("mosaicData/SaratogaHouses", "price"),
+    "spam": RealTable("DAAG/spam7", "yesno", classifies=True),
+    "attrition": RealTable("modeldata/attrition", "Attrition", classifies=True),
+    "pitches": RealTable(
+        "Stat2Data/Kershaw",
+        "Swing",
+        classifies=True,
+        drop="Outcome|Class|Result|Time|ABEvent",
+    ),
+    "chile": RealTable("carData/Chile", "vote", classifies=True),
+}
+
+# These were picked before that choice, and had no part in it.
+UNSEEN = {
+    "ames": RealTable("modeldata/ames", "Sale_Price", relabel=np.log),
+    "hotels": RealTable("modeldata/hotel_rates", "avg_price_per_room", drop="arrival_date"),
+    "chemistry": RealTable("mlmRev/Chem97", "score", drop="student", categories=("lea", "school")),
+    "colleges": RealTable("ISLR/College", "Outstate"),
+    "cars": RealTable("modeldata/car_prices", "Price"),
+    "weather": RealTable("nycflights13/weather", "pressure", drop="time_hour"),
+    "cells": RealTable("modeldata/cells", "class", classifies=True, drop="case"),
+    "loans": RealTable("modeldata/lending_club", "Class", classifies=True),
+    "email": RealTable("openintro/email", "spam", classifies=True, drop="time"),
+    "juice": RealTable("ISLR/OJ", "Purchase", classifies=True),
+    "votes": RealTable("carData/BEPS", "vote", classifies=True),
+    "storms": RealTable("dplyr/storms", "status", classifies=True, drop="category", group="name"),
 }
