@@ -1,6 +1,6 @@
 """The promises about cost: how it grows with the rows, and what too many threads do to it.
 
-python -m benchmarks.robustness [--rows 100000] [--repeats 3]
+python -m benchmarks.robustness [--rows 100000] [--repeats 5]
 """
 
 import argparse
@@ -63,7 +63,7 @@ def growth(n_rows: int, repeats: int) -> Iterator[Ratio]:
         ("hist", dense, "hist", 30),
         ("hist, sparse", sparse, "hist", 10),
         ("approx", dense, "approx", 3),
-        ("exact", dense, "exact", 1),
+        ("exact", dense, "exact", 3),
     ]:
         tables = {"small": (features[:n_rows], labels[:n_rows]), "large": (features, labels)}
         for table in tables.values():  # compile: some kernels serve only one of the sizes
@@ -104,7 +104,7 @@ def crowding(n_rows: int, rounds: int, repeats: int) -> Iterator[Ratio]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=100_000, help="of the smaller table")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     print(f"{describe_machine()}; {cores.available_cores()} cores.\n")
     ratios = [

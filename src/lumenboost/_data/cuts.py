@@ -5,7 +5,7 @@ weighted rank i / max_bin, or at the next distinct value if an earlier bin has t
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import starmap
 
@@ -26,7 +26,6 @@ BYTE_CODES = 256
 _MANY_VALUES = 4 * BYTE_CODES
 _WEIGHT_BITS = 30
 _CROWDED_OUT = 1 / 32  # a share of all weight
-_SMALL_TABLE = 1 << 22  # cells
 _WORTH_A_THREAD = 1 << 13  # values in a column
 
 _NO_WEIGHTS = np.empty(0, np.int32)
@@ -105,7 +104,7 @@ class CutFinder:
 
     def of_dense(self, features: DenseFeatures, is_categorical: Flags) -> Cuts:
         found: list[tuple[Floats, float]] = []
-        for block in _column_blocks(features, self._n_threads):
+        for _, block in features.column_blocks(fewest=self._n_threads):
             found += self._map([(column, self._weights) for column in block], features.n_rows)
         return Cuts.join(found, is_categorical, self._max_bin)
 
@@ -130,14 +129,6 @@ class CutFinder:
         edges = np.zeros(max(min(len(values), self._max_bin), 1), np.float32)
         n_bins, largest = find_edges(values, weights, self._max_bin, self._n_counted, edges)
         return edges[:n_bins], largest
-
-
-def _column_blocks(features: DenseFeatures, n_threads: int) -> Iterator[Floats]:
-    """Yield a quarter of the columns at a time: less memory than the binned table will take."""
-    n_columns = features.n_columns
-    step = max(n_threads, n_columns // 4, _SMALL_TABLE // max(features.n_rows, 1))
-    for start in range(0, n_columns, step):
-        yield features.columns(start, min(start + step, n_columns))
 
 
 def sort_values(values: Floats, weights: Ints | None) -> tuple[Floats, Ints]:

@@ -1,9 +1,12 @@
 """The feature table as the engine reads it: float32 blocks, converted only when asked for."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from lumenboost._types import Floats, Ints, Longs
+
+_SMALL_TABLE = 1 << 22  # cells
 
 
 class SparseRows(NamedTuple):
@@ -35,6 +38,15 @@ class DenseFeatures(Features):
     def strided_rows(self, start: int, stop: int) -> Floats:
         """Return the values of `rows` in whichever layout is cheapest. They may be writeable."""
         return self.rows(start, stop)
+
+    def column_blocks(self, fewest: int = 1) -> Iterator[tuple[int, Floats]]:
+        """Yield each block's first column, and its `columns`.
+
+        A block is a quarter of a large table: less memory than the binned table will take.
+        """
+        step = max(fewest, self.n_columns // 4, _SMALL_TABLE // max(self.n_rows, 1))
+        for start in range(0, self.n_columns, step):
+            yield start, self.columns(start, min(start + step, self.n_columns))
 
 
 class SparseFeatures(Features):

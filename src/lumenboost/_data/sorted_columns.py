@@ -18,8 +18,7 @@ from lumenboost._runtime.pool import ThreadPool
 from lumenboost._types import Floats, Ints, Longs
 
 _MAGNITUDE = 2**31 - 1
-_LOOKAHEAD = 32  # sorted order is random by row; prefetching saves a third of a pass
-_CELLS_PER_READ = 1 << 20  # bounds the temporary copy of a dense table
+_LOOKAHEAD = 48  # sorted order is random by row; prefetching saves a third of a pass
 _ENTRIES_PER_SORT_TASK = 1 << 17
 
 
@@ -52,9 +51,10 @@ def make_entry(value: float, row: int) -> int:
 
 
 @inline_kernel
-def prefetch_row(by_row: Ints | Longs, width: int, entries: Longs, i: int) -> None:
+def prefetch_row(by_row: Ints | Floats, width: int, entries: Longs, i: int) -> None:
     """Start loading the `width` items of a row that a pass now at entry `i` will soon reach."""
     prefetch(by_row, width * row_of(entries[min(i + _LOOKAHEAD, len(entries) - 1)]))
+    prefetch(entries, i + 8 * _LOOKAHEAD)  # the processor's own prefetching stops at each page
 
 
 @inline_kernel
@@ -102,9 +102,7 @@ def _pack_entries(rows: Ints, values: Floats, entries_out: Longs) -> None:
 def _pack_dense(features: DenseFeatures) -> SortedColumns:
     starts = np.zeros(features.n_columns + 1, np.int64)
     entries = np.empty(features.n_rows * features.n_columns, np.int64)  # unused pages cost nothing
-    step = max(_CELLS_PER_READ // max(features.n_rows, 1), 1)
-    for first in range(0, features.n_columns, step):
-        block = features.columns(first, min(first + step, features.n_columns))
+    for first, block in features.column_blocks():
         _pack_block(read_only(block), starts[first:], entries)
     return SortedColumns(starts, entries[: starts[-1]])
 

@@ -18,13 +18,14 @@ from typing import NamedTuple
 import numpy as np
 
 from lumenboost._data.sorted_columns import key_of, prefetch_row, row_of, value_of
-from lumenboost._runtime import inline_kernel, kernel
+from lumenboost._runtime import inline_kernel, kernel, loop_kernel
 from lumenboost._trees.constraints import Bounds
 from lumenboost._trees.exact.directions import MISSING_LEFT, MISSING_RIGHT
 from lumenboost._trees.exact.nodes import beats
+from lumenboost._trees.exact.places import cell_at
 from lumenboost._trees.exact.state import SHORTEST_STRETCH, Growth, real_sums
 from lumenboost._trees.rules import NO_GAIN, clip, leaf_weight, split_gain, structure_score
-from lumenboost._types import Longs, Record, Records
+from lumenboost._types import Floats, Longs, Record, Records
 
 _LONGEST_STRETCH = 128  # lengths change the time only
 _ROUNDING_ALLOWANCE = 2.0**-20  # 16 of the rules' roundings to 24 bits, where they make a few
@@ -44,7 +45,7 @@ class _Scan(NamedTuple):
 def find_split(growth: Growth, thread: int, slot: int, feature: int, run: Longs) -> None:
     """Replace the thread's best split of a node, if one on this feature beats it."""
     node, best = growth.nodes[growth.first + slot], growth.best[thread, slot]
-    n_boxes, present_g, present_h = _measure_boxes(growth.cells, run, growth.boxes[thread])
+    n_boxes, present_g, present_h = _measure_boxes(growth.placed_cells, run, growth.boxes[thread])
     missing_g, missing_h = node.g - present_g, node.h - present_h
     scans = growth.scans[feature]
     if scans & MISSING_RIGHT and missing_g == 0 and missing_h == 0:
@@ -56,8 +57,8 @@ def find_split(growth: Growth, thread: int, slot: int, feature: int, run: Longs)
             _run_scan(growth, scan, run, growth.boxes[thread][:n_boxes])
 
 
-@inline_kernel
-def _measure_boxes(cells: Longs, run: Longs, boxes_out: Records) -> tuple[int, int, int]:
+@loop_kernel
+def _measure_boxes(cells: Floats, run: Longs, boxes_out: Records) -> tuple[int, int, int]:
     """Box each stretch that has a candidate. Return how many do, and the run's G and H."""
     # Gains grow with the root of the number of rows even by chance, so boxes may too.
     length = SHORTEST_STRETCH
@@ -70,9 +71,8 @@ def _measure_boxes(cells: Longs, run: Longs, boxes_out: Records) -> tuple[int, i
         least = most = g
         for i in range(start, stop):
             prefetch_row(cells, 2, run, i)
-            row = row_of(run[i])
-            g += cells[2 * row]
-            h += cells[2 * row + 1]
+            row_g, row_h = cell_at(cells, row_of(run[i]))
+            g, h = g + row_g, h + row_h
             least, most = min(least, g), max(most, g)
         box.least_g, box.most_g, box.most_h, box.ceiling = least, most, h, math.inf
         n_boxes += _is_gap(run, start - 1, stop)
@@ -141,8 +141,8 @@ def _open_box(growth: Growth, scan: _Scan, run: Longs, box: Record) -> None:
     """
     g, h, bar = scan.g + box.g, scan.h + box.h, _bar(scan)
     for i in range(box.start, box.stop):
-        row = row_of(run[i])
-        g_after, h_after = g + growth.cells[2 * row], h + growth.cells[2 * row + 1]
+        row_g, row_h = cell_at(growth.placed_cells, row_of(run[i]))
+        g_after, h_after = g + row_g, h + row_h
         cut, left = (i, (g, h)) if scan.default_left else (i + 1, (g_after, h_after))
         if _is_gap(run, cut - 1, cut) and _could_reach(growth, scan.node, left, bar):
             _try_cut(growth, scan, run, cut, left)

@@ -9,11 +9,14 @@ data. A column costs as much as it has entries, however many rows and nodes ther
 """
 
 from lumenboost._data.sorted_columns import prefetch_row, row_of
-from lumenboost._runtime import Team, kernel, parallel
-from lumenboost._runtime.intrinsics import copy_into, fill_zero
+from lumenboost._runtime import Team, kernel, loop_kernel, parallel
+from lumenboost._runtime.intrinsics import copy_into, prefetch
+from lumenboost._trees.exact.places import place_rows
 from lumenboost._trees.exact.scan import find_split
 from lumenboost._trees.exact.state import IDLE, NO_FEATURE, Growth
-from lumenboost._types import Ints, Longs
+from lumenboost._types import Longs
+
+_WRITE_AHEAD = 24  # entries: there are too many runs for the processor to foresee
 
 
 @kernel
@@ -26,13 +29,9 @@ def search_level(team: Team, growth: Growth, first_task: int, n_tasks: int, per_
 
 @kernel
 def _prepare(growth: Growth) -> None:
+    place_rows(growth)
     n_slots = growth.stop - growth.first
-    starts = growth.run_starts[: n_slots + 2]
-    fill_zero(starts)
-    for row in range(len(growth.seats)):
-        starts[growth.seats[row] + 1] += 1
-    for seat in range(1, len(starts)):
-        starts[seat] += starts[seat - 1]
+    starts = growth.run_starts[: n_slots + 1]
     for thread in range(len(growth.best)):
         copy_into(growth.run_ends[thread], starts)
         for slot in range(n_slots):
@@ -55,7 +54,7 @@ def _search_column(growth: Growth, thread: int, feature: int) -> None:
     if growth.first == 0 and starts[IDLE + 1] == 0:  # the root has every row
         runs, ends[IDLE + 1] = entries, len(entries)
     else:
-        _deal(entries, growth.seats, runs, ends)
+        _deal(growth, entries, runs, ends)
     # Find the runs that have entries from whichever list is shorter.
     for i in range(min(n_seats, len(entries))):
         seat = i if n_seats <= len(entries) else growth.seats[row_of(entries[i])]
@@ -67,11 +66,13 @@ def _search_column(growth: Growth, thread: int, feature: int) -> None:
             find_split(growth, thread, slot, feature, runs[start:stop])
 
 
-@kernel
-def _deal(entries: Longs, seats: Ints, runs_out: Longs, run_ends: Longs) -> None:
+@loop_kernel
+def _deal(growth: Growth, entries: Longs, runs_out: Longs, run_ends: Longs) -> None:
+    places, seat_of_grain, grain_bits = growth.places, growth.seat_of_grain, growth.grain_bits
     for i in range(len(entries)):
-        prefetch_row(seats, 1, entries, i)
-        entry = entries[i]
-        seat = seats[row_of(entry)]
+        prefetch_row(places, 1, entries, i)
+        row = row_of(entries[i])
+        seat = seat_of_grain[places[row] >> grain_bits]
         end = run_ends[seat]
-        runs_out[end], run_ends[seat] = entry, end + 1
+        prefetch(runs_out, end + _WRITE_AHEAD)
+        runs_out[end], run_ends[seat] = entries[i] - row + places[row], end + 1

@@ -2,7 +2,8 @@
 
     slot   a node's index within the level being searched
     seat   for a row, its node's slot + 1; or IDLE if no node of the level learns from it
-    run    the entries of one column that belong to one seat, in ascending order
+    place  a row's number once the rows are grouped by seat; see `places`
+    run    the entries of one column that belong to one seat, ascending, with places for rows
 
 All integer sums of g and h are fixed point.
 """
@@ -13,11 +14,12 @@ from lumenboost._data.sorted_columns import SortedColumns
 from lumenboost._runtime import Struct, inline_kernel
 from lumenboost._runtime.arrays import per_thread
 from lumenboost._trees.rules import Rules
-from lumenboost._types import Bytes, Flags, Ints, Longs, Records
+from lumenboost._types import Bytes, Flags, Floats, Ints, Longs, Records
 
 IDLE = 0
 NO_FEATURE = -1
 SHORTEST_STRETCH = 16
+ROWS_PER_SPARE_PLACE = 16
 ALL_OPEN = np.empty((0, 0), np.bool_)
 
 _FIRST_ROOM = 512  # nodes
@@ -84,12 +86,18 @@ class Growth(Struct):
     # By row:
     node_of_row: Ints  # whether the tree learns from the row or not
     seats: Ints
+    places: Ints
+
+    # By place:
+    placed_cells: Floats  # as `cells`, in half the bytes: each has the 24 bits of a float32
+    grain_bits: int  # a seat's places begin at a multiple of 2 ** grain_bits
+    seat_of_grain: Ints
 
     # With room for as many items as nodes:
     nodes: Records  # GROWING
     routes: Records  # ROUTE
     spans: Records  # SPAN
-    run_starts: Longs  # by seat, leaving a place for each of its rows
+    run_starts: Longs  # by seat: its first place
     run_ends: Longs  # by thread and seat; between columns, equal to the starts
     best: Records  # SPLIT, by thread and slot: the best that the thread has found
 
@@ -107,6 +115,7 @@ def real_sums(growth: Growth, g: int, h: int) -> tuple[float, float]:
 
 def new_growth(columns: SortedColumns, cells: Longs, rules: Rules, n_threads: int) -> Growth:
     n_rows, n_features = len(cells) // 2, len(columns.starts) - 1
+    n_places = n_rows + n_rows // ROWS_PER_SPARE_PLACE
     return Growth(
         columns=columns,
         cells=cells,
@@ -120,8 +129,12 @@ def new_growth(columns: SortedColumns, cells: Longs, rules: Rules, n_threads: in
         is_open=ALL_OPEN,
         node_of_row=np.empty(n_rows, np.int32),
         seats=np.empty(n_rows, np.int32),
+        places=np.empty(n_rows, np.int32),
+        placed_cells=np.empty(2 * n_places, np.float32),
+        grain_bits=0,
+        seat_of_grain=np.empty(n_places, np.int32),
         span_of_feature=np.zeros(n_features, np.int32),
-        runs=np.empty((n_threads, n_rows), np.int64),
+        runs=np.empty((n_threads, n_places), np.int64),
         boxes=np.empty((n_threads, n_rows // SHORTEST_STRETCH + 2), BOX),
         diverted=per_thread(n_threads, -(-n_rows // 64), np.int64),
         **_node_tables(_FIRST_ROOM, n_threads),
