@@ -16,25 +16,29 @@ from benchmarks import peers
 from benchmarks.jobs import JOBS
 from benchmarks.timing import describe_machine, print_table
 from lumenboost._runtime import kernel
+from lumenboost._runtime.intrinsics import load_word
 from lumenboost._trees.hist import grower, steps
-from lumenboost._trees.hist.cells import TILE_BYTES, add_to_lanes
+from lumenboost._trees.hist.cells import TILE_BYTES
 from lumenboost._trees.hist.tiles import LANE_CELLS
 
 _LANES, _ROWS, _PASSES, _REPEATS = 14, 128, 4000, 20
 
 
 @kernel
-def _add_in_cache(codes, n_lanes, sums_out):
+def _add_in_cache(codes, sums_out):
     for _ in range(_PASSES):
         for row in range(_ROWS):
-            add_to_lanes(sums_out, LANE_CELLS, codes, row, n_lanes, row)
+            for pair in range(_LANES // 2):
+                both = load_word(codes, row * TILE_BYTES + 2 * pair) & 0xFFFF
+                sums_out[2 * pair * LANE_CELLS + (both & 0xFF)] += row
+                sums_out[(2 * pair + 1) * LANE_CELLS + (both >> 8)] += row
 
 
 def limit() -> float:
     codes = np.random.default_rng(0).integers(0, 256, _ROWS * TILE_BYTES, np.uint8)
     sums = np.zeros(_LANES * LANE_CELLS, np.int64)
     start = time.perf_counter()
-    _add_in_cache(codes, _LANES, sums)
+    _add_in_cache(codes, sums)
     return (time.perf_counter() - start) / (_PASSES * _ROWS * _LANES)
 
 

@@ -1,7 +1,9 @@
+from itertools import product
+
 import numpy as np
 import pytest
 
-from lumenboost._trees.fixed_point import Quantizer
+from lumenboost._trees.fixed_point import NARROW_RUN, Quantizer, are_small, unpack_narrow
 from lumenboost._trees.heap import ITEM_MASK, keep_smallest, ranked, sort_heap
 from lumenboost._trees.row_sampling import RowSample
 from lumenboost._trees.rules import to_single
@@ -51,6 +53,16 @@ def test_a_few_light_rows_among_heavy_ones_keep_their_weight(rng):
 def test_a_positive_hessian_never_becomes_zero(rng, largest):
     hessians = np.where(np.arange(N_ROWS) % 2, 1e-30, largest)
     assert quantize(hessians * rng.normal(size=N_ROWS), hessians)[1][:, 1].min() == 1
+
+
+def test_a_small_sum_has_room_for_a_run_of_the_largest_cells():
+    edges = [0, 1, -1, 2**27 - 1, 2**27, -(2**27), -(2**27) - 1, 2**31 - 1, 1 - 2**31]
+    for g, h in product(edges, edges):
+        is_small = are_small(np.array([0] * 20 + [(g << 32) + h]))
+        assert is_small == (min(g, h) >= -(2**27) and max(g, h) < 2**27)
+        for more_g, more_h in product([NARROW_RUN << 19, -NARROW_RUN << 19] * is_small, repeat=2):
+            wrapped = (((g + more_g) << 32) + h + more_h + 2**63) % 2**64 - 2**63
+            assert unpack_narrow(wrapped) == (g + more_g, h + more_h)
 
 
 def test_rounding_to_single_matches_float32_and_outlasts_its_range(rng):

@@ -93,6 +93,34 @@ def test_every_split_is_the_best_one(n_rows, n_columns, depth, max_bin, is_spars
     audit(tree, table, matrix, gradients, hessians, depth)
 
 
+@pytest.mark.parametrize("n_empty", [0, 70_000])
+def test_every_split_of_one_hot_columns_is_the_best_one(n_empty):
+    """Columns range from rare to common, so that both ways of routing rows are taken."""
+    rng = np.random.default_rng(n_empty)
+    table = np.where(rng.random((33_000, 300)) < np.geomspace(1e-3, 0.6, 300), 1, np.nan)
+    effects = rng.normal(size=300) * (rng.random(300) < 0.1)
+    gradients = np.float32(np.nan_to_num(table) @ effects + rng.normal(size=len(table)))
+    hessians, padded = np.ones(len(table), np.float32), to_sparse(table)
+    padded.resize(len(table), 300 + n_empty)
+    tree = grow(lumenboost.QuantileDMatrix(padded), gradients, hessians, max_depth=4, nthread=2)
+    audit(tree, table, lumenboost.QuantileDMatrix(to_sparse(table)), gradients, hessians, 4)
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_narrow_sums_of_the_largest_values_do_not_overflow(sign, is_sparse):
+    """Each column has a common code, which fills its cell at another pace."""
+    rng = np.random.default_rng(0)
+    table = np.float32(rng.random((60_000, 5)) < [0.001, 0.02, 0.06, 0.5, 0.999])
+    largest = np.nextafter(np.float32(1), 0, dtype=np.float32)
+    gradients = np.float32(sign * np.where(table[:, 0] + table[:, 1], -largest, largest))
+    hessians = np.full(len(table), largest)
+    matrix = lumenboost.QuantileDMatrix(to_sparse(table) if is_sparse else table)
+    tree = grow(matrix, gradients, hessians, max_depth=2, nthread=1)
+    assert len(tree.nodes) > 3
+    audit(tree, table, matrix, gradients, hessians, 2)
+
+
 SETTINGS = {
     "plain": {},
     "sampled": {"subsample": 0.6, "colsample_bytree": 0.5, "colsample_bynode": 0.7},

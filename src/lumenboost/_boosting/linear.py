@@ -12,7 +12,7 @@ import numpy as np
 
 from lumenboost._data.dataset import Dataset
 from lumenboost._data.features import DenseFeatures, Features
-from lumenboost._data.sorted_columns import sparse_columns
+from lumenboost._data.sparse import by_column
 from lumenboost._errors import XGBoostError
 from lumenboost._model.linear import LinearModel
 from lumenboost._params import Params
@@ -108,7 +108,7 @@ def _read_table(features: Features, weights: Floats | None) -> _Table:
         starts, values = np.arange(n_columns + 2) * n_rows, block.ravel()
         rows = np.empty(0, np.int32)
     else:
-        starts, rows, values = sparse_columns(features)
+        starts, rows, values = by_column(features)
         starts = np.append(starts, starts[-1] + n_rows)
         rows = np.append(rows, np.arange(n_rows, dtype=np.int32))
         values = np.append(values, np.ones(n_rows, np.float32))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from lumenboost._data.pages import (
     locate_in_rows,
     make_coding,
 )
-from lumenboost._data.sparse import to_scipy
+from lumenboost._data.sparse import SparseColumns, by_column, compress
 from lumenboost._runtime import get_team, kernel, loop_kernel, parallel
 from lumenboost._runtime.arrays import per_thread, read_only
 from lumenboost._runtime.intrinsics import fill_zero
@@ -61,13 +61,12 @@ def bin_features(
     """Bin a table by the cuts given, or else by its own."""
     finder = CutFinder(features.n_rows, max_bin, row_weights, n_threads)
     if isinstance(features, SparseFeatures):
-        columns = to_scipy(features).tocsc()
-        cuts = cuts or finder.of_sparse(
-            columns.indptr, columns.indices, columns.data, is_categorical
-        )
-        survey = survey_sparse(columns)
-        coding = make_coding(cuts, np.zeros(features.n_columns, np.bool_), survey.largest)
-        return Binned(cuts, code_sparse(columns, coding, n_threads), columns.nnz)
+        columns = by_column(features)
+        cuts = cuts or finder.of_sparse(columns, is_categorical)
+        none_missing = np.zeros(features.n_columns, np.bool_)
+        coding = make_coding(cuts, none_missing, columns.reduced(np.maximum))
+        page = code_sparse(features, columns, coding, n_threads)
+        return Binned(cuts, page, len(columns.values))
     assert isinstance(features, DenseFeatures)
     cuts = cuts or finder.of_dense(features, is_categorical)
     survey = survey_dense(features, n_threads)
@@ -84,14 +83,6 @@ def survey_dense(features: DenseFeatures, n_threads: int) -> Survey:
     return Survey(n_present.sum(axis=0)[:n_columns], largest.max(axis=0)[:n_columns])
 
 
-def survey_sparse(columns: Any) -> Survey:
-    """Take a SciPy matrix in compressed columns."""
-    n_present = np.diff(columns.indptr).astype(np.int64)
-    largest = np.zeros(len(n_present), np.float32)
-    largest[n_present > 0] = np.maximum.reduceat(columns.data, columns.indptr[:-1][n_present > 0])
-    return Survey(n_present, largest)
-
-
 def code_dense(features: DenseFeatures, coding: Coding, n_threads: int) -> DensePage:
     page = empty_dense_page(coding, features.n_rows)
     for start, n_blocks, values in _runs_of_rows(features, n_threads):
@@ -99,18 +90,26 @@ def code_dense(features: DenseFeatures, coding: Coding, n_threads: int) -> Dense
     return page
 
 
-def code_sparse(columns: Any, coding: Coding, n_threads: int) -> SparsePage:
-    """Take a SciPy matrix in compressed columns."""
-    starts, rows = columns.indptr.astype(np.int64), columns.indices.astype(np.int32, copy=False)
-    cells = np.empty(columns.nnz, np.int32)
-    n_tasks = -(-columns.shape[1] // _COLUMNS_PER_TASK)
-    _code_columns(get_team(n_threads), n_tasks, coding, starts, columns.data, cells)
-    by_row = type(columns)((cells, columns.indices, columns.indptr), columns.shape).tocsr()
+def code_sparse(
+    features: Features, columns: SparseColumns, coding: Coding, n_threads: int
+) -> SparsePage:
+    """Take a table both by row and by column."""
+    from scipy.sparse import csc_matrix
+
+    (starts, rows, values), shape = columns, (features.n_rows, features.n_columns)
+    cells, n_tasks = np.empty(len(values), np.int32), -(-features.n_columns // _COLUMNS_PER_TASK)
+    _code_columns(get_team(n_threads), n_tasks, coding, starts, values, cells)
+    row_starts, row_columns, _ = compress(features)
+    kind = np.uint16 if coding.n_cells <= 2**16 else np.int32
+    if coding.n_cells == features.n_columns:  # each column is its own cell
+        row_cells = row_columns.astype(kind)
+    else:
+        row_cells = csc_matrix((cells.astype(kind, copy=False), rows, starts), shape).tocsr().data
     return SparsePage(
         coding=coding,
-        n_rows=int(columns.shape[0]),
-        row_starts=by_row.indptr.astype(np.int64),
-        row_cells=by_row.data,
+        n_rows=features.n_rows,
+        row_starts=row_starts.copy(),
+        row_cells=row_cells,
         column_starts=starts,
         column_rows=rows,
         column_cells=cells,
@@ -190,9 +189,9 @@ def _code_block(block: int, _: int, values: Floats, first_row: int, page_out: De
         _find_codes(page_out.coding, feature, column, codes)
         offset, stride = locate_in_rows(page_out, page_out.coding.lanes[feature.lane].position)
         by_row = page_out.by_row[offset + (first_row + start) * stride :]
-        by_column = column_of(page_out, feature)[(first_row + start) * feature.width :]
+        in_column = column_of(page_out, feature)[(first_row + start) * feature.width :]
         _add_digits(codes[: len(rows)], feature.width, feature.place_value, stride, by_row)
-        _add_digits(codes[: len(rows)], feature.width, 1, feature.width, by_column)
+        _add_digits(codes[: len(rows)], feature.width, 1, feature.width, in_column)
 
 
 @loop_kernel

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lumenboost._data.features import DenseFeatures
-from lumenboost._data.sparse import starts_from_counts
+from lumenboost._data.sparse import SparseColumns, starts_from_counts
 from lumenboost._runtime import kernel, loop_kernel
 from lumenboost._runtime.communicator import Communicator
 from lumenboost._runtime.pool import ThreadPool
@@ -108,12 +108,18 @@ class CutFinder:
             found += self._map([(column, self._weights) for column in block], features.n_rows)
         return Cuts.join(found, is_categorical, self._max_bin)
 
-    def of_sparse(self, starts: Longs, rows: Ints, values: Floats, is_categorical: Flags) -> Cuts:
-        """Take compressed columns."""
-        spans = list(map(slice, starts[:-1].tolist(), starts[1:].tolist()))
+    def of_sparse(self, columns: SparseColumns, is_categorical: Flags) -> Cuts:
+        starts, rows, values = columns
+        least, largest = columns.reduced(np.minimum), columns.reduced(np.maximum)
+        # One-hot data has very many columns of a single value, which need no sorting.
+        found = list(zip((least + np.float32(0))[:, None], largest.tolist(), strict=True))
+        varied = np.flatnonzero((least < largest) | (self._weights is not None))
         weights = None if self._weights is None else self._weights[rows]
-        columns = [(values[span], None if weights is None else weights[span]) for span in spans]
-        found = self._map(columns, len(values) // max(len(spans), 1))
+        spans = map(slice, starts[varied].tolist(), starts[varied + 1].tolist())
+        parts = [(values[span], None if weights is None else weights[span]) for span in spans]
+        typical_length = len(values) // max(len(found), 1)
+        for column, own in zip(varied.tolist(), self._map(parts, typical_length), strict=True):
+            found[column] = own
         return Cuts.join(found, is_categorical, self._max_bin)
 
     def _map(

@@ -15,6 +15,7 @@ which a row takes at most one cache line.
 from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lumenboost._data.cuts import BYTE_CODES, Cuts
 from lumenboost._data.sparse import starts_from_counts
@@ -78,7 +79,7 @@ class SparsePage(Struct):
     coding: Coding
     n_rows: int
     row_starts: Longs
-    row_cells: Ints  # ascending within a row
+    row_cells: NDArray[np.uint16 | np.int32]  # ascending within a row; as short as they can be
     column_starts: Longs
     column_rows: Ints  # ascending within a column
     column_cells: Ints

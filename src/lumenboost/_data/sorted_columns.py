@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lumenboost._data.features import DenseFeatures, Features
-from lumenboost._data.sparse import to_scipy
+from lumenboost._data.sparse import by_column
 from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._runtime.arrays import read_only
 from lumenboost._runtime.intrinsics import bits_float, float_bits, prefetch
@@ -80,14 +80,8 @@ def sort_columns(features: Features, n_threads: int) -> SortedColumns:
     return columns
 
 
-def sparse_columns(features: Features) -> tuple[Longs, Ints, Floats]:
-    """Return a sparse table by column: where each one starts, then the rows and the values."""
-    table = to_scipy(features).tocsc()
-    return table.indptr.astype(np.int64), table.indices.astype(np.int32, copy=False), table.data
-
-
 def _pack(features: Features) -> SortedColumns:
-    starts, rows, values = sparse_columns(features)
+    starts, rows, values = by_column(features)
     entries = np.empty(len(values), np.int64)
     _pack_entries(rows, values, entries)
     return SortedColumns(starts, entries)

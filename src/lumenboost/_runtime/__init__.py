@@ -5,6 +5,7 @@ from lumenboost._runtime.kernels import by_first_argument, inline_kernel, kernel
 from lumenboost._runtime.loops import parallel
 from lumenboost._runtime.structs import Struct
 from lumenboost._runtime.team import Team, get_team, team_size
+from lumenboost._runtime.unrolling import unrolled_up_to
 
 __all__ = [
     "Struct",
@@ -17,4 +18,5 @@ __all__ = [
     "parallel",
     "resolve_threads",
     "team_size",
+    "unrolled_up_to",
 ]

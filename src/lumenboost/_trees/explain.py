@@ -10,7 +10,8 @@ from lumenboost._data.binning import bin_features
 from lumenboost._data.cuts import Cuts
 from lumenboost._data.dataset import Dataset
 from lumenboost._data.features import DenseFeatures, Features
-from lumenboost._data.sorted_columns import sort_columns, sparse_columns
+from lumenboost._data.sorted_columns import sort_columns
+from lumenboost._data.sparse import by_column
 from lumenboost._errors import XGBoostError
 from lumenboost._model.forest import Forest
 from lumenboost._model.model import Model
@@ -127,5 +128,5 @@ def _column_reader(features: Features) -> Callable[[int], tuple[Ints, Floats]]:
             return rows.astype(np.int32), values[rows]
 
         return read_dense
-    starts, rows, values = sparse_columns(features)
+    starts, rows, values = by_column(features)
     return lambda j: (rows[starts[j] : starts[j + 1]], values[starts[j] : starts[j + 1]])

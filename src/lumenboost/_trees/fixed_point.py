@@ -5,9 +5,9 @@ A row's pair (g, h) becomes a *cell*, in units that are powers of two:
     wide     | g: int64 | h: int64 |     all rows together just fit 62 bits
     narrow   |  g: 32  |  h: 32  |       one int64; the largest value just fits 19 bits
 
-Narrow cells are half the size and take one addition, but only NARROW_RUN of them may be summed
-before the halves are taken apart. They are used only when they lose nothing that matters. Every
-choice here rests on maxima and integer sums over all workers' rows.
+Narrow cells are half the size and take one addition, but only NARROW_RUN of them may be added to a
+small sum before its halves could overflow. They are used only when they lose nothing that matters.
+Every choice here rests on maxima and integer sums over all workers' rows.
 """
 
 import math
@@ -24,8 +24,9 @@ from lumenboost._runtime.intrinsics import float_bits
 from lumenboost._trees.row_sampling import RowSample
 from lumenboost._types import Doubles, Flags, Floats, Longs
 
-NARROW_RUN = 4095
 _NARROW_BITS = 19
+_SMALL_BITS = 27
+NARROW_RUN = (2**31 - 2**_SMALL_BITS) >> _NARROW_BITS
 _WIDE_BITS = 62
 _SURVEY_BITS = 24
 
@@ -126,6 +127,15 @@ class Quantizer:
 def unpack_narrow(cell: int) -> tuple[int, int]:
     """Take a sum of narrow cells apart. A negative low half has borrowed from the high one."""
     return (cell + 2**31) >> 32, np.int64(np.int32(cell))  # type: ignore[return-value]
+
+
+@inline_kernel
+def are_small(sums: Longs) -> bool:
+    """Tell whether each of these sums of narrow cells has room for another run."""
+    in_both_halves, seen = 2**32 + 1, 0
+    for i in range(len(sums)):
+        seen |= sums[i] + (in_both_halves << _SMALL_BITS)
+    return seen & ~(in_both_halves * (2 ** (_SMALL_BITS + 1) - 1)) == 0
 
 
 class _Rows(NamedTuple):

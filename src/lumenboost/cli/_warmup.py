@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 from rich.progress import track
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_matrix, hstack
 
 from lumenboost._params.table import OBJECTIVES
 from lumenboost.cli._console import console, say
@@ -22,6 +22,7 @@ _ROWS, _MANY_ROWS, _COLUMNS = 600, 40_000, 8
 class _Table(NamedTuple):
     is_sparse: bool
     has_categories: bool
+    n_empty_columns: int = 0
 
     def values(self, n_rows: int = _ROWS) -> np.ndarray:
         values = np.random.default_rng(0).normal(size=(n_rows, _COLUMNS)).astype(np.float32)
@@ -37,6 +38,9 @@ class _Table(NamedTuple):
         values = self.values(n_rows)
         types = ["q"] * (_COLUMNS - 1) + ["c" if self.has_categories else "q"]
         features = csr_matrix(values) if self.is_sparse else values
+        if self.n_empty_columns:
+            types += ["q"] * self.n_empty_columns
+            features = hstack([features, csr_matrix((n_rows, self.n_empty_columns))], "csr")
         return {"data": features, "label": _labels(n_rows), "feature_types": types}
 
     def matrix(self, n_rows: int = _ROWS, kind: type[DMatrix] = DMatrix, **fields: Any) -> DMatrix:
@@ -121,6 +125,8 @@ def jobs() -> Iterator[Callable[[], object]]:
         yield partial(_revisit, table)
         yield partial(_at_scale, table)
         yield partial(_from_pages, table)
+    for params in ({}, {"colsample_bynode": 0.5}):
+        yield partial(_fit_many_cells, params)
     yield _read_every_dtype
     yield _read_a_frame
     yield _read_a_long_model
@@ -187,6 +193,13 @@ def _from_pages(table: _Table) -> None:
     matrix = ExtMemQuantileDMatrix(_OneBatch(table))
     for params in ({}, {"subsample": 0.8, "colsample_bynode": 0.5}):
         train(params, matrix, 2).predict(matrix)
+
+
+def _fit_many_cells(params: dict[str, Any]) -> None:
+    """A sparse table of very many bins numbers them in four bytes, not two."""
+    table = _Table(is_sparse=True, has_categories=False, n_empty_columns=1 << 16)
+    for matrix in (table.matrix(), ExtMemQuantileDMatrix(_OneBatch(table))):
+        train(params, matrix, 1)
 
 
 class _OneBatch(DataIter):

@@ -8,6 +8,7 @@ Glossary
     frontier     the leaves that have a worthwhile split and wait to be expanded
     batch        the frontier nodes that are expanded together
     job          a node whose histogram is built from its rows; its sibling's comes by subtraction
+    task         some tiles of a job, over a stretch of its rows; see `tasks.py`
     shard        a run of a page's rows, which one thread partitions on its own
     tile         lanes whose histograms are built together, in the first-level cache
 

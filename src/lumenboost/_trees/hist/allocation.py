@@ -7,9 +7,8 @@ from lumenboost._params import Params
 from lumenboost._runtime.arrays import CACHE_LINE, aligned_zeros, per_thread
 from lumenboost._trees.column_sampling import FeatureChoice, varies_by_node
 from lumenboost._trees.constraints import monotone_directions
-from lumenboost._trees.hist.histograms import most_tasks_per_thread
 from lumenboost._trees.hist.node_rows import BLOCK
-from lumenboost._trees.hist.search import most_candidates
+from lumenboost._trees.hist.search import BUNDLE_CELLS, most_candidates
 from lumenboost._trees.hist.state import (
     BEST_FIRST,
     DEPTH_FIRST,
@@ -68,7 +67,7 @@ def new_growth(
     n_slots = min(most_slots, max(_POOL_BYTES // slot_bytes, _FEWEST_SLOTS))
     n_jobs, n_listed = 2 * batch_limit, _most_listed(coding, params)
     most_tiles, n_slabs = n_features + n_threads, coding.row_bytes // CACHE_LINE + 1
-    most_codes = int(coding.features["missing_code"].max()) + 1
+    most_codes = max(int(coding.features["missing_code"].max()) + 1, BUNDLE_CELLS)
     return Growth(
         coding=coding,
         rules=make_rules(params),
@@ -91,7 +90,7 @@ def new_growth(
             jobs=np.zeros(n_jobs, JOB),
             n_jobs=0,
             tile_states=np.zeros((n_jobs, n_outputs, most_tiles), np.int64),
-            tasks=np.empty((n_threads, most_tasks_per_thread(n_jobs, n_slabs)), TASK),
+            tasks=aligned_zeros((n_threads, n_jobs * n_slabs * n_outputs), TASK),
             task_counts=np.zeros(n_threads, np.int64),
         ),
         candidates=new_splits(most_candidates(n_jobs, n_threads), n_outputs, n_listed),
@@ -102,7 +101,7 @@ def new_growth(
         code_goes_right=per_thread(n_threads, most_codes, np.uint8),
         row_goes_right=per_thread(n_threads, BLOCK, np.uint8),
         leaf_values=per_thread(n_threads, 2, np.float32),
-        block_rows=per_thread(n_threads, 2 * BLOCK, np.uint32),
+        block_rows=aligned_zeros((n_threads, 2, BLOCK), np.uint32),
     )
 
 

@@ -133,46 +133,15 @@ def _lanes(builder: Any, vector: Any, chosen: Sequence[int]) -> Any:
     return builder.shuffle_vector(vector, vector, order)
 
 
-@intrinsic(prefer_literal=True)
-def add_to_lanes(
-    _: Any, cells: Any, lane_cells: Any, codes: Any, row: Any, n_lanes: Any, cell: Any
-) -> Any:
-    """Add `cell` to cells[lane·lane_cells + code], for each byte-wide code of a tile's row.
-
-    This is the innermost loop of training, so it is unrolled here: codes are read two at a time,
-    and the branch before each pair is always predicted.
-    """
-    if not isinstance(lane_cells, types.IntegerLiteral):
-        return None
+@intrinsic
+def copy_codes(_: Any, source: Any, first: Any, codes_out: Any, row: Any) -> Any:
+    """Set a tile's row to the bytes of `source` from `first` on."""
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        cell_array, _, code_array, row, n_lanes, cell = arguments
-        first = builder.mul(row, INT64(TILE_BYTES))
-        start = item_pointer(context, builder, codes, code_array, first, TILE_BYTES)
+        held = builder.load(_bytes(context, builder, source, *arguments[:2], _TILE_ROW), align=1)
+        builder.store(held, _tile_row(context, builder, codes_out, *arguments[2:]), align=1)
 
-        def read(lane: Any, bits: int) -> Any:
-            pointer = builder.bitcast(builder.gep(start, [lane]), ir.IntType(bits).as_pointer())
-            return builder.zext(builder.load(pointer, align=1), INT64)
-
-        def add(lane: Any, code: Any) -> None:
-            index = builder.add(builder.mul(lane, INT64(lane_cells.literal_value)), code)
-            _emit_addition(builder, _cell_pointer(context, builder, cells, cell_array, index), cell)
-
-        with builder.if_then(builder.trunc(n_lanes, cgutils.bool_t)):
-            odd_lane = builder.sub(n_lanes, INT64(1))
-            add(odd_lane, read(odd_lane, 8))
-        done = builder.append_basic_block()
-        for lane in range(0, TILE_BYTES, 2):
-            more = builder.append_basic_block()
-            builder.cbranch(builder.icmp_signed(">=", n_lanes, INT64(lane + 2)), more, done)
-            builder.position_at_end(more)
-            pair = read(INT64(lane), 16)
-            add(INT64(lane), builder.and_(pair, INT64(255)))
-            add(INT64(lane + 1), builder.lshr(pair, INT64(8)))
-        builder.branch(done)
-        builder.position_at_end(done)
-
-    return types.void(cells, lane_cells, codes, types.int64, types.int64, _cell_type(cells)), emit
+    return types.void(source, types.int64, codes_out, types.int64), emit
 
 
 @intrinsic
@@ -180,20 +149,24 @@ def pick_codes(_: Any, source: Any, window: Any, picks: Any, codes_out: Any, row
     """Set a tile's row: byte i becomes source[window + picks[i]], where picks[i] < WINDOW_BYTES."""
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        def pointer(array_type: Any, array: Any, index: Any, vector: Any) -> Any:
-            first = item_pointer(context, builder, array_type, array, index, vector.count)
-            return builder.bitcast(first, vector.as_pointer())
-
-        held = builder.load(pointer(source, arguments[0], arguments[1], _WINDOW), align=1)
-        chosen = builder.load(pointer(picks, arguments[2], INT64(0), _TILE_ROW), align=1)
+        held = builder.load(_bytes(context, builder, source, *arguments[:2], _WINDOW), align=1)
+        chosen = builder.load(_tile_row(context, builder, picks, arguments[2], INT64(0)), align=1)
         chosen.set_metadata("invariant.load", builder.module.add_metadata([]))
         shuffle = _shuffle_x86 if has_feature("ssse3") else _shuffle_portably
-        target = pointer(
-            codes_out, arguments[3], builder.mul(arguments[4], INT64(TILE_BYTES)), _TILE_ROW
-        )
+        target = _tile_row(context, builder, codes_out, *arguments[3:])
         builder.store(shuffle(builder, held, chosen), target, align=1)
 
     return types.void(source, types.int64, picks, codes_out, types.int64), emit
+
+
+def _bytes(context: Any, builder: Any, array_type: Any, array: Any, first: Any, vector: Any) -> Any:
+    pointer = item_pointer(context, builder, array_type, array, first, vector.count)
+    return builder.bitcast(pointer, vector.as_pointer())
+
+
+def _tile_row(context: Any, builder: Any, array_type: Any, array: Any, row: Any) -> Any:
+    first = builder.mul(row, INT64(TILE_BYTES))
+    return _bytes(context, builder, array_type, array, first, _TILE_ROW)
 
 
 def _shuffle_portably(builder: Any, window: Any, picks: Any) -> Any:

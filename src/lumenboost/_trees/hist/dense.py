@@ -3,37 +3,32 @@
 Rows are added a block at a time, tile by tile. A tile's codes are first gathered into a compact
 buffer, so that the adding loop touches only the first-level cache. That loop has time to spare
 for fetching the next block from memory, which hides the cost of a deep node's scattered rows.
+Consecutive rows, such as the root's, are read where they lie.
 """
 
 from typing import NamedTuple
 
+import numpy as np
+
 from lumenboost._data.pages import DensePage, column_of, locate_in_rows, read_code
-from lumenboost._runtime import inline_kernel, kernel, loop_kernel
+from lumenboost._runtime import inline_kernel, kernel, loop_kernel, unrolled_up_to
 from lumenboost._runtime.arrays import CACHE_LINE
-from lumenboost._runtime.intrinsics import load_word, prefetch_far
-from lumenboost._trees.fixed_point import NARROW_RUN
+from lumenboost._runtime.intrinsics import copy_into, load_word, prefetch_far
 from lumenboost._trees.hist.cells import (
     TILE_BYTES,
     WINDOW_BYTES,
     add_to_cell,
-    add_to_lanes,
+    copy_codes,
     load_cell,
     pick_codes,
     store_cell,
 )
-from lumenboost._trees.hist.draining import (
-    Scratch,
-    claim_tile,
-    drain_lane,
-    drain_narrow,
-    release_tile,
-)
-from lumenboost._trees.hist.node_rows import BLOCK, BLOCK_BITS, Rows, collect_rows
+from lumenboost._trees.hist.draining import Scratch, claim_tile, drain_lane, make_room, release_tile
+from lumenboost._trees.hist.node_rows import Rows
 from lumenboost._trees.hist.state import Growth, PageRows
+from lumenboost._trees.hist.tasks import claim_block, destination
 from lumenboost._trees.hist.tiles import LANE_CELLS, DenseTiles
 from lumenboost._types import Bytes, Longs, Record
-
-_BLOCKS_IN_RUN = NARROW_RUN // BLOCK
 
 
 @loop_kernel
@@ -57,38 +52,43 @@ def add_dense_rows(
     tiles: DenseTiles,
     growth: Growth,
     task: Record,
-    output: int,
     thread: int,
 ) -> None:
-    """Add a task's rows to its job's histogram of one output."""
-    node = growth.histograms.jobs[task.job].node
-    narrow, wide = tiles.narrow[thread], tiles.wide[thread]
+    """Add blocks of a task's rows to scratch until none is left, and then that to its job."""
     n_cells = _scratch_start(tiles, task, tiles.lane_starts[task.stop_tile])
-    has_wide_sums = not growth.is_narrow
-    n_blocks = 0
-    for first in range(task.first_row, task.stop_row, BLOCK):
-        rows = growth.block_rows[thread][: min(2 * BLOCK, task.stop_row - first)]
-        collect_rows(page_rows, node, first, rows)
+    narrow, wide, buffers = tiles.narrow[thread], tiles.wide[thread], growth.block_rows[thread]
+    sums = Scratch(narrow[:n_cells], wide[:n_cells], growth.is_narrow, not growth.is_narrow)
+    rows, n_blocks = claim_block(growth, page_rows, task, buffers[0]), 0
+    while len(rows):
+        ahead = buffers[1 - n_blocks % 2]
+        following = claim_block(growth, page_rows, task, ahead)
+        copy_into(ahead[len(following) :], rows[len(following) :])  # as many to fetch as to add
+        sums = make_room(sums, n_blocks)
         if growth.is_narrow:
-            if n_blocks == _BLOCKS_IN_RUN:
-                drain_narrow(narrow[:n_cells], wide, has_wide_sums)
-                has_wide_sums, n_blocks = True, 0
             cells = growth.narrow_cells[page_rows.first_row :]
-            _add_block(page, tiles, task, thread, rows, (cells, tiles.narrow_block[thread], narrow))
-            n_blocks += 1
+            _add_block(
+                page,
+                tiles,
+                task,
+                thread,
+                (rows, ahead),
+                (cells, tiles.narrow_block[thread], narrow),
+            )
         else:
-            pairs = growth.wide_cells[output][page_rows.first_row :]
-            _add_block(page, tiles, task, thread, rows, (pairs, tiles.wide_block[thread], wide))
+            pairs = growth.wide_cells[task.output][page_rows.first_row :]
+            _add_block(
+                page, tiles, task, thread, (rows, ahead), (pairs, tiles.wide_block[thread], wide)
+            )
+        rows, n_blocks = following, n_blocks + 1
 
-    histogram = growth.histograms.pool[growth.nodes.records[node].slot, output]
-    states = growth.histograms.tile_states[task.job, output]
+    histogram, states = destination(growth, task)
     for tile in range(task.first_tile, task.stop_tile):
         holds_sums = claim_tile(states, tile)
         for place in range(tiles.lane_starts[tile], tiles.lane_starts[tile + 1]):
             lane, start = page.coding.lanes[tiles.lanes[place]], _scratch_start(tiles, task, place)
             span = slice(start, start + lane.n_codes)
-            sums = Scratch(narrow[span], wide[span], growth.is_narrow, has_wide_sums)
-            drain_lane(page.coding, lane, sums, histogram, holds_sums)
+            own = Scratch(narrow[span], wide[span], sums.has_narrow, sums.has_wide)
+            drain_lane(page.coding, lane, own, histogram, holds_sums)
         release_tile(states, tile)
 
 
@@ -103,49 +103,59 @@ def _add_block(
     tiles: DenseTiles,
     task: Record,
     thread: int,
-    rows: Rows,
+    blocks: tuple[Rows, Rows],
     arrays: tuple[Longs, Longs, Longs],
 ) -> None:
-    """Add the first block of `rows` to scratch, and prefetch the rest. Cells are of either kind."""
-    row_cells, block_cells, scratch = arrays
-    block, codes = rows[:BLOCK], tiles.block_codes[thread]
-    _gather_cells(row_cells, block, block_cells)
-    n_tiles, n_ahead = task.stop_tile - task.first_tile, len(rows) - len(block)
-    for step in range(n_tiles):
-        tile = task.first_tile + step
+    """Add the first block to scratch, and prefetch the second. Cells are of either kind."""
+    (rows, next_rows), (row_cells, block_cells, scratch) = blocks, arrays
+    first_row, n_rows = np.int64(rows[0]), len(rows)
+    is_unbroken = rows[n_rows - 1] == first_row + n_rows - 1
+    cells = row_cells[first_row : first_row + n_rows] if is_unbroken else block_cells[:n_rows]
+    if not is_unbroken:
+        _gather_cells(row_cells, rows, cells)
+    for tile in range(task.first_tile, task.stop_tile):
         first_lane, stop_lane = tiles.lane_starts[tile], tiles.lane_starts[tile + 1]
-        lane = page.coding.lanes[tiles.lanes[first_lane]]
+        lane, picks = page.coding.lanes[tiles.lanes[first_lane]], tiles.picks[tile]
         slab, stride = locate_in_rows(page, lane.position & -CACHE_LINE)
-        source, window = page.by_row[slab:], lane.position & WINDOW_BYTES
-        _gather_codes(source[window:], stride, tiles.picks[tile], block, codes)
-        # Each tile fetches its share of the next block.
-        first, stop = n_ahead * step // n_tiles, n_ahead * (step + 1) // n_tiles
-        ahead = _Ahead(rows[BLOCK + first : BLOCK + stop], source, stride, row_cells)
+        window = page.by_row[slab + (lane.position & WINDOW_BYTES) :]
+        n_bytes = (stop_lane - first_lane) * lane.width
+        codes = _Codes(tiles.block_codes[thread], TILE_BYTES)
+        if picks[n_bytes - 1] - picks[0] >= n_bytes:  # sampling has left gaps between the lanes
+            _pick_codes(_Codes(window, stride), picks, rows, codes.data)
+        elif is_unbroken:
+            codes = _Codes(window[picks[0] + first_row * stride :], stride)
+        else:
+            _copy_codes(_Codes(window[picks[0] :], stride), rows, codes.data)
+        ahead = _Ahead(next_rows, _Codes(window[picks[n_bytes // 2] :], stride), row_cells)
         sums = scratch[_scratch_start(tiles, task, first_lane) :]
         if lane.width == 1:
-            _add_bytes(codes, stop_lane - first_lane, block_cells[: len(block)], ahead, sums)
+            _add_bytes(codes, stop_lane - first_lane, cells, ahead, sums)
         else:
-            lanes = tiles.lane_cells[first_lane:stop_lane]
-            _add_words(codes, lane.width, lanes, block_cells[: len(block)], ahead, sums)
+            _add_words(
+                codes, lane.width, tiles.lane_cells[first_lane:stop_lane], cells, ahead, sums
+            )
+
+
+class _Codes(NamedTuple):
+    """Row i has its codes from data[i * stride] on."""
+
+    data: Bytes
+    stride: int
 
 
 class _Ahead(NamedTuple):
     """Rows to prefetch, and where their codes and cells are."""
 
     rows: Rows
-    codes: Bytes
-    stride: int
+    codes: _Codes
     cells: Longs
 
 
 @inline_kernel
 def _fetch(ahead: _Ahead, i: int) -> None:
-    """Do step i of fetching, evenly paced: a burst would stall on the limit of open misses."""
-    if len(ahead.rows):
-        row = ahead.rows[i * len(ahead.rows) >> BLOCK_BITS]
-        prefetch_far(ahead.codes, row * ahead.stride)
-        prefetch_far(ahead.codes, (row + 1) * ahead.stride - 1)  # rows of 48 bytes straddle lines
-        prefetch_far(ahead.cells, row * ahead.cells.ndim)
+    """Every tile asks for every row: a busy processor drops some requests."""
+    prefetch_far(ahead.codes.data, ahead.rows[i] * ahead.codes.stride)
+    prefetch_far(ahead.cells, ahead.rows[i] * ahead.cells.ndim)
 
 
 @loop_kernel
@@ -155,21 +165,40 @@ def _gather_cells(cells: Longs, rows: Rows, cells_out: Longs) -> None:
 
 
 @loop_kernel
-def _gather_codes(source: Bytes, stride: int, picks: Bytes, rows: Rows, codes_out: Bytes) -> None:
+def _copy_codes(source: _Codes, rows: Rows, codes_out: Bytes) -> None:
     for i in range(len(rows)):
-        pick_codes(source, rows[i] * stride, picks, codes_out, i)
+        copy_codes(source.data, rows[i] * source.stride, codes_out, i)
 
 
 @loop_kernel
-def _add_bytes(codes: Bytes, n_lanes: int, cells: Longs, ahead: _Ahead, sums_out: Longs) -> None:
+def _pick_codes(source: _Codes, picks: Bytes, rows: Rows, codes_out: Bytes) -> None:
+    for i in range(len(rows)):
+        pick_codes(source.data, rows[i] * source.stride, picks, codes_out, i)
+
+
+@loop_kernel
+def _add_bytes(codes: _Codes, n_lanes: int, cells: Longs, ahead: _Ahead, sums_out: Longs) -> None:
+    _add_lanes(n_lanes, codes, cells, ahead, sums_out)
+
+
+@unrolled_up_to(TILE_BYTES)
+def _add_lanes(n_lanes: int, codes: _Codes, cells: Longs, ahead: _Ahead, sums_out: Longs) -> None:
+    """The innermost loop of training. Reading codes two at a time measured fastest."""
     for i in range(len(cells)):
         _fetch(ahead, i)
-        add_to_lanes(sums_out, LANE_CELLS, codes, i, n_lanes, load_cell(cells, i))
+        cell = load_cell(cells, i)
+        for pair in range(n_lanes // 2):
+            both = load_word(codes.data, i * codes.stride + 2 * pair) & 0xFFFF
+            add_to_cell(sums_out, 2 * pair * LANE_CELLS + (both & 0xFF), cell)
+            add_to_cell(sums_out, (2 * pair + 1) * LANE_CELLS + (both >> 8), cell)
+        if n_lanes % 2:
+            code = codes.data[i * codes.stride + n_lanes - 1]
+            add_to_cell(sums_out, (n_lanes - 1) * LANE_CELLS + code, cell)
 
 
 @loop_kernel
 def _add_words(
-    codes: Bytes, width: int, lane_cells: Longs, cells: Longs, ahead: _Ahead, sums_out: Longs
+    codes: _Codes, width: int, lane_cells: Longs, cells: Longs, ahead: _Ahead, sums_out: Longs
 ) -> None:
     """Add codes of two or four bytes, whose lanes differ in length."""
     first_cell, mask = lane_cells[0], (1 << 8 * width) - 1
@@ -177,5 +206,5 @@ def _add_words(
         _fetch(ahead, i)
         cell = load_cell(cells, i)
         for lane in range(len(lane_cells)):
-            code = load_word(codes, i * TILE_BYTES + lane * width) & mask
+            code = load_word(codes.data, i * codes.stride + lane * width) & mask
             add_to_cell(sums_out, lane_cells[lane] - first_cell + code, cell)

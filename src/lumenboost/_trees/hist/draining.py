@@ -9,20 +9,35 @@ from lumenboost._runtime import inline_kernel, kernel, loop_kernel
 from lumenboost._runtime.atomics import atomic_load, compare_and_swap, yield_core
 from lumenboost._runtime.intrinsics import copy_into, fill_zero
 from lumenboost._runtime.vectors import view_as
-from lumenboost._trees.fixed_point import unpack_narrow
+from lumenboost._trees.fixed_point import NARROW_RUN, are_small, unpack_narrow
 from lumenboost._trees.hist.cells import add_to_cell, cell_sum, load_cell, widen_four
+from lumenboost._trees.hist.node_rows import BLOCK
 from lumenboost._types import Longs, Record
 
 _UNWRITTEN, _LOCKED, _WRITTEN = range(3)
+_CELLS_PER_LOOK = 256
 
 
 class Scratch(NamedTuple):
-    """A lane's sums in one thread. Narrow ones spill into the wide when a run grows too long."""
+    """A thread's own sums. Narrow ones spill into the wide before they can overflow."""
 
     narrow: Longs
     wide: Longs
     has_narrow: bool
     has_wide: bool
+
+
+@loop_kernel
+def make_room(sums: Scratch, n_blocks: int) -> Scratch:
+    """Prepare narrow sums of so many blocks for one more. Looking costs far less than spilling."""
+    has_wide = sums.has_wide
+    if sums.has_narrow and n_blocks and n_blocks % (NARROW_RUN // BLOCK) == 0:
+        for first in range(0, len(sums.narrow), _CELLS_PER_LOOK):
+            narrow = sums.narrow[first : first + _CELLS_PER_LOOK]
+            if not are_small(narrow):
+                drain_narrow(narrow, sums.wide[first:], True)
+                has_wide = True
+    return Scratch(sums.narrow, sums.wide, sums.has_narrow, has_wide)
 
 
 @kernel
@@ -49,11 +64,16 @@ def drain_lane(
             drain_narrow(sums.narrow, sums.wide, sums.has_wide)
         _drain_shared_lane(coding, lane, sums.wide, histogram_out, is_addition)
         return
-    target = histogram_out[coding.features[coding.members[lane.first_member]].first_cell :]
+    first_cell = coding.features[coding.members[lane.first_member]].first_cell
+    drain(sums, histogram_out[first_cell:], is_addition)
+
+
+@inline_kernel
+def drain(sums: Scratch, wide_out: Longs, is_addition: bool) -> None:
     if sums.has_narrow:
-        drain_narrow(sums.narrow, target, is_addition)
+        drain_narrow(sums.narrow, wide_out, is_addition)
     if sums.has_wide:
-        drain_wide(sums.wide, target, is_addition or sums.has_narrow)
+        drain_wide(sums.wide, wide_out, is_addition or sums.has_narrow)
 
 
 @loop_kernel

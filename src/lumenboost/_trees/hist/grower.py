@@ -23,7 +23,14 @@ from lumenboost._trees.hist.paged import Sweeps, level_width
 from lumenboost._trees.hist.partition import new_page_rows
 from lumenboost._trees.hist.state import Extras, Growth, double_room
 from lumenboost._trees.hist.steps import grow_in_memory
-from lumenboost._trees.hist.tiles import DenseTiles, Tiles, dense_tiles, retile, sparse_tiles
+from lumenboost._trees.hist.tiles import (
+    DenseTiles,
+    Tiles,
+    dense_tiles,
+    retile,
+    sparse_tiles,
+    suits_narrow_cells,
+)
 from lumenboost._trees.row_sampling import RowSample, RowSampler
 from lumenboost._trees.rules import gain_floor, make_rules
 from lumenboost._types import Flags, Floats
@@ -104,6 +111,7 @@ class HistGrower:
         self._groups = interaction_groups(params, len(coding.features))
         choice = choose_features(self._groups, None, params, key)
         self._extras = new_extras(growth, params, choice, n_threads)
+        self._may_be_narrow = suits_narrow_cells(page)
         self._tiles: Tiles = (
             dense_tiles(coding, growth.features, n_threads)
             if isinstance(page, DensePage)
@@ -127,8 +135,7 @@ class HistGrower:
         growth, rules = self._growth, self._growth.rules
         # Hessians that together stay well below both safeguards cannot sway a leaf.
         negligible = max(rules.reg_lambda, rules.min_child_weight) / 4
-        may_be_narrow = isinstance(self._tiles, DenseTiles)
-        cells = self._quantizer.quantize(sample, negligible if may_be_narrow else None)
+        cells = self._quantizer.quantize(sample, negligible if self._may_be_narrow else None)
         growth.is_narrow, growth.screen = cells.is_narrow, make_screen(rules, cells)
         growth.units[:], growth.nodes.sums[0] = cells.units, cells.totals
 

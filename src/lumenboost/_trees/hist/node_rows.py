@@ -5,12 +5,12 @@ from numpy.typing import NDArray
 
 from lumenboost._runtime import kernel
 from lumenboost._runtime.intrinsics import copy_into
+from lumenboost._trees.fixed_point import NARROW_RUN
 from lumenboost._trees.hist.state import PageRows
 
 Rows = NDArray[np.uint32]
 
-BLOCK_BITS = 10
-BLOCK = 2**BLOCK_BITS - 1  # rows handled at a time; four blocks make one run of narrow cells
+BLOCK = NARROW_RUN // 4  # rows handled at a time
 
 
 @kernel

@@ -70,6 +70,20 @@ def skip_hopeless(growth: Growth, search: Search, features: Longs, start: int) -
 
 
 @loop_kernel
+def flags_could_win(growth: Growth, search: Search, cells: tuple[int, int]) -> bool:
+    """Screen features of one cell each, as in one-hot data, which part present from missing."""
+    if len(growth.units) > 1:
+        return True
+    screen, node = growth.screen, search.node
+    sums = growth.histograms.pool[growth.nodes.records[node].slot, 0, cells[0] : cells[1]]
+    total = growth.nodes.sums[node, 0, 0], growth.nodes.sums[node, 0, 1]
+    coarse, bounds = growth.coarse_sums[search.thread], growth.score_bounds[search.thread]
+    n_padded = _coarsen(screen, sums, coarse[0], coarse[1])
+    highest = _bound_scores(screen, coarse, (0, 0), total, bounds[:n_padded])
+    return highest >= _bar(growth, node, growth.candidates.records[search.candidate].gain)
+
+
+@loop_kernel
 def search_thresholds(growth: Growth, search: Search) -> None:
     """Try missing values on the right, thresholds ascending; then on the left, descending."""
     sums, screen = cells_of(growth, search.node, search.feature, 0), growth.screen

@@ -14,14 +14,14 @@ from lumenboost._runtime.vectors import view_as
 from lumenboost._trees.column_sampling import mark_open_features
 from lumenboost._trees.hist.categorical import search_categories
 from lumenboost._trees.hist.cells import cell_sum, load_cell, store_cell
-from lumenboost._trees.hist.numerical import search_thresholds, skip_hopeless
+from lumenboost._trees.hist.numerical import flags_could_win, search_thresholds, skip_hopeless
 from lumenboost._trees.hist.state import NONE, Extras, Growth, Search, Splits
 from lumenboost._trees.hist.vector_leaves import search_vector_thresholds
 from lumenboost._trees.rules import NO_GAIN
 from lumenboost._types import Longs, Record, Records
 
 _SPACING = 8  # candidates left unused between runs, so that threads write to different lines
-_BUNDLE_CELLS = 256  # short features are taken together, up to this many cells
+BUNDLE_CELLS = 256  # short features are taken together, up to this many cells
 
 
 def most_candidates(n_jobs: int, n_threads: int) -> int:
@@ -79,22 +79,26 @@ def _search_run(task: int, thread: int, growth: Growth, extras: Extras | None, n
     while len(features):
         size = _bundle_size(layout, features)
         bundle, features = features[:size], features[size:]
-        _cumulate(growth, job.node, bundle)
+        cells = layout[bundle[0]].first_cell, _stop_cell(layout[bundle[size - 1]])
+        are_flags = cells[1] - cells[0] == bundle[size - 1] + 1 - bundle[0]  # one cell for each
+        if not are_flags:
+            _cumulate(growth, job.node, bundle)
         if job.sibling != NONE and records[job.sibling].may_split:
-            first, last = layout[bundle[0]], layout[bundle[size - 1]]
-            _subtract(growth, job, first.first_cell, _stop_cell(last))
+            _subtract(growth, job, cells[0], cells[1])
         for member in members:
             node = job_member(growth, member)
             search = Search(node, NONE, first_candidate + member, thread)
-            if records[node].may_split:
+            if records[node].may_split and (
+                not are_flags or flags_could_win(growth, search, cells)
+            ):
                 _search_bundle(growth, extras, search, member, bundle)
 
 
 @inline_kernel
 def _bundle_size(layout: Records, features: Longs) -> int:
-    size, limit = 1, layout[features[0]].first_cell + _BUNDLE_CELLS
-    while size < len(features) and _stop_cell(layout[features[size]]) <= limit:
-        size += 1
+    size, limit = 1, layout[features[0]].first_cell + BUNDLE_CELLS
+    while 2 * size <= len(features) and _stop_cell(layout[features[2 * size - 1]]) <= limit:
+        size *= 2
     return size
 
 

@@ -45,9 +45,10 @@ SPLIT = np.dtype(
 
 JOB = np.dtype([("node", np.int32), ("sibling", np.int32)])
 
-# Part of a job: some tiles, over a stretch of the node's rows.
+# Part of a job: some tiles of one output, over a stretch of the node's rows. It fills a cache line.
 TASK = np.dtype(
-    [(name, np.int64) for name in ("job", "first_tile", "stop_tile", "first_row", "stop_row")]
+    [(name, np.int64) for name in ("job", "output", "first_tile", "stop_tile", "stop_row")]
+    + [("progress", np.int64, (3,))]  # changed atomically; see `tasks`
 )
 
 
@@ -135,7 +136,7 @@ class Growth(Struct):
     code_goes_right: Bytes
     row_goes_right: Bytes
     leaf_values: Floats
-    block_rows: NDArray[np.uint32]
+    block_rows: NDArray[np.uint32]  # [n_threads, 2, BLOCK]: the block in hand, and the next
 
 
 class PageRows(Struct):

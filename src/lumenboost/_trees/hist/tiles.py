@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lumenboost._data.pages import Coding, SparsePage
+from lumenboost._data.pages import Coding, DensePage, Page, SparsePage
 from lumenboost._data.sparse import starts_from_counts
 from lumenboost._runtime import Struct
 from lumenboost._runtime.arrays import CACHE_LINE, aligned_zeros, per_thread
@@ -16,6 +16,7 @@ from lumenboost._types import Bytes, Longs, Records
 LANE_CELLS = 264
 
 _ROWS_TO_PAY_FOR_COPY = 4096
+_MOST_NARROW_SPARSE_CELLS = 1 << 16  # this changes the last bits of results
 
 
 class DenseTiles(Struct):
@@ -43,10 +44,17 @@ class SparseTiles(Struct):
     splits_rows: bool
     cells_per_row: int
     cell_starts: Longs
-    wide: Longs  # scratch for each thread, if they share out rows; all zero between tasks
+    # Scratch for each thread, if they share out rows; all zero between tasks.
+    narrow: Longs
+    wide: Longs
 
 
 Tiles: TypeAlias = DenseTiles | SparseTiles
+
+
+def suits_narrow_cells(page: Page) -> bool:
+    """Narrow sums need scratch, which must be looked over again and again. All pages agree."""
+    return isinstance(page, DensePage) or page.coding.n_cells <= _MOST_NARROW_SPARSE_CELLS
 
 
 def dense_tiles(coding: Coding, features: Longs, n_threads: int) -> DenseTiles:
@@ -61,7 +69,7 @@ def dense_tiles(coding: Coding, features: Longs, n_threads: int) -> DenseTiles:
         wide=aligned_zeros((n_threads, n_cells, 2), np.int64),
         block_codes=per_thread(n_threads, BLOCK * TILE_BYTES + TILE_BYTES, np.uint8),
         narrow_block=per_thread(n_threads, BLOCK, np.int64),
-        wide_block=aligned_zeros((n_threads, BLOCK + 1, 2), np.int64),
+        wide_block=aligned_zeros((n_threads, BLOCK, 2), np.int64),
     )
 
 
@@ -102,7 +110,8 @@ def _deal_lanes(coding: Coding, features: Longs) -> dict[str, Any]:
 def sparse_tiles(page: SparsePage, n_threads: int) -> SparseTiles:
     """Make one tile if each thread can afford a copy of it; else one each, of about equal work."""
     n_cells, cells_per_row = page.coding.n_cells, len(page.row_cells) // max(page.n_rows, 1)
-    splits_rows = n_threads > 1 and n_cells <= _ROWS_TO_PAY_FOR_COPY * cells_per_row
+    is_affordable = n_threads > 1 and n_cells <= _ROWS_TO_PAY_FOR_COPY * cells_per_row
+    splits_rows = is_affordable or suits_narrow_cells(page)
     n_tiles = 1 if splits_rows else n_threads
     first_cells = np.append(page.coding.features["first_cell"], n_cells)
     work = page.column_starts + first_cells
@@ -111,5 +120,6 @@ def sparse_tiles(page: SparsePage, n_threads: int) -> SparseTiles:
         splits_rows=splits_rows,
         cells_per_row=cells_per_row,
         cell_starts=first_cells[np.searchsorted(work, np.linspace(0, work[-1], n_tiles + 1))],
+        narrow=aligned_zeros((n_threads, n_cells * suits_narrow_cells(page)), np.int64),
         wide=aligned_zeros((n_threads, n_cells * splits_rows, 2), np.int64),
     )
