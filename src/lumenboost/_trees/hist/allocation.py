@@ -26,7 +26,7 @@ from lumenboost._trees.rules import make_rules
 from lumenboost._types import Longs
 
 # None of these changes a tree.
-_BATCH_BYTES = 4 << 20  # of histograms built at a time, so that the search finds them in cache
+_BATCH_BYTES = 384 << 10  # of histograms that a thread builds before it searches them, in cache
 _LARGEST_BATCH = 64
 _POOL_BYTES = 256 << 20
 _FEWEST_SLOTS, _MOST_SLOTS = 8, 1 << 14
@@ -62,7 +62,8 @@ def new_growth(
         order, batch_limit = BEST_FIRST, 1
     else:
         order = LEVEL_BY_LEVEL if params.max_leaves else DEPTH_FIRST
-        batch_limit = batch_limit or min(max(_BATCH_BYTES // slot_bytes, 1), _LARGEST_BATCH)
+        n_cached = n_threads * _BATCH_BYTES // slot_bytes
+        batch_limit = batch_limit or min(max(n_cached, 1), _LARGEST_BATCH)
     most_slots = min(2 ** min(max_depth - 1, 30), max_leaves, _MOST_SLOTS) + 2
     n_slots = min(most_slots, max(_POOL_BYTES // slot_bytes, _FEWEST_SLOTS))
     n_jobs, n_listed = 2 * batch_limit, _most_listed(coding, params)

@@ -7,7 +7,7 @@ import numpy as np
 from lumenboost._data.pages import Coding
 from lumenboost._runtime import inline_kernel, kernel, loop_kernel
 from lumenboost._runtime.atomics import atomic_load, compare_and_swap, yield_core
-from lumenboost._runtime.intrinsics import copy_into, fill_zero
+from lumenboost._runtime.intrinsics import fill_zero
 from lumenboost._runtime.vectors import view_as
 from lumenboost._trees.fixed_point import NARROW_RUN, are_small, unpack_narrow
 from lumenboost._trees.hist.cells import add_to_cell, cell_sum, load_cell, widen_four
@@ -91,13 +91,9 @@ def drain_narrow(narrow: Longs, wide_out: Longs, is_addition: bool) -> None:
 
 @loop_kernel
 def drain_wide(wide: Longs, wide_out: Longs, is_addition: bool) -> None:
-    if is_addition:
-        words, words_out = view_as(wide, np.int64), view_as(wide_out, np.int64)
-        for i in range(len(words)):
-            words_out[i] += words[i]
-    else:
-        copy_into(wide_out, wide)
-    fill_zero(wide)
+    words, words_out = view_as(wide, np.int64), view_as(wide_out, np.int64)
+    for i in range(len(words)):
+        words_out[i], words[i] = words[i] + (words_out[i] if is_addition else 0), 0
 
 
 @loop_kernel
