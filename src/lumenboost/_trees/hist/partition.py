@@ -14,17 +14,15 @@ from lumenboost._trees.rules import leaf_value
 from lumenboost._types import Bytes, Flags, Floats
 
 _SHARDS_PER_THREAD = 4
-_FEWEST_SHARD_ROWS = 1 << 12
-_SHARD_ROWS = 1 << 15  # so that a shard's margins and codes stay in the second-level cache
-_MANY_SHARDS = 64  # finding a node's rows takes a step for each
+_SHARD_ROWS = 1 << 12, 1 << 17  # fewest and most; a shard's margins should stay in cache
 _ROWS_WORTH_SHARING = 2048
 
 _route = by_first_argument({DensePage: route_dense, SparsePage: route_sparse})
 
 
 def new_page_rows(first_row: int, n_rows: int, node_room: int, n_threads: int) -> PageRows:
-    to_share = min(_SHARDS_PER_THREAD * n_threads, n_rows // _FEWEST_SHARD_ROWS)
-    n_shards = max(to_share, min(n_rows // _SHARD_ROWS, _MANY_SHARDS), 1)
+    fewest, most = _SHARD_ROWS
+    n_shards = max(min(_SHARDS_PER_THREAD * n_threads, n_rows // fewest), n_rows // most, 1)
     return PageRows(
         first_row=first_row,
         rows=np.empty(n_rows, np.uint32),
