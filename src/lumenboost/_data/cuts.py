@@ -5,7 +5,7 @@ weighted rank i / max_bin, or at the next distinct value if an earlier bin has t
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import starmap
 
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lumenboost._data.features import DenseFeatures
-from lumenboost._data.sparse import starts_from_counts
+from lumenboost._data.sparse import SparseColumns, starts_from_counts
 from lumenboost._runtime import kernel, loop_kernel
 from lumenboost._runtime.communicator import Communicator
 from lumenboost._runtime.pool import ThreadPool
@@ -26,7 +26,6 @@ BYTE_CODES = 256
 _MANY_VALUES = 4 * BYTE_CODES
 _WEIGHT_BITS = 30
 _CROWDED_OUT = 1 / 32  # a share of all weight
-_SMALL_TABLE = 1 << 22  # cells
 _WORTH_A_THREAD = 1 << 13  # values in a column
 
 _NO_WEIGHTS = np.empty(0, np.int32)
@@ -105,16 +104,22 @@ class CutFinder:
 
     def of_dense(self, features: DenseFeatures, is_categorical: Flags) -> Cuts:
         found: list[tuple[Floats, float]] = []
-        for block in _column_blocks(features, self._n_threads):
+        for _, block in features.column_blocks(fewest=self._n_threads):
             found += self._map([(column, self._weights) for column in block], features.n_rows)
         return Cuts.join(found, is_categorical, self._max_bin)
 
-    def of_sparse(self, starts: Longs, rows: Ints, values: Floats, is_categorical: Flags) -> Cuts:
-        """Take compressed columns."""
-        spans = list(map(slice, starts[:-1].tolist(), starts[1:].tolist()))
+    def of_sparse(self, columns: SparseColumns, is_categorical: Flags) -> Cuts:
+        starts, rows, values = columns
+        least, largest = columns.reduced(np.minimum), columns.reduced(np.maximum)
+        # One-hot data has very many columns of a single value, which need no sorting.
+        found = list(zip((least + np.float32(0))[:, None], largest.tolist(), strict=True))
+        varied = np.flatnonzero((least < largest) | (self._weights is not None))
         weights = None if self._weights is None else self._weights[rows]
-        columns = [(values[span], None if weights is None else weights[span]) for span in spans]
-        found = self._map(columns, len(values) // max(len(spans), 1))
+        spans = map(slice, starts[varied].tolist(), starts[varied + 1].tolist())
+        parts = [(values[span], None if weights is None else weights[span]) for span in spans]
+        typical_length = len(values) // max(len(found), 1)
+        for column, own in zip(varied.tolist(), self._map(parts, typical_length), strict=True):
+            found[column] = own
         return Cuts.join(found, is_categorical, self._max_bin)
 
     def _map(
@@ -130,14 +135,6 @@ class CutFinder:
         edges = np.zeros(max(min(len(values), self._max_bin), 1), np.float32)
         n_bins, largest = find_edges(values, weights, self._max_bin, self._n_counted, edges)
         return edges[:n_bins], largest
-
-
-def _column_blocks(features: DenseFeatures, n_threads: int) -> Iterator[Floats]:
-    """Yield a quarter of the columns at a time: less memory than the binned table will take."""
-    n_columns = features.n_columns
-    step = max(n_threads, n_columns // 4, _SMALL_TABLE // max(features.n_rows, 1))
-    for start in range(0, n_columns, step):
-        yield features.columns(start, min(start + step, n_columns))
 
 
 def sort_values(values: Floats, weights: Ints | None) -> tuple[Floats, Ints]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lumenboost._data.features import DenseFeatures, Features
-from lumenboost._data.sparse import to_scipy
+from lumenboost._data.sparse import by_column
 from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._runtime.arrays import read_only
 from lumenboost._runtime.intrinsics import bits_float, float_bits, prefetch
@@ -18,8 +18,7 @@ from lumenboost._runtime.pool import ThreadPool
 from lumenboost._types import Floats, Ints, Longs
 
 _MAGNITUDE = 2**31 - 1
-_LOOKAHEAD = 32  # sorted order is random by row; prefetching saves a third of a pass
-_CELLS_PER_READ = 1 << 20  # bounds the temporary copy of a dense table
+_LOOKAHEAD = 48  # sorted order is random by row; prefetching saves a third of a pass
 _ENTRIES_PER_SORT_TASK = 1 << 17
 
 
@@ -52,9 +51,10 @@ def make_entry(value: float, row: int) -> int:
 
 
 @inline_kernel
-def prefetch_row(by_row: Ints | Longs, width: int, entries: Longs, i: int) -> None:
+def prefetch_row(by_row: Ints | Floats, width: int, entries: Longs, i: int) -> None:
     """Start loading the `width` items of a row that a pass now at entry `i` will soon reach."""
     prefetch(by_row, width * row_of(entries[min(i + _LOOKAHEAD, len(entries) - 1)]))
+    prefetch(entries, i + 8 * _LOOKAHEAD)  # the processor's own prefetching stops at each page
 
 
 @inline_kernel
@@ -80,14 +80,8 @@ def sort_columns(features: Features, n_threads: int) -> SortedColumns:
     return columns
 
 
-def sparse_columns(features: Features) -> tuple[Longs, Ints, Floats]:
-    """Return a sparse table by column: where each one starts, then the rows and the values."""
-    table = to_scipy(features).tocsc()
-    return table.indptr.astype(np.int64), table.indices.astype(np.int32, copy=False), table.data
-
-
 def _pack(features: Features) -> SortedColumns:
-    starts, rows, values = sparse_columns(features)
+    starts, rows, values = by_column(features)
     entries = np.empty(len(values), np.int64)
     _pack_entries(rows, values, entries)
     return SortedColumns(starts, entries)
@@ -102,9 +96,7 @@ def _pack_entries(rows: Ints, values: Floats, entries_out: Longs) -> None:
 def _pack_dense(features: DenseFeatures) -> SortedColumns:
     starts = np.zeros(features.n_columns + 1, np.int64)
     entries = np.empty(features.n_rows * features.n_columns, np.int64)  # unused pages cost nothing
-    step = max(_CELLS_PER_READ // max(features.n_rows, 1), 1)
-    for first in range(0, features.n_columns, step):
-        block = features.columns(first, min(first + step, features.n_columns))
+    for first, block in features.column_blocks():
         _pack_block(read_only(block), starts[first:], entries)
     return SortedColumns(starts, entries[: starts[-1]])
 
