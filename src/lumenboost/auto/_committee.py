@@ -72,7 +72,10 @@ class Committee:
             {**table.constraints(), "nthread": params.nthread // self._n_workers}
         )
         self._learning_rate = 1.0
-        self.members = [Member(table, fold, self.start, self._params) for fold in folds]
+        self.members = [self.new_member(fold) for fold in folds]
+
+    def new_member(self, fold: Fold) -> Member:
+        return Member(self.table, fold, self.start, self._params)
 
     def _typical_hessian(self) -> float:
         if self.objective.name.startswith(("binary:", "multi:")):

@@ -9,8 +9,7 @@ from lumenboost._data.fields import as_array, first_missing
 from lumenboost._errors import XGBoostError
 from lumenboost._types import Flags, Longs
 
-N_FOLDS = 5
-_BLOCKS_PER_FOLD = 3
+MANY_FOLDS, FEW_FOLDS = 15, 5  # many take a block each, and so leave out the fewest rows
 _ORDERED_FOLDS = 3
 
 
@@ -30,14 +29,14 @@ class Blocks:
     count: int
     is_ordered: bool  # in time, so that a block may learn only from those before it
 
-    def folds(self) -> list[Fold]:
+    def folds(self, most: int = MANY_FOLDS) -> list[Fold]:
         """Return folds that check no block twice. A single block gives none."""
         blocks = np.arange(self.count)
         if self.is_ordered:
             # The first half only trains, so that no model is judged on a short history.
             parts = np.array_split(blocks[(self.count + 1) // 2 :], _ORDERED_FOLDS)
             return [Fold(blocks < part[0], np.isin(blocks, part)) for part in parts if len(part)]
-        n_folds = min(N_FOLDS, self.count) if self.count > 1 else 0
+        n_folds = min(most, self.count) if self.count > 1 else 0
         return [Fold(blocks % n_folds != k, blocks % n_folds == k) for k in range(n_folds)]
 
     def whole(self) -> Fold:
@@ -52,7 +51,7 @@ class Blocks:
 
 def deal(labels: np.ndarray, groups: Longs | None, times: Longs | None, seed: int) -> Blocks:
     """Divide the rows, keeping together those that share a group or a time."""
-    most = N_FOLDS * _BLOCKS_PER_FOLD
+    most = MANY_FOLDS
     if times is not None:
         rows_before = np.searchsorted(np.sort(times), times)
         found, of_row = np.unique(rows_before * most // len(times), return_inverse=True)

@@ -14,13 +14,14 @@ from lumenboost._params import Params
 from lumenboost._types import Doubles, Floats
 from lumenboost.auto._committee import Committee
 from lumenboost.auto._deadline import Deadline
-from lumenboost.auto._folds import Blocks
+from lumenboost.auto._folds import FEW_FOLDS, Blocks
 from lumenboost.auto._model import AutoModel, Calibration, as_booster, margins_of
 from lumenboost.auto._recipe import SPREAD
 from lumenboost.auto._table import Table
 
 _SPREAD_FOLDS = 3
 _MOST_RATIOS = 1999
+_LEAST_SHARE_LEFT = 0.75
 _SMALLEST_ERROR = 0.01  # of the mean: the gamma loss cannot take zeros
 
 
@@ -51,7 +52,28 @@ def calibrate(committee: Committee, deadline: Deadline) -> Calibration:
     if folds:
         spread.boost(spread.members, SPREAD, deadline)
     expected = np.exp(spread.out_of_fold() if folds else spread.start)[0]
-    return Calibration(as_booster(spread.averaged()), _thinned(np.sort(errors / expected)))
+    ratios = np.sort(errors / expected) * _share_left_by_averaging(committee)
+    return Calibration(as_booster(spread.averaged()), _thinned(ratios))
+
+
+def _share_left_by_averaging(committee: Committee) -> float:
+    """Return how large the errors of the members' mean are, as a share of a single member's.
+
+    Only one member is checked on each row, so this is measured on those that trained on it. Their
+    errors are too small, but the mean's are too small by about the same factor.
+    """
+    table, members = committee.table, committee.members
+    if table.blocks.is_ordered or len(members) < FEW_FOLDS:
+        return 1.0
+    assert table.targets.labels is not None
+    together = alone = 0.0
+    for member in members:
+        margins = np.hstack([m.margins[:, member.checked] for m in members if m is not member])
+        predictions = committee.objective.transform(margins.T.copy(), 1).astype(np.float64)
+        errors = predictions.reshape(len(members) - 1, -1) - table.targets.labels[:, member.checked]
+        together += np.abs(errors.mean(axis=0)).sum()
+        alone += np.abs(errors).mean(axis=0).sum()
+    return max(together / alone, _LEAST_SHARE_LEFT) if alone else 1.0
 
 
 def _thinned(ratios: Doubles) -> Doubles:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from lumenboost.auto._folds import FEW_FOLDS
+
 REGRESSION_OBJECTIVES = (
     *("reg:squarederror", "reg:absoluteerror"),
     *("count:poisson", "reg:gamma", "reg:tweedie"),
@@ -19,7 +21,7 @@ class Recipe(NamedTuple):
     leaf_rows: float
     column_share: float
     most_rounds: int
-    rounds_per_check: int = 8
+    rounds_per_check: int = 4
     patience: int = 2  # checks
 
     def parameters(self, fold: int, row_hessian: float) -> dict[str, Any]:
@@ -32,28 +34,58 @@ class Recipe(NamedTuple):
         }
 
 
-PILOT = Recipe(0.3, [5], 5, 2, 0.5, most_rounds=48, rounds_per_check=4)
-SPREAD = Recipe(0.25, [3], 20, 30, 0.7, most_rounds=60, rounds_per_check=4, patience=1)
+PILOT = Recipe(0.3, [5], 5, 2, 0.5, most_rounds=48)
+SPREAD = Recipe(0.25, [3], 20, 30, 0.7, most_rounds=60, patience=1)
 
 _ROUNDS_AIMED_AT = 120
-_LOWEST_RATE, _HIGHEST_RATE, _HURRIED_RATE = 0.04, 0.1, 0.5
+_LOWEST_RATE, _HIGHEST_RATE, _HURRIED_RATE = 0.06, 0.1, 0.5
+_FEW_ROWS, _ROWS_TO_DEEPEN = 2000, 10_000
 
 
-def choose(pilot_rounds: int, noise: float, affordable_rounds: float) -> Recipe:
+class Findings(NamedTuple):
+    """What the pilot showed."""
+
+    rounds: int  # for which it went on improving
+    noise: float  # the share of the loss that it could not explain
+    affordable_rounds: float  # of all folds together, in the time that is left
+
+    @property
+    def distance(self) -> float:
+        """How far boosting has to go: the learning rate times the rounds."""
+        return PILOT.learning_rate * max(self.rounds, PILOT.rounds_per_check)
+
+    def rate_to_finish(self, n_folds: int) -> float:
+        """Return the learning rate at which so many folds would get there in time."""
+        return 2 * self.distance * n_folds / max(self.affordable_rounds, 1)
+
+    def has_time_for(self, n_folds: int) -> bool:
+        return self.rate_to_finish(n_folds) <= _HURRIED_RATE
+
+
+def choose(found: Findings, n_rows: int, n_folds: int) -> Recipe:
     """Choose the settings.
 
     A pilot that went on improving has found structure, which calls for deeper trees and longer
-    steps. `noise` is the share of the loss that it could not explain, and calls for caution.
+    steps. Noise and few rows call for caution.
     """
-    distance = PILOT.learning_rate * max(pilot_rounds, PILOT.rounds_per_check)
-    rate = min(max(distance / _ROUNDS_AIMED_AT, _LOWEST_RATE), _HIGHEST_RATE)
-    rate = max(rate, min(2 * distance / max(affordable_rounds, 1), _HURRIED_RATE))
-    depth = min(max(round(2 + math.log2(max(pilot_rounds, 1))), 4), 6)
+    rate = min(max(found.distance / _ROUNDS_AIMED_AT, _LOWEST_RATE), _HIGHEST_RATE)
+    rate *= max(n_folds / FEW_FOLDS, 1)  # the mean of more folds evens out longer steps
+    rate = max(rate, min(found.rate_to_finish(n_folds), _HURRIED_RATE))
+    depth = min(max(round(2 + math.log2(max(found.rounds, 1))), 4), 6)
+    depth += min(max(round(math.log2(n_rows / _ROWS_TO_DEEPEN)), 0), 2)
     return Recipe(
         learning_rate=round(rate, 3),
-        depths=[depth + change for change in (0, -1, 1, -2 if noise > 0.3 else 0, 2)],
-        penalty_rows=round(1 + 40 * noise**2, 1),
-        leaf_rows=round(1 + 6 * noise, 1),
-        column_share=0.4,
+        depths=[depth + change for change in (0, -1, 1, -2 if found.noise > 0.3 else 0, 2)],
+        penalty_rows=round(1 + 40 * found.noise**2, 1),
+        leaf_rows=round(0.1 + 7 * found.noise, 1),
+        column_share=0.4 if n_rows < _FEW_ROWS else 0.6,
         most_rounds=2000,
     )
+
+
+def linear_stride(n_rows: int) -> int:
+    """Return n, where every nth fold starts from the ridge model.
+
+    With enough rows trees can do without it, and the two kinds of fold make different mistakes.
+    """
+    return 1 if n_rows < _FEW_ROWS else 2

@@ -1,4 +1,4 @@
-"""Target statistics: how far the labels of a category lie from the mean of all labels."""
+"""Numbers for categories: how far their labels lie from the mean, and how common they are."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import numpy as np
 from lumenboost._types import Doubles, Flags, Floats, Longs
 from lumenboost.auto._folds import Blocks
 
-SMOOTHING = 10.0  # imaginary rows at the mean, which each category starts with
+SMOOTHING = 5.0  # imaginary rows at the mean, which each category starts with
 _STANDARD_ERRORS = 2.5
 
 
@@ -21,6 +21,23 @@ class Encoding(NamedTuple):
 def slots_of(codes: Floats, n_categories: int) -> Longs:
     """Return each row's category. Anything else is missing, which comes after them."""
     return np.where((codes >= 0) & (codes < n_categories), codes, n_categories).astype(np.int64)
+
+
+class Census:
+    """How common each category is. It knows no labels, so every block and fold gets the same.
+
+    That also lets trees pick out a category, whose target statistic varies from block to block.
+    """
+
+    def __init__(self, slots: Longs, n_slots: int, weights: Floats) -> None:
+        self._slots = slots
+        self._sizes = np.log1p(np.bincount(slots, weights, n_slots)).astype(np.float32)
+
+    def table(self, known: Flags) -> Floats:
+        return self._sizes
+
+    def column(self, teachers: Flags) -> Floats:
+        return self._sizes[self._slots]
 
 
 class Tally:

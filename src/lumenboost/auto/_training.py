@@ -1,8 +1,8 @@
 """The whole fit.
 
 1. deal the rows into folds, and encode the categories within each
-2. start every fold from a ridge model
-3. run a quick pilot on one fold, and choose the settings from it
+2. choose a ridge model for folds to start from
+3. run a quick pilot, and choose the settings from it
 4. grow the folds' trees in step, until their joint out-of-fold loss stops falling
 5. average the folds into one model; for regression, calibrate its intervals
 """
@@ -21,16 +21,13 @@ from lumenboost._params import Params
 from lumenboost._types import Floats, Longs
 from lumenboost.auto._committee import Committee, Member
 from lumenboost.auto._deadline import Deadline
-from lumenboost.auto._folds import deal, read_keys
+from lumenboost.auto._folds import FEW_FOLDS, deal, read_keys
 from lumenboost.auto._intervals import calibrate
 from lumenboost.auto._linear import Ridge
 from lumenboost.auto._model import KEY, Summary, as_booster, require_dense, stored_form
-from lumenboost.auto._recipe import PILOT, REGRESSION_OBJECTIVES, Recipe, choose
+from lumenboost.auto._recipe import PILOT, REGRESSION_OBJECTIVES, Findings, Recipe, choose
 from lumenboost.auto._table import Table
 from lumenboost.core import Booster
-
-# Where trees beat the linear start by this factor, they do better without having to undo it.
-_FAR_OFF, _ROWS_TO_JUDGE_START = 2.0, 150
 
 
 def train_automatically(
@@ -41,7 +38,7 @@ def train_automatically(
     `params` holds the objective, the constraints, the seed and the number of threads.
     """
     table, used_rows = _make_table(dataset, params, groups, time)
-    folds, is_ordered = table.blocks.folds(), table.blocks.is_ordered
+    folds, is_ordered = table.folds(), table.blocks.is_ordered
     committee = Committee(table, folds or [table.blocks.whole()])
     ridge, summary, calibration = Ridge(committee), Summary(committee.metric.name, None, {}), None
     predictions = np.full((dataset.n_rows, len(committee.start)), np.nan, np.float32)
@@ -49,10 +46,13 @@ def train_automatically(
         penalty = ridge.choose_penalty(deadline.part(0.15))
         # What is left over is for the intervals and, with time-ordered rows, for a second fit.
         share = 0.35 if is_ordered else 0.85
-        recipe, keeps_start = _run_pilot(committee, deadline.part(share))
-        if not keeps_start:
-            ridge.withdraw()
-            penalty = None
+        found = _run_pilot(committee, ridge, penalty, deadline.part(share))
+        if len(folds) > FEW_FOLDS and not found.has_time_for(len(folds)):
+            folds = table.blocks.folds(FEW_FOLDS)
+            committee = Committee(table, folds)
+            ridge = Ridge(committee)
+        recipe = choose(found, table.targets.n_rows, len(folds))
+        ridge.apply(penalty)
         rounds = committee.boost(committee.members, recipe, deadline.part(share))
         score = committee.judge(committee.members)([m.margins for m in committee.members])
         predictions[used_rows] = _out_of_fold_predictions(committee)
@@ -110,18 +110,17 @@ def _counted_targets(dataset: Dataset, params: Params) -> tuple[Targets, Longs]:
     return replace(targets.take(used), weights=(weights / weights.mean()).astype(np.float32)), used
 
 
-def _run_pilot(committee: Committee, deadline: Deadline) -> tuple[Recipe, bool]:
-    """Return the settings, and whether the members' start is a fair first guess."""
-    pilot, started = committee.members[-1], monotonic()
+def _run_pilot(
+    committee: Committee, ridge: Ridge, penalty: float | None, deadline: Deadline
+) -> Findings:
+    """Grow one of a few folds, which has enough rows to be judged alone."""
+    pilot = committee.new_member(committee.table.blocks.folds(FEW_FOLDS)[-1])
+    pilot.start, started = ridge.margins(pilot, penalty), monotonic()
     rounds = committee.boost([pilot], PILOT, deadline.part(0.2))
     seconds = (monotonic() - started) / (rounds + PILOT.patience * PILOT.rounds_per_check)
-    affordable = deadline.seconds_left / (max(seconds, 1e-6) * len(committee.members))
-    constant, start, reached = (
-        _error(committee, pilot, each) for each in (committee.start, pilot.start, pilot.margins)
-    )
+    constant, reached = (_error(committee, pilot, m) for m in (committee.start, pilot.margins))
     noise = reached / constant if reached < constant else 1.0
-    is_far_off = len(pilot.checked) >= _ROWS_TO_JUDGE_START and start > _FAR_OFF * reached
-    return choose(rounds, noise, affordable), not is_far_off
+    return Findings(rounds, noise, deadline.seconds_left / max(seconds, 1e-6))
 
 
 def _error(committee: Committee, member: Member, margins: Floats) -> float:
