@@ -7,8 +7,9 @@ from lumenboost._params import Params
 from lumenboost._runtime.arrays import CACHE_LINE, aligned_zeros, per_thread
 from lumenboost._trees.column_sampling import FeatureChoice, varies_by_node
 from lumenboost._trees.constraints import monotone_directions
+from lumenboost._trees.hist.bundles import BUNDLE_CELLS
 from lumenboost._trees.hist.node_rows import BLOCK
-from lumenboost._trees.hist.search import BUNDLE_CELLS, most_candidates
+from lumenboost._trees.hist.search import most_candidates
 from lumenboost._trees.hist.state import (
     BEST_FIRST,
     DEPTH_FIRST,
@@ -99,6 +100,7 @@ def new_growth(
         batch_size=0,
         coarse_sums=per_thread(2 * n_threads, most_codes, np.int32).reshape(n_threads, 2, -1),
         score_bounds=per_thread(n_threads, most_codes, np.float32),
+        bundle_bounds=aligned_zeros((n_threads, 2, BUNDLE_CELLS), np.float32),
         code_goes_right=per_thread(n_threads, most_codes, np.uint8),
         row_goes_right=per_thread(n_threads, BLOCK, np.uint8),
         leaf_values=per_thread(n_threads, 2, np.float32),

@@ -23,7 +23,6 @@ CoarseSums = tuple[np.int32, np.int32]  # the same, in the screen's units
 
 _SCREEN_BITS = 31
 _ERROR = 2  # units by which a side's coarse sum can be off
-_FEW_BINS = 6
 _MARGIN = 2e-6  # covers a few roundings to float32, in the bound and in the exact rule
 _LARGEST_TERM = 1e18
 _SMALLEST_DIVISOR = 1e-18
@@ -43,58 +42,19 @@ def make_screen(rules: Rules, cells: FixedPoint) -> Screen:
 
 
 @loop_kernel
-def skip_hopeless(growth: Growth, search: Search, features: Longs, start: int) -> int:
-    """Return the place of the next feature that needs searching, from `start` on.
-
-    Only those of few bins are screened here, in scalars: vectors would cost more to set up.
-    """
-    screen, node = growth.screen, search.node
-    histogram = growth.histograms.pool[growth.nodes.records[node].slot, 0]
-    whole = _coarse(screen, (growth.nodes.sums[node, 0, 0], growth.nodes.sums[node, 0, 1]))
-    bar = _bar(growth, node, growth.candidates.records[search.candidate].gain)
-    for place in range(start, len(features)):
-        feature = growth.coding.features[features[place]]
-        if feature.n_bins > _FEW_BINS or feature.is_categorical:
-            return place
-        last = feature.first_cell + feature.n_bins - 1
-        present = histogram[last, 0], histogram[last, 1]
-        for cell in range(feature.first_cell, last + 1):
-            # Whichever way missing values go, the other side is a run of bins from one end.
-            low = histogram[cell, 0], histogram[cell, 1]
-            high = present[0] - low[0], present[1] - low[1]
-            if _bound_split(screen, _coarse(screen, low), whole) >= bar:
-                return place
-            if cell < last and _bound_split(screen, _coarse(screen, high), whole) >= bar:
-                return place
-    return len(features)
-
-
-@loop_kernel
-def flags_could_win(growth: Growth, search: Search, cells: tuple[int, int]) -> bool:
-    """Screen features of one cell each, as in one-hot data, which part present from missing."""
-    if len(growth.units) > 1:
-        return True
-    screen, node = growth.screen, search.node
-    sums = growth.histograms.pool[growth.nodes.records[node].slot, 0, cells[0] : cells[1]]
-    total = growth.nodes.sums[node, 0, 0], growth.nodes.sums[node, 0, 1]
-    coarse, bounds = growth.coarse_sums[search.thread], growth.score_bounds[search.thread]
-    n_padded = _coarsen(screen, sums, coarse[0], coarse[1])
-    highest = _bound_scores(screen, coarse, (0, 0), total, bounds[:n_padded])
-    return highest >= _bar(growth, node, growth.candidates.records[search.candidate].gain)
-
-
-@loop_kernel
 def search_thresholds(growth: Growth, search: Search) -> None:
     """Try missing values on the right, thresholds ascending; then on the left, descending."""
     sums, screen = cells_of(growth, search.node, search.feature, 0), growth.screen
     total = growth.nodes.sums[search.node, 0, 0], growth.nodes.sums[search.node, 0, 1]
     missing = total[0] - sums[len(sums) - 1, 0], total[1] - sums[len(sums) - 1, 1]
     coarse, bounds = growth.coarse_sums[search.thread], growth.score_bounds[search.thread]
-    n_padded = _coarsen(screen, sums, coarse[0], coarse[1])
+    n_padded = coarsen(screen, sums, coarse[0], coarse[1])
     for default_left in range(1 + (missing[0] != 0 or missing[1] != 0)):
         extra = missing[0] * default_left, missing[1] * default_left
-        highest = _bound_scores(screen, coarse, extra, total, bounds[:n_padded])
-        if highest >= _bar(growth, search.node, growth.candidates.records[search.candidate].gain):
+        highest = bound_scores(screen, coarse, extra, total, bounds[:n_padded])
+        if highest >= bar_for(
+            growth, search.node, growth.candidates.records[search.candidate].gain
+        ):
             _judge(growth, search, extra, default_left, highest)
         if default_left and growth.directions[search.feature]:
             # The mirror image of the last ascending split, which the constraint may have barred.
@@ -102,7 +62,7 @@ def search_thresholds(growth: Growth, search: Search) -> None:
 
 
 @loop_kernel
-def _coarsen(screen: Screen, sums: Longs, gradients_out: Ints, hessians_out: Ints) -> int:
+def coarsen(screen: Screen, sums: Longs, gradients_out: Ints, hessians_out: Ints) -> int:
     """Write sums in the screen's units, repeating the last to fill a vector. Return how many."""
     n_whole, n_padded = len(sums) & -8, (len(sums) + 7) & -8
     shifts = screen.gradient_shift, screen.hessian_shift
@@ -115,7 +75,7 @@ def _coarsen(screen: Screen, sums: Longs, gradients_out: Ints, hessians_out: Int
 
 
 @loop_kernel
-def _bound_scores(
+def bound_scores(
     screen: Screen, coarse: Ints, extra: Sums, total: Sums, bounds_out: Floats
 ) -> float:
     """Bound the score of each split after a bin, with `extra` on its left. Return the highest."""
@@ -156,7 +116,7 @@ def _larger(first: np.float32, second: np.float32) -> np.float32:
 
 
 @inline_kernel
-def _bar(growth: Growth, node: int, gain: float) -> float:
+def bar_for(growth: Growth, node: int, gain: float) -> float:
     """Return the bound below which a candidate can neither reach `gain` nor be worthwhile."""
     gain = max(gain, growth.rules.gain_floor, growth.rules.min_split_loss)
     score = growth.nodes.records[node].score
@@ -174,7 +134,7 @@ def _judge(growth: Growth, search: Search, extra: Sums, default_left: int, highe
     favourite = first + trailing_zeros(bits_at_least(load(bounds, first), highest))
     left = sums[favourite, 0] + extra[0], sums[favourite, 1] + extra[1]
     best = growth.candidates.records[search.candidate]
-    bar = _bar(growth, search.node, max(best.gain, scalar_gain(growth, search, left)))
+    bar = bar_for(growth, search.node, max(best.gain, scalar_gain(growth, search, left)))
     for turn in range(n_groups):
         first = LANES * (n_groups - 1 - turn if default_left else turn)
         if not bits_at_least(load(bounds, first), bar):
@@ -188,7 +148,7 @@ def _judge(growth: Growth, search: Search, extra: Sums, default_left: int, highe
                 continue
             left = sums[i, 0] + extra[0], sums[i, 1] + extra[1]
             _offer(growth, search, i + 1, default_left > 0, left)
-            bar = max(bar, _bar(growth, search.node, best.gain))
+            bar = max(bar, bar_for(growth, search.node, best.gain))
 
 
 @inline_kernel

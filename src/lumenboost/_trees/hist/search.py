@@ -12,16 +12,23 @@ from lumenboost._runtime import Team, inline_kernel, kernel, loop_kernel, parall
 from lumenboost._runtime.intrinsics import copy_into
 from lumenboost._runtime.vectors import view_as
 from lumenboost._trees.column_sampling import mark_open_features
+from lumenboost._trees.hist.bundles import (
+    are_flags,
+    cell_span,
+    could_win,
+    first_bundle,
+    screen_bundle,
+    stop_cell,
+)
 from lumenboost._trees.hist.categorical import search_categories
 from lumenboost._trees.hist.cells import cell_sum, load_cell, store_cell
-from lumenboost._trees.hist.numerical import flags_could_win, search_thresholds, skip_hopeless
+from lumenboost._trees.hist.numerical import search_thresholds
 from lumenboost._trees.hist.state import NONE, Extras, Growth, Search, Splits
 from lumenboost._trees.hist.vector_leaves import search_vector_thresholds
 from lumenboost._trees.rules import NO_GAIN
-from lumenboost._types import Longs, Record, Records
+from lumenboost._types import Longs, Record
 
 _SPACING = 8  # candidates left unused between runs, so that threads write to different lines
-BUNDLE_CELLS = 256  # short features are taken together, up to this many cells
 
 
 def most_candidates(n_jobs: int, n_threads: int) -> int:
@@ -77,47 +84,31 @@ def _search_run(task: int, thread: int, growth: Growth, extras: Extras | None, n
     n_features = len(growth.features)
     features = growth.features[n_features * run // n_runs : n_features * (run + 1) // n_runs]
     while len(features):
-        size = _bundle_size(layout, features)
-        bundle, features = features[:size], features[size:]
-        cells = layout[bundle[0]].first_cell, _stop_cell(layout[bundle[size - 1]])
-        are_flags = cells[1] - cells[0] == bundle[size - 1] + 1 - bundle[0]  # one cell for each
-        if not are_flags:
+        bundle = first_bundle(layout, features)
+        features = features[len(bundle) :]
+        if not are_flags(layout, bundle):
             _cumulate(growth, job.node, bundle)
         if job.sibling != NONE and records[job.sibling].may_split:
-            _subtract(growth, job, cells[0], cells[1])
+            _subtract(growth, job, cell_span(layout, bundle))
         for member in members:
             node = job_member(growth, member)
             search = Search(node, NONE, first_candidate + member, thread)
-            if records[node].may_split and (
-                not are_flags or flags_could_win(growth, search, cells)
-            ):
+            if records[node].may_split:
                 _search_bundle(growth, extras, search, member, bundle)
 
 
 @inline_kernel
-def _bundle_size(layout: Records, features: Longs) -> int:
-    size, limit = 1, layout[features[0]].first_cell + BUNDLE_CELLS
-    while 2 * size <= len(features) and _stop_cell(layout[features[2 * size - 1]]) <= limit:
-        size *= 2
-    return size
-
-
-@inline_kernel
-def _stop_cell(feature: Record) -> int:
-    return feature.first_cell + feature.n_bins
-
-
-@inline_kernel
 def _search_bundle(
-    growth: Growth, extras: Extras | None, of_node: Search, member: int, features: Longs
+    growth: Growth, extras: Extras | None, of_node: Search, member: int, bundle: Longs
 ) -> None:
-    is_screened = extras is None or len(growth.units) == 1
-    i = skip_hopeless(growth, of_node, features, 0) if is_screened else 0
-    while i < len(features):
-        search = Search(of_node.node, features[i], of_node.candidate, of_node.thread)
-        if not _search_specially(growth, extras, search, member):
+    is_screened = len(bundle) > 1 and len(growth.units) == 1
+    if is_screened and not screen_bundle(growth, of_node, bundle):
+        return
+    for i in range(len(bundle)):
+        search = Search(of_node.node, bundle[i], of_node.candidate, of_node.thread)
+        is_hopeless = is_screened and not could_win(growth, search, bundle)
+        if not is_hopeless and not _search_specially(growth, extras, search, member):
             search_thresholds(growth, search)
-        i = skip_hopeless(growth, of_node, features, i + 1) if is_screened else i + 1
 
 
 @inline_kernel
@@ -144,18 +135,18 @@ def _cumulate(growth: Growth, node: int, features: Longs) -> None:
             feature = growth.coding.features[features[i]]
             if feature.n_bins > 1 and not feature.is_categorical:
                 running = load_cell(histogram, feature.first_cell)
-                for cell in range(feature.first_cell + 1, _stop_cell(feature)):
+                for cell in range(feature.first_cell + 1, stop_cell(feature)):
                     running = cell_sum(running, load_cell(histogram, cell))
                     store_cell(histogram, cell, running)
 
 
 @loop_kernel
-def _subtract(growth: Growth, job: Record, first_cell: int, stop_cell: int) -> None:
+def _subtract(growth: Growth, job: Record, cells: tuple[int, int]) -> None:
     """Take the job's sums from its parent's, which are in the sibling's slot."""
     pool, records = growth.histograms.pool, growth.nodes.records
     for output in range(len(growth.units)):
-        built = view_as(pool[records[job.node].slot, output, first_cell:stop_cell], np.int64)
-        rest = view_as(pool[records[job.sibling].slot, output, first_cell:stop_cell], np.int64)
+        built = view_as(pool[records[job.node].slot, output, cells[0] : cells[1]], np.int64)
+        rest = view_as(pool[records[job.sibling].slot, output, cells[0] : cells[1]], np.int64)
         for i in range(len(built)):
             rest[i] -= built[i]
 

@@ -133,6 +133,7 @@ class Growth(Struct):
     # For each thread:
     coarse_sums: Ints  # [n_threads, 2, most bins]: G and H in the screen's units
     score_bounds: Floats
+    bundle_bounds: Floats  # [n_threads, 2, BUNDLE_CELLS]; see `bundles`
     code_goes_right: Bytes
     row_goes_right: Bytes
     leaf_values: Floats
