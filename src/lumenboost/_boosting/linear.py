@@ -12,7 +12,7 @@ import numpy as np
 
 from lumenboost._data.dataset import Dataset
 from lumenboost._data.features import DenseFeatures, Features
-from lumenboost._data.sparse import by_column
+from lumenboost._data.transposing import SparseColumns
 from lumenboost._errors import XGBoostError
 from lumenboost._model.linear import LinearModel
 from lumenboost._params import Params
@@ -67,8 +67,8 @@ class LinearUpdater:
             )
         weights = dataset.targets.row_weights()
         self._total_weight = dataset.n_rows if weights is None else exact_sum(weights)
-        self._table = _read_table(dataset.features, weights)
         self._n_threads = resolve_threads(params.nthread)
+        self._table = _read_table(dataset.features, weights, self._n_threads)
 
     def update(
         self, model: LinearModel, gradients: Floats, hessians: Floats, round: int, params: Params
@@ -98,7 +98,7 @@ class LinearUpdater:
             model.weights[:, output], model.bias[output] = weights[:-1], weights[-1]
 
 
-def _read_table(features: Features, weights: Floats | None) -> _Table:
+def _read_table(features: Features, weights: Floats | None, n_threads: int) -> _Table:
     n_rows, n_columns = features.n_rows, features.n_columns
     if isinstance(features, DenseFeatures):
         block = np.ones((n_columns + 1, n_rows), np.float32)
@@ -108,10 +108,10 @@ def _read_table(features: Features, weights: Floats | None) -> _Table:
         starts, values = np.arange(n_columns + 2) * n_rows, block.ravel()
         rows = np.empty(0, np.int32)
     else:
-        starts, rows, values = by_column(features)
-        starts = np.append(starts, starts[-1] + n_rows)
-        rows = np.append(rows, np.arange(n_rows, dtype=np.int32))
-        values = np.append(values, np.ones(n_rows, np.float32))
+        columns = SparseColumns(features, n_threads)
+        starts = np.append(columns.starts, columns.starts[-1] + n_rows)
+        rows = np.append(columns.rows, np.arange(n_rows, dtype=np.int32))
+        values = np.append(columns.values, np.ones(n_rows, np.float32))
     # The bias is never empty, so every start is a valid index. An empty column's limit is unused.
     largest = np.maximum(
         np.maximum.reduceat(values, starts[:-1]), -np.minimum.reduceat(values, starts[:-1])

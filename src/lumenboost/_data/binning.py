@@ -19,7 +19,7 @@ from lumenboost._data.pages import (
     locate_in_rows,
     make_coding,
 )
-from lumenboost._data.sparse import SparseColumns, by_column, compress
+from lumenboost._data.transposing import SparseColumns
 from lumenboost._runtime import get_team, kernel, loop_kernel, parallel
 from lumenboost._runtime.arrays import per_thread, read_only
 from lumenboost._runtime.intrinsics import fill_zero
@@ -61,11 +61,11 @@ def bin_features(
     """Bin a table by the cuts given, or else by its own."""
     finder = CutFinder(features.n_rows, max_bin, row_weights, n_threads)
     if isinstance(features, SparseFeatures):
-        columns = by_column(features)
+        columns = SparseColumns(features, n_threads)
         cuts = cuts or finder.of_sparse(columns, is_categorical)
         none_missing = np.zeros(features.n_columns, np.bool_)
         coding = make_coding(cuts, none_missing, columns.reduced(np.maximum))
-        page = code_sparse(features, columns, coding, n_threads)
+        page = code_sparse(columns, coding, n_threads)
         return Binned(cuts, page, len(columns.values))
     assert isinstance(features, DenseFeatures)
     cuts = cuts or finder.of_dense(features, is_categorical)
@@ -90,28 +90,17 @@ def code_dense(features: DenseFeatures, coding: Coding, n_threads: int) -> Dense
     return page
 
 
-def code_sparse(
-    features: Features, columns: SparseColumns, coding: Coding, n_threads: int
-) -> SparsePage:
-    """Take a table both by row and by column."""
-    from scipy.sparse import csc_matrix
-
-    (starts, rows, values), shape = columns, (features.n_rows, features.n_columns)
-    cells, n_tasks = np.empty(len(values), np.int32), -(-features.n_columns // _COLUMNS_PER_TASK)
-    _code_columns(get_team(n_threads), n_tasks, coding, starts, values, cells)
-    row_starts, row_columns, _ = compress(features)
-    kind = np.uint16 if coding.n_cells <= 2**16 else np.int32
-    if coding.n_cells == features.n_columns:  # each column is its own cell
-        row_cells = row_columns.astype(kind)
-    else:
-        row_cells = csc_matrix((cells.astype(kind, copy=False), rows, starts), shape).tocsr().data
+def code_sparse(columns: SparseColumns, coding: Coding, n_threads: int) -> SparsePage:
+    cells = np.empty(len(columns.values), np.int32)
+    n_tasks = -(-len(coding.features) // _COLUMNS_PER_TASK)
+    _code_columns(get_team(n_threads), n_tasks, coding, columns.starts, columns.values, cells)
     return SparsePage(
         coding=coding,
-        n_rows=features.n_rows,
-        row_starts=row_starts.copy(),
-        row_cells=row_cells,
-        column_starts=starts,
-        column_rows=rows,
+        n_rows=len(columns.row_starts) - 1,
+        row_starts=columns.row_starts.copy(),
+        row_cells=columns.in_row_order(cells, np.uint16 if coding.n_cells <= 2**16 else np.int32),
+        column_starts=columns.starts,
+        column_rows=columns.rows,
         column_cells=cells,
     )
 

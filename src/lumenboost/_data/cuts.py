@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lumenboost._data.features import DenseFeatures
-from lumenboost._data.sparse import SparseColumns, starts_from_counts
+from lumenboost._data.sparse import starts_from_counts
+from lumenboost._data.transposing import SparseColumns
 from lumenboost._runtime import kernel, loop_kernel
 from lumenboost._runtime.communicator import Communicator
 from lumenboost._runtime.pool import ThreadPool
@@ -109,7 +110,7 @@ class CutFinder:
         return Cuts.join(found, is_categorical, self._max_bin)
 
     def of_sparse(self, columns: SparseColumns, is_categorical: Flags) -> Cuts:
-        starts, rows, values = columns
+        starts, rows, values = columns.starts, columns.rows, columns.values
         least, largest = columns.reduced(np.minimum), columns.reduced(np.maximum)
         # One-hot data has very many columns of a single value, which need no sorting.
         found = list(zip((least + np.float32(0))[:, None], largest.tolist(), strict=True))

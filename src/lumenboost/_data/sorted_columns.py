@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lumenboost._data.features import DenseFeatures, Features
-from lumenboost._data.sparse import by_column
+from lumenboost._data.transposing import SparseColumns
 from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._runtime.arrays import read_only
 from lumenboost._runtime.intrinsics import bits_float, float_bits, prefetch
@@ -63,7 +63,10 @@ def _flip_if_negative(bits: int) -> int:
 
 
 def sort_columns(features: Features, n_threads: int) -> SortedColumns:
-    columns = _pack_dense(features) if isinstance(features, DenseFeatures) else _pack(features)
+    if isinstance(features, DenseFeatures):
+        columns = _pack_dense(features)
+    else:
+        columns = _pack(SparseColumns(features, n_threads))
     starts, entries = columns.starts.tolist(), columns.entries
 
     def sort(group: Longs) -> None:
@@ -80,11 +83,10 @@ def sort_columns(features: Features, n_threads: int) -> SortedColumns:
     return columns
 
 
-def _pack(features: Features) -> SortedColumns:
-    starts, rows, values = by_column(features)
-    entries = np.empty(len(values), np.int64)
-    _pack_entries(rows, values, entries)
-    return SortedColumns(starts, entries)
+def _pack(columns: SparseColumns) -> SortedColumns:
+    entries = np.empty(len(columns.values), np.int64)
+    _pack_entries(columns.rows, columns.values, entries)
+    return SortedColumns(columns.starts, entries)
 
 
 @kernel

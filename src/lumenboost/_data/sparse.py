@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from lumenboost._data.blocks import to_float32
 from lumenboost._data.features import DenseFeatures, Features, SparseFeatures, SparseRows
 from lumenboost._errors import XGBoostError
 from lumenboost._runtime.arrays import read_only
-from lumenboost._types import Flags, Floats, Ints, Longs
+from lumenboost._types import Flags, Longs
 
 MAX_COLUMNS = 2**26  # a schema takes 8 bytes for each
 
@@ -32,20 +32,6 @@ class CsrFeatures(SparseFeatures):
         return SparseRows(
             read_only(starts - starts[0]), self.table.columns[entries], self.table.values[entries]
         )
-
-
-class SparseColumns(NamedTuple):
-    """Compressed columns. Rows ascend within a column."""
-
-    starts: Longs
-    rows: Ints
-    values: Floats
-
-    def reduced(self, operation: np.ufunc) -> Floats:
-        """Return, say, the maximum of each column; 0 for an empty one."""
-        results, is_filled = np.zeros(len(self.starts) - 1, np.float32), np.diff(self.starts) > 0
-        results[is_filled] = operation.reduceat(self.values, self.starts[:-1][is_filled])
-        return results
 
 
 def from_scipy(matrix: Any, missing: float, copy: bool) -> CsrFeatures:
@@ -73,19 +59,13 @@ def from_scipy(matrix: Any, missing: float, copy: bool) -> CsrFeatures:
     return CsrFeatures(_keep(table, ~np.isnan(table.values)), matrix.shape[1])
 
 
-def to_scipy(features: Features, copy: bool = True) -> Any:
-    """Return a `csr_matrix` of the values that are present."""
+def to_scipy(features: Features) -> Any:
+    """Return a new `csr_matrix` of the values that are present."""
     from scipy.sparse import csr_matrix
 
     starts, columns, values = compress(features)
     shape = (features.n_rows, features.n_columns)
-    return csr_matrix((values, columns, starts), shape=shape, copy=copy)
-
-
-def by_column(features: Features) -> SparseColumns:
-    table = to_scipy(features, copy=False).tocsc()
-    rows = table.indices.astype(np.int32, copy=False)
-    return SparseColumns(table.indptr.astype(np.int64), rows, table.data)
+    return csr_matrix((values, columns, starts), shape=shape, copy=True)
 
 
 def compress(features: Features) -> SparseRows:

@@ -16,7 +16,8 @@ from lumenboost._data.page_store import PagedBins, PageStore, Paging
 from lumenboost._data.pages import Coding, Page, make_coding
 from lumenboost._data.pieces import read_run
 from lumenboost._data.shared_cuts import SpreadColumn, agree_on_edges
-from lumenboost._data.sparse import by_column, starts_from_counts
+from lumenboost._data.sparse import starts_from_counts
+from lumenboost._data.transposing import SparseColumns
 from lumenboost._runtime.communicator import Communicator
 from lumenboost._runtime.pool import ThreadPool
 from lumenboost._types import Flags, Floats, Ints, Longs
@@ -90,7 +91,7 @@ def code_table(table: Table, plan: Plan) -> Binned | PagedBins:
 def _code(features: Features, coding: Coding, n_threads: int) -> Page:
     if isinstance(features, DenseFeatures):
         return code_dense(features, coding, n_threads)
-    return code_sparse(features, by_column(features), coding, n_threads)
+    return code_sparse(SparseColumns(features, n_threads), coding, n_threads)
 
 
 def _run_of(features: Features, start: int, stop: int) -> Features:

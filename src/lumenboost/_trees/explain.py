@@ -11,7 +11,7 @@ from lumenboost._data.cuts import Cuts
 from lumenboost._data.dataset import Dataset
 from lumenboost._data.features import DenseFeatures, Features
 from lumenboost._data.sorted_columns import sort_columns
-from lumenboost._data.sparse import by_column
+from lumenboost._data.transposing import SparseColumns
 from lumenboost._errors import XGBoostError
 from lumenboost._model.forest import Forest
 from lumenboost._model.model import Model
@@ -128,5 +128,10 @@ def _column_reader(features: Features) -> Callable[[int], tuple[Ints, Floats]]:
             return rows.astype(np.int32), values[rows]
 
         return read_dense
-    starts, rows, values = by_column(features)
-    return lambda j: (rows[starts[j] : starts[j + 1]], values[starts[j] : starts[j + 1]])
+    columns = SparseColumns(features, n_threads=1)
+
+    def read_sparse(feature: int) -> tuple[Ints, Floats]:
+        entries = slice(*columns.starts[feature : feature + 2])
+        return columns.rows[entries], columns.values[entries]
+
+    return read_sparse
