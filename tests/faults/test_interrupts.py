@@ -77,6 +77,20 @@ def test_inside_one_round(params, shape):
     assert fit(300) == expected
 
 
+@pytest.mark.parametrize(
+    "pairs",
+    [{}, {"lambdarank_unbiased": True}, {"lambdarank_pair_method": "mean"}],
+    ids=["topk", "unbiased", "mean"],
+)
+@isolated
+def test_inside_one_query_group(pairs):
+    X, y = noise(300_000, 1)
+    params = {"objective": "rank:ndcg", "lambdarank_num_pair_per_sample": 60_000, **pairs}
+    expected = train(params, X[:20], y[:20]).save_raw()
+    interrupt(lambda: train(params, X, y), head_start=0.3)
+    assert train(params, X[:20], y[:20]).save_raw() == expected
+
+
 @isolated
 def test_inside_binning():
     X, y = noise(1000, 1)

@@ -57,6 +57,15 @@ def test_light_rows_in_a_leaf_of_their_own_get_their_own_mean(
     assert predictions[-1] == pytest.approx(labels[~is_heavy].mean(), abs=0.01)
 
 
+@pytest.mark.parametrize("heavy_weight", [1, 1e6, 1e12])
+def test_rows_twelve_orders_lighter_get_splits_in_any_unit(table, fitted, heavy_weight):
+    X, y = table
+    X[:, 2] = is_heavy = np.arange(len(y)) % 2 == 0
+    labels, weights = np.where(is_heavy, 0, y), np.where(is_heavy, 1, 1e-12) * heavy_weight
+    predictions = fitted(X, labels, weights, reg_lambda=0, min_child_weight=0)
+    assert r2_score(y[~is_heavy], predictions[~is_heavy]) > 0.98
+
+
 def test_weights_spread_over_twelve_orders(table, fitted):
     X, y = table
     weights = 10 ** np.random.default_rng(1).uniform(-6, 6, len(y))

@@ -2,8 +2,10 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
+
+from lumenboost._types import Longs
 
 
 class ThreadPool(ThreadPoolExecutor):
@@ -29,3 +31,15 @@ class ThreadPool(ThreadPoolExecutor):
         except RuntimeError:
             run()
         return future
+
+
+def run_until_stopped(work: Callable[[], object], stop_out: Longs) -> None:
+    """Run a long kernel on another thread, so that this one can see Ctrl-C and raise its flag."""
+    with ThreadPool(1, "lumenboost-call") as pool:
+        try:
+            future = pool.submit(work)
+            while not wait([future], timeout=0.1).done:  # on Windows, no signal ends a wait
+                pass
+        finally:
+            stop_out[0] = 1
+    future.result()

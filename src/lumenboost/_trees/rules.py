@@ -47,13 +47,14 @@ def make_rules(params: Params, floor: float = _ORDINARY_GAIN_FLOOR) -> Rules:
 def gain_floor(targets: Targets, params: Params) -> float:
     """Return the gain up to which a split counts as rounding noise.
 
-    It is XGBoost's 1e-6, unless the labels span less than 0.1 or no weight reaches 0.1. Gains
-    shrink with the labels' unit squared and with the weights' unit, and then so does the floor.
+    It is XGBoost's 1e-6, unless the labels span less than 0.1, no weight reaches 0.1, or a leaf may
+    weigh less than 0.001. Gains shrink with the labels' unit squared and with the weights' unit, and
+    then so does the floor.
     """
     labels = targets.lower_bounds if targets.labels is None else targets.labels
-    weights, extremes = targets.row_weights(), np.full(3, -math.inf)
+    weights, extremes = targets.row_weights(), np.full(4, -math.inf)
     if weights is not None:
-        extremes[2] = weights.max(initial=0)
+        extremes[2:] = weights.max(initial=0), -weights.min(initial=math.inf, where=weights > 0)
     if labels is not None:
         counted = labels if weights is None else labels[..., weights > 0]
         extremes[:2] = counted.max(initial=-math.inf), -counted.min(initial=math.inf)
@@ -62,6 +63,8 @@ def gain_floor(targets: Targets, params: Params) -> float:
     if params.objective in _LOG_LINKED and span > 0:
         span = min(span, span / extremes[0])  # margins see only the labels' ratios
     label_unit, weight_unit = (min(1.0, 10 * x) if x > 0 else 1.0 for x in (span, heaviest))
+    lightest_leaf = max(-extremes[3], params.min_child_weight)
+    weight_unit = min(weight_unit, 1e3 * lightest_leaf)
     return float(_ORDINARY_GAIN_FLOOR * label_unit**2 * weight_unit)
 
 

@@ -12,6 +12,7 @@ from lumenboost._objectives.groups import Groups, rank_rows
 from lumenboost._objectives.order import new_key_buffers, payload_of
 from lumenboost._objectives.ranking.pairs import RANKED_ROW, TOP_ROWS, Pairing, PairRule
 from lumenboost._runtime import inline_kernel, parallel
+from lumenboost._runtime.atomics import atomic_load
 from lumenboost._runtime.random import derive
 from lumenboost._types import Doubles, Flags, Floats, Ints, Longs, Records
 
@@ -39,8 +40,8 @@ class Settings(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """Each array has a row for each thread."""
-
+    stop: Longs  # one flag, raised from outside to abandon the call
+    # With a row for each thread:
     keys: Longs
     ranked: Records
     top: Records
@@ -50,6 +51,7 @@ class Scratch(NamedTuple):
 def new_scratch(n_threads: int, n_rows: int) -> Scratch:
     """Each row has spare items at its end, so that no two threads share a cache line."""
     return Scratch(
+        np.zeros(1, np.int64),
         new_key_buffers(n_threads, n_rows),
         np.empty((n_threads, n_rows + 2), RANKED_ROW),
         np.empty((n_threads, 2), TOP_ROWS),
@@ -77,6 +79,8 @@ def gradient_loop(set_discounts: Callable, add_pairs: Callable) -> Callable[...,
     ) -> None:
         stream = derive(derive(settings.seed, _STREAM), settings.round)
         for group in range(groups.task_starts[task], groups.task_starts[task + 1]):
+            if atomic_load(scratch.stop, 0):
+                return
             start, stop = groups.starts[group], groups.starts[group + 1]
             rows, ranked = groups.rows[start:stop], scratch.ranked[thread][: stop - start]
             _copy_by_rank(margins, rows, gains.by_row[start:stop], scratch.keys[thread], ranked)
@@ -91,6 +95,7 @@ def gradient_loop(set_discounts: Callable, add_pairs: Callable) -> Callable[...,
                 derive(stream, groups.numbers[group]),
                 scratch.top[thread, 0],
                 scratch.ranks[thread],
+                scratch.stop,
             )
             add_pairs(pairing)
             factor = _normaliser(ranked, gains.scales[group], settings) * groups.weights[group]

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from lumenboost._data.targets import Targets
 from lumenboost._objectives.base import Objective
 from lumenboost._objectives.elementary import ONE, ZERO
-from lumenboost._objectives.groups import Groups, groups_of, ndcg_gains
+from lumenboost._objectives.groups import groups_of, ndcg_gains
 from lumenboost._objectives.labels import BINARY, once_per_targets, single_label
 from lumenboost._objectives.ranking.loop import Gains, Settings, gradient_loop, new_scratch
 from lumenboost._objectives.ranking.pairs import (
@@ -23,12 +23,13 @@ from lumenboost._objectives.statistics import count, to_fixed_point, total, tota
 from lumenboost._params import Params
 from lumenboost._runtime import get_team, inline_kernel
 from lumenboost._runtime.communicator import current_communicator
+from lumenboost._runtime.pool import run_until_stopped
 from lumenboost._types import Doubles, Floats, Records
 
 _UNSET_PAIR_COUNT = "4294967295"  # how model files say "the default"
 _BIAS_NAMES = ("ti+", "tj-")
 _TRACKED_WITH_RANDOM_PAIRS = 32
-_PAIRS_PER_CALL = 1 << 24  # for each thread: half a second at most
+_PAIRS_WITHOUT_CTRL_C = 1 << 24  # half a second at most
 _NO_PEERS = np.empty(0, PEERS)
 
 
@@ -89,31 +90,31 @@ class _Ranking(Objective):
         costs = np.zeros((len(groups.weights), 2, min(bias.shape[1], census.largest_size)), "f4")
         overflowed = np.zeros(1, np.bool_)
         loop = gradient_loop(self.set_discounts, self._pairing())
+        scratch = new_scratch(max(n_threads, 1), groups.largest_size)
         arguments = (
             gains,
             _peers(targets, self.name) if self.is_random else _NO_PEERS,
             self._settings(census, round),
             bias,
-            new_scratch(max(n_threads, 1), groups.largest_size),
+            scratch,
             costs,
             gradients_out[0],
             hessians_out[0],
             overflowed,
         )
-        for run in self._runs(groups, n_threads):
-            loop(get_team(n_threads), run.n_tasks, margins[0], run, *arguments)
+
+        def write_gradients() -> None:
+            loop(get_team(n_threads), groups.n_tasks, margins[0], groups, *arguments)
+
+        partners = self.k if self.is_random else min(self.k, groups.largest_size)
+        if len(groups.rows) * partners <= _PAIRS_WITHOUT_CTRL_C:
+            write_gradients()
+        else:
+            run_until_stopped(write_gradients, scratch.stop)
         if overflowed[0]:
             self.require_finite(margins, gradients_out, hessians_out)
         if self.params.lambdarank_unbiased:
             self._update_bias(bias, costs * gains.scales[:, None, None], census.n_groups)
-
-    def _runs(self, groups: Groups, n_threads: int) -> Iterator[Groups]:
-        """Part the tasks into runs, between which Python can see Ctrl-C."""
-        partners = self.k if self.is_random else min(self.k, groups.largest_size)
-        per_thread = _PAIRS_PER_CALL * groups.n_tasks // (len(groups.rows) * partners + 1)
-        step = max(per_thread, 1) * max(n_threads, 1)
-        for first in range(0, groups.n_tasks, step):
-            yield groups._replace(task_starts=groups.task_starts[first : first + step + 1])
 
     def _pairing(self) -> Callable[..., None]:
         if self.is_random:

@@ -27,9 +27,10 @@ from lumenboost._objectives.elementary import (
     log,
 )
 from lumenboost._runtime import inline_kernel, kernel
+from lumenboost._runtime.atomics import atomic_load
 from lumenboost._runtime.intrinsics import INT32
 from lumenboost._runtime.random import uniform
-from lumenboost._types import Floats, Ints, Record, Records
+from lumenboost._types import Floats, Ints, Longs, Record, Records
 
 _SHARED_FIELDS = ("score", "gain", "discount_above", "gradient", "hessian", "pull")
 RANKED_ROW = np.dtype(
@@ -71,6 +72,12 @@ class Pairing(NamedTuple):
     random_key: int
     top: Record  # scratch
     ranks: Ints  # scratch
+    stop: Longs
+
+
+@inline_kernel
+def _is_stopped(group: Pairing) -> bool:
+    return atomic_load(group.stop, 0) != 0
 
 
 @inline_kernel
@@ -94,6 +101,8 @@ def pair_top_ranks(group: Pairing) -> None:
     """Pair each of the first k ranks with every rank below it, unless both rows are tracked."""
     ranked, top, k = group.ranked, group.top, min(group.k, len(group.ranked))
     for first in range(0, k, _LANES):
+        if _is_stopped(group):
+            return
         n_lanes = min(_LANES, k - first)
         for lane in range(_LANES):
             row = ranked[first + min(lane, n_lanes - 1)]
@@ -181,6 +190,8 @@ def pair_top_ranks_debiased(group: Pairing) -> None:
     if n_tracked < len(ranked):
         pair_top_ranks(group)
     for i in range(n_tracked):
+        if _is_stopped(group):
+            return
         upper = ranked[tracked_ranks[i]]
         for j in range(i + 1, n_tracked if tracked_ranks[i] < group.k else 0):
             if upper.gain != ranked[tracked_ranks[j]].gain:
@@ -197,6 +208,8 @@ def pair_at_random(group: Pairing) -> None:
         own = peers[position]
         n_others = len(ranked) - own.count
         for draw in range(k if n_others else 0):
+            if _is_stopped(group):
+                return
             index = int(uniform(group.random_key, position * k + draw) * n_others)
             partner = peers[index + own.count * (index >= own.first)].by_label
             one, other = ranks[position], ranks[partner]
