@@ -111,6 +111,12 @@ def test_category_codes_at_the_end_of_each_width():
         np.testing.assert_allclose(fit(table, params)[1], is_marked, atol=1e-6)
 
 
+def test_category_codes_far_beyond_the_rows_get_a_warning():
+    table = {"data": with_first_column(np.where(X[:, 0] > 0, 2**20, 0)), **CATEGORICAL}
+    with pytest.warns(UserWarning, match="categorical .* 0 has codes up to about 1,048,577"):
+        fit(table, {"max_depth": 1})
+
+
 @pytest.mark.parametrize(
     ("table", "params", "words"),
     [

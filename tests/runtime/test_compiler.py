@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from lumenboost._runtime import Struct, by_first_argument, kernel, loop_kernel
+from lumenboost._runtime import Struct, by_first_argument, kernel, loop_kernel, unrolled_up_to
 from lumenboost._runtime.intrinsics import copy_into, fill_zero, load_word
 from lumenboost._runtime.pipeline import CHECK_BOUNDS
 
@@ -47,6 +47,26 @@ def test_strided_arrays_are_indexed_by_their_strides():
 def test_the_bounds_check_is_really_on(position):
     with pytest.raises(IndexError):
         item(np.zeros((2, 3)), *position)
+
+
+@unrolled_up_to(5)
+def number_items(count, items_out):
+    for i in range(count):
+        items_out[i] = count
+
+
+@kernel
+def call_unrolled(count, items_out):
+    number_items(count, items_out)
+
+
+def test_an_unrolled_body_runs_for_each_count_and_refuses_others():
+    for count in range(1, 6):
+        call_unrolled(count, items := np.zeros(6, np.int64))
+        assert items.tolist() == [count] * count + [0] * (6 - count)
+    for count in 0, 6:
+        with pytest.raises(ValueError, match="from 1 to 5"):
+            call_unrolled(count, items)
 
 
 class Limits(NamedTuple):

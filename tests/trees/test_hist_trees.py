@@ -121,6 +121,16 @@ def test_narrow_sums_of_the_largest_values_do_not_overflow(sign, is_sparse):
     audit(tree, table, matrix, gradients, hessians, 2)
 
 
+def test_tiles_of_every_width_add_every_lane():
+    rng = np.random.default_rng(0)
+    table, hessians = rng.integers(0, 40, (500, 35)).astype(np.float32), np.ones(500, np.float32)
+    for n_columns in range(1, 36):
+        used = table[:, :n_columns]
+        gradients = np.float32((used[:, -1] > 12) * 2 + (used[:, rng.integers(n_columns)] > 25))
+        matrix = lumenboost.QuantileDMatrix(used)
+        audit(grow(matrix, gradients, hessians, max_depth=2), used, matrix, gradients, hessians, 2)
+
+
 SETTINGS = {
     "plain": {},
     "sampled": {"subsample": 0.6, "colsample_bytree": 0.5, "colsample_bynode": 0.7},

@@ -17,6 +17,7 @@ from lumenboost._data.sparse import starts_from_counts
 from lumenboost._data.transposing import SparseColumns
 from lumenboost._runtime import kernel, loop_kernel
 from lumenboost._runtime.communicator import Communicator
+from lumenboost._runtime.float_keys import sortable
 from lumenboost._runtime.pool import ThreadPool
 from lumenboost._types import Flags, Floats, Ints, Longs
 
@@ -150,11 +151,6 @@ def sort_values(values: Floats, weights: Ints | None) -> tuple[Floats, Ints]:
     pairs |= weights
     pairs.sort()
     return sortable((pairs >> 32).astype(np.int32)).view(np.float32), pairs.astype(np.int32)
-
-
-def sortable(bits: Ints) -> Ints:
-    """Turn the bits of floats into integers that sort as they do, or back again."""
-    return bits ^ ((bits >> 31) & 0x7FFFFFFF)
 
 
 @kernel

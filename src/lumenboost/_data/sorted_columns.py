@@ -13,11 +13,11 @@ from lumenboost._data.features import DenseFeatures, Features
 from lumenboost._data.transposing import SparseColumns
 from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._runtime.arrays import read_only
+from lumenboost._runtime.float_keys import sortable_bits
 from lumenboost._runtime.intrinsics import bits_float, float_bits, prefetch
 from lumenboost._runtime.pool import ThreadPool
 from lumenboost._types import Floats, Ints, Longs
 
-_MAGNITUDE = 2**31 - 1
 _LOOKAHEAD = 48  # sorted order is random by row; prefetching saves a third of a pass
 _ENTRIES_PER_SORT_TASK = 1 << 17
 
@@ -41,13 +41,13 @@ def key_of(entry: int) -> int:
 
 @inline_kernel
 def value_of(entry: int) -> float:
-    return bits_float(_flip_if_negative(key_of(entry)))
+    return bits_float(sortable_bits(key_of(entry)))
 
 
 @inline_kernel
 def make_entry(value: float, row: int) -> int:
     # Adding zero turns -0.0 into 0.0, so that equal values have equal keys.
-    return (_flip_if_negative(float_bits(value + np.float32(0))) << 32) | row
+    return (sortable_bits(float_bits(value + np.float32(0))) << 32) | row
 
 
 @inline_kernel
@@ -55,11 +55,6 @@ def prefetch_row(by_row: Ints | Floats, width: int, entries: Longs, i: int) -> N
     """Start loading the `width` items of a row that a pass now at entry `i` will soon reach."""
     prefetch(by_row, width * row_of(entries[min(i + _LOOKAHEAD, len(entries) - 1)]))
     prefetch(entries, i + 8 * _LOOKAHEAD)  # the processor's own prefetching stops at each page
-
-
-@inline_kernel
-def _flip_if_negative(bits: int) -> int:
-    return bits ^ _MAGNITUDE if bits < 0 else bits
 
 
 def sort_columns(features: Features, n_threads: int) -> SortedColumns:

@@ -10,7 +10,6 @@ import numpy as np
 from lumenboost._data.features import Features, SparseRows
 from lumenboost._data.sparse import compress, starts_from_counts
 from lumenboost._runtime import get_team, inline_kernel, parallel
-from lumenboost._runtime.arrays import read_only
 from lumenboost._runtime.intrinsics import prefetch
 from lumenboost._types import Floats, Ints, Longs
 
@@ -22,8 +21,8 @@ class SparseColumns:
     """Column j has `rows` and `values` from starts[j] to starts[j + 1]. Its rows ascend."""
 
     def __init__(self, features: Features, n_threads: int) -> None:
-        table, n_columns = SparseRows(*map(read_only, compress(features))), features.n_columns
-        n_entries = len(table.values)
+        table = compress(features)
+        n_entries, n_columns = len(table.values), features.n_columns
         # A part has a counter for every column, so there must be more entries than those.
         n_parts = max(min(n_threads, n_entries // max(n_columns, _FEWEST_PART_ENTRIES)), 1)
         first_rows = np.searchsorted(table.row_starts, np.linspace(0, n_entries, n_parts + 1))

@@ -23,6 +23,7 @@ from lumenboost._inference.packing import CODE_BITS, PackedTrees
 from lumenboost._inference.rows import Rows, by_layout
 from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._runtime.arrays import aligned_zeros
+from lumenboost._runtime.float_keys import sortable
 from lumenboost._runtime.intrinsics import fill_zero, prefetch
 from lumenboost._runtime.vectors import (
     LANES,
@@ -117,13 +118,11 @@ def _run_ends(members: Longs) -> tuple[Longs, Floats]:
 
 def _edge_keys(columns: Longs, values: Floats) -> Longs:
     """Return integers that sort by column and then by value. Both zeros get the same one."""
-    bits = values.view(np.int32).astype(np.int64)
-    return (columns << 32) + (1 << 31) + np.where(bits < 0, -(bits & 0x7FFF_FFFF), bits)
+    return (columns << 32) + (1 << 31) + sortable((values + np.float32(0)).view(np.int32))
 
 
 def _edge_values(keys: Longs) -> Floats:
-    signed = (keys & 0xFFFF_FFFF) - (1 << 31)
-    return np.where(signed < 0, 1 << 31 | -signed, signed).astype(np.uint32).view(np.float32)
+    return sortable(((keys & 0xFFFF_FFFF) - (1 << 31)).astype(np.int32)).view(np.float32)
 
 
 def _build_search_trees(features: Records, owners: Longs, ranks: Longs, edges: Floats) -> Floats:

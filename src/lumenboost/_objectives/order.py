@@ -7,6 +7,7 @@ import numpy as np
 
 from lumenboost._objectives.elementary import ZERO, Single
 from lumenboost._runtime import inline_kernel, kernel
+from lumenboost._runtime.float_keys import sortable_bits
 from lumenboost._runtime.intrinsics import copy_into, float_bits
 from lumenboost._types import Longs
 
@@ -16,9 +17,8 @@ _RUN = 32  # keys put in order by counting, before merging starts
 
 @inline_kernel
 def make_key(score: Single, payload: int) -> int:
-    bits = np.int64(float_bits(score + ZERO))  # adding 0 turns −0 into 0
-    ascending = bits ^ ((bits >> 31) & (2**31 - 1))
-    return (~ascending << 32) | (payload & _PAYLOAD)  # type: ignore[return-value]
+    ascending = sortable_bits(float_bits(score + ZERO))  # adding 0 turns −0 into 0
+    return (~ascending << 32) | (payload & _PAYLOAD)
 
 
 @inline_kernel

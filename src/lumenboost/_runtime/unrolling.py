@@ -8,17 +8,19 @@ copy that value is a constant, so LLVM unrolls the loops that it bounds. Only ke
 """
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from lumenboost._runtime.intrinsics import INT64
-from lumenboost._runtime.kernels import Function, Kernel, inline_kernel
+from lumenboost._runtime.kernels import Kernel, inline_kernel
+
+Body = TypeVar("Body", bound=Callable[..., None])
 
 
-def unrolled_up_to(most: int) -> Callable[[Function], Function]:
-    return lambda body: cast(Function, _switch(cast(Kernel, inline_kernel(body)), most))
+def unrolled_up_to(most: int) -> Callable[[Body], Body]:
+    return lambda body: _switch(cast(Kernel, inline_kernel(body)), most)
 
 
 def _switch(body: Kernel, most: int) -> Any:

@@ -4,7 +4,7 @@ import numpy as np
 
 from lumenboost._params import Params
 from lumenboost._runtime import kernel
-from lumenboost._trees.rules import Rules, clip, leaf_weight, to_single
+from lumenboost._trees.rules import Rules, clip, leaf_weight, structure_score, to_single
 from lumenboost._types import Flags, Ints
 
 Bounds = tuple[float, float]
@@ -33,6 +33,13 @@ def child_weights(
     shared = leaf_weight(rules, (left[0] + right[0]) / 2, (left[1] + right[1]) / 2)
     shared = clip(shared, bounds[0], bounds[1])
     return shared, shared
+
+
+@kernel
+def children_score(rules: Rules, left: Sums, right: Sums, bounds: Bounds, direction: int) -> float:
+    """Return what one output of a vector leaf adds to the score of a split."""
+    weights = child_weights(rules, left, right, bounds, direction)
+    return structure_score(rules, *left, weights[0]) + structure_score(rules, *right, weights[1])
 
 
 @kernel

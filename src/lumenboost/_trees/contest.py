@@ -14,6 +14,7 @@ from lumenboost._runtime import kernel, resolve_threads
 from lumenboost._trees.constraints import (
     child_bounds,
     child_weights,
+    children_score,
     monotone_directions,
 )
 from lumenboost._trees.explanation import NodeSums, PerOutput, Split
@@ -185,12 +186,8 @@ def _vector_score(
     score = left_cover = right_cover = 0.0
     for output in range(len(total)):
         left, right = _sides(left_tally, total, output)
-        weights = child_weights(
-            rules, left, right, (bounds[output, 0], bounds[output, 1]), direction
-        )
-        score += structure_score(rules, *left, weights[0]) + structure_score(
-            rules, *right, weights[1]
-        )
+        own_bounds = bounds[output, 0], bounds[output, 1]
+        score += children_score(rules, left, right, own_bounds, direction)
         left_cover, right_cover = left_cover + left[1], right_cover + right[1]
     return score if is_heavy_enough(rules, min(left_cover, right_cover) / len(total)) else NO_GAIN
 

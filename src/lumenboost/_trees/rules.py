@@ -48,8 +48,8 @@ def gain_floor(targets: Targets, params: Params) -> float:
     """Return the gain up to which a split counts as rounding noise.
 
     It is XGBoost's 1e-6, unless the labels span less than 0.1, no weight reaches 0.1, or a leaf may
-    weigh less than 0.001. Gains shrink with the labels' unit squared and with the weights' unit, and
-    then so does the floor.
+    weigh less than 0.001. Gains shrink with the labels' unit squared and with the weights' unit,
+    and then so does the floor.
     """
     labels = targets.lower_bounds if targets.labels is None else targets.labels
     weights, extremes = targets.row_weights(), np.full(4, -math.inf)

@@ -138,7 +138,9 @@ def copy_codes(_: Any, source: Any, first: Any, codes_out: Any, row: Any) -> Any
     """Set a tile's row to the bytes of `source` from `first` on."""
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        held = builder.load(_bytes(context, builder, source, *arguments[:2], _TILE_ROW), align=1)
+        held = builder.load(
+            _bytes(context, builder, source, arguments[0], arguments[1], _TILE_ROW), align=1
+        )
         builder.store(held, _tile_row(context, builder, codes_out, *arguments[2:]), align=1)
 
     return types.void(source, types.int64, codes_out, types.int64), emit
@@ -149,7 +151,9 @@ def pick_codes(_: Any, source: Any, window: Any, picks: Any, codes_out: Any, row
     """Set a tile's row: byte i becomes source[window + picks[i]], where picks[i] < WINDOW_BYTES."""
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        held = builder.load(_bytes(context, builder, source, *arguments[:2], _WINDOW), align=1)
+        held = builder.load(
+            _bytes(context, builder, source, arguments[0], arguments[1], _WINDOW), align=1
+        )
         chosen = builder.load(_tile_row(context, builder, picks, arguments[2], INT64(0)), align=1)
         chosen.set_metadata("invariant.load", builder.module.add_metadata([]))
         shuffle = _shuffle_x86 if has_feature("ssse3") else _shuffle_portably

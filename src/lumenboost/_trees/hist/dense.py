@@ -45,6 +45,16 @@ def route_dense(
             goes_right_out[i] = is_right[read_code(codes, rows[i], width)]
 
 
+class _Block(NamedTuple):
+    """Its three arrays of cells are all narrow, or all wide."""
+
+    rows: Rows
+    next_rows: Rows  # to prefetch; at least as many
+    row_cells: Longs
+    gathered_cells: Longs
+    sums: Longs
+
+
 @kernel
 def add_dense_rows(
     page: DensePage,
@@ -56,39 +66,38 @@ def add_dense_rows(
 ) -> None:
     """Add blocks of a task's rows to scratch until none is left, and then that to its job."""
     n_cells = _scratch_start(tiles, task, tiles.lane_starts[task.stop_tile])
-    narrow, wide, buffers = tiles.narrow[thread], tiles.wide[thread], growth.block_rows[thread]
-    sums = Scratch(narrow[:n_cells], wide[:n_cells], growth.is_narrow, not growth.is_narrow)
+    narrow, wide = tiles.narrow[thread][:n_cells], tiles.wide[thread][:n_cells]
+    sums = Scratch(narrow, wide, growth.is_narrow, not growth.is_narrow)
+    buffers = growth.block_rows[thread]
     rows, n_blocks = claim_block(growth, page_rows, task, buffers[0]), 0
     while len(rows):
         ahead = buffers[1 - n_blocks % 2]
         following = claim_block(growth, page_rows, task, ahead)
-        copy_into(ahead[len(following) :], rows[len(following) :])  # as many to fetch as to add
+        copy_into(ahead[len(following) :], rows[len(following) :])
         sums = make_room(sums, n_blocks)
         if growth.is_narrow:
             cells = growth.narrow_cells[page_rows.first_row :]
-            _add_block(
-                page,
-                tiles,
-                task,
-                thread,
-                (rows, ahead),
-                (cells, tiles.narrow_block[thread], narrow),
-            )
+            narrow_block = _Block(rows, ahead, cells, tiles.narrow_block[thread], narrow)
+            _add_block(page, tiles, task, thread, narrow_block)
         else:
             pairs = growth.wide_cells[task.output][page_rows.first_row :]
-            _add_block(
-                page, tiles, task, thread, (rows, ahead), (pairs, tiles.wide_block[thread], wide)
-            )
+            wide_block = _Block(rows, ahead, pairs, tiles.wide_block[thread], wide)
+            _add_block(page, tiles, task, thread, wide_block)
         rows, n_blocks = following, n_blocks + 1
+    _drain_tiles(growth, tiles, task, sums)
 
+
+@inline_kernel
+def _drain_tiles(growth: Growth, tiles: DenseTiles, task: Record, sums: Scratch) -> None:
     histogram, states = destination(growth, task)
     for tile in range(task.first_tile, task.stop_tile):
         holds_sums = claim_tile(states, tile)
         for place in range(tiles.lane_starts[tile], tiles.lane_starts[tile + 1]):
-            lane, start = page.coding.lanes[tiles.lanes[place]], _scratch_start(tiles, task, place)
+            lane = growth.coding.lanes[tiles.lanes[place]]
+            start = _scratch_start(tiles, task, place)
             span = slice(start, start + lane.n_codes)
-            own = Scratch(narrow[span], wide[span], sums.has_narrow, sums.has_wide)
-            drain_lane(page.coding, lane, own, histogram, holds_sums)
+            own = Scratch(sums.narrow[span], sums.wide[span], sums.has_narrow, sums.has_wide)
+            drain_lane(growth.coding, lane, own, histogram, holds_sums)
         release_tile(states, tile)
 
 
@@ -99,20 +108,15 @@ def _scratch_start(tiles: DenseTiles, task: Record, place: int) -> int:
 
 @kernel
 def _add_block(
-    page: DensePage,
-    tiles: DenseTiles,
-    task: Record,
-    thread: int,
-    blocks: tuple[Rows, Rows],
-    arrays: tuple[Longs, Longs, Longs],
+    page: DensePage, tiles: DenseTiles, task: Record, thread: int, block: _Block
 ) -> None:
-    """Add the first block to scratch, and prefetch the second. Cells are of either kind."""
-    (rows, next_rows), (row_cells, block_cells, scratch) = blocks, arrays
-    first_row, n_rows = np.int64(rows[0]), len(rows)
+    rows, first_row, n_rows = block.rows, np.int64(block.rows[0]), len(block.rows)
     is_unbroken = rows[n_rows - 1] == first_row + n_rows - 1
-    cells = row_cells[first_row : first_row + n_rows] if is_unbroken else block_cells[:n_rows]
-    if not is_unbroken:
-        _gather_cells(row_cells, rows, cells)
+    if is_unbroken:
+        cells = block.row_cells[first_row : first_row + n_rows]
+    else:
+        cells = block.gathered_cells[:n_rows]
+        _gather_cells(block.row_cells, rows, cells)
     for tile in range(task.first_tile, task.stop_tile):
         first_lane, stop_lane = tiles.lane_starts[tile], tiles.lane_starts[tile + 1]
         lane, picks = page.coding.lanes[tiles.lanes[first_lane]], tiles.picks[tile]
@@ -126,14 +130,14 @@ def _add_block(
             codes = _Codes(window[picks[0] + first_row * stride :], stride)
         else:
             _copy_codes(_Codes(window[picks[0] :], stride), rows, codes.data)
-        ahead = _Ahead(next_rows, _Codes(window[picks[n_bytes // 2] :], stride), row_cells)
-        sums = scratch[_scratch_start(tiles, task, first_lane) :]
+        middles = _Codes(window[picks[n_bytes // 2] :], stride)
+        ahead = _Ahead(block.next_rows, middles, block.row_cells)
+        sums = block.sums[_scratch_start(tiles, task, first_lane) :]
         if lane.width == 1:
             _add_bytes(codes, stop_lane - first_lane, cells, ahead, sums)
         else:
-            _add_words(
-                codes, lane.width, tiles.lane_cells[first_lane:stop_lane], cells, ahead, sums
-            )
+            lane_cells = tiles.lane_cells[first_lane:stop_lane]
+            _add_words(codes, lane.width, lane_cells, cells, ahead, sums)
 
 
 class _Codes(NamedTuple):

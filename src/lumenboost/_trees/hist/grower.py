@@ -4,14 +4,15 @@ import numpy as np
 
 from lumenboost._data.binning import Binned
 from lumenboost._data.dataset import Dataset
-from lumenboost._data.pages import DensePage, Page
+from lumenboost._data.pages import Coding, DensePage, Page
 from lumenboost._data.quantizing import Bins, bin_dataset, is_whole_in_memory
 from lumenboost._data.reweighting import reweighted_cuts
 from lumenboost._data.sorted_columns import sort_columns
-from lumenboost._errors import XGBoostError
+from lumenboost._errors import XGBoostError, warn
 from lumenboost._model.tree import Tree
 from lumenboost._params import Params
 from lumenboost._runtime import get_team, resolve_threads
+from lumenboost._runtime.communicator import current_communicator
 from lumenboost._trees.column_sampling import choose_features
 from lumenboost._trees.constraints import interaction_groups
 from lumenboost._trees.fixed_point import Quantizer
@@ -36,6 +37,7 @@ from lumenboost._trees.rules import gain_floor, make_rules
 from lumenboost._types import Flags, Floats
 
 _VALUES_WORTH_SHARING = 1 << 12
+_COSTLY_CODES = 1 << 20
 
 
 class HistGrower:
@@ -101,6 +103,7 @@ class HistGrower:
     def _allocate(self, binned: Bins, params: Params, key: TreeKey) -> None:
         page = binned.page if isinstance(binned, Binned) else binned.pages.read(0)
         coding, cells, n_threads = page.coding, self._quantizer.cells, self._n_threads
+        _warn_of_unused_codes(coding, self._dataset)
         if is_whole_in_memory(self._dataset):
             self._growth = growth = new_growth(coding, params, cells, n_threads)
             self._loop: _InMemory | Sweeps = _InMemory(page, growth, n_threads)
@@ -124,7 +127,7 @@ class HistGrower:
         if has_all and params.colsample_bytree == 1 and not (extras and extras.varies_by_node):
             return
         choice = choose_features(self._groups, self._dataset.targets.feature_weights, params, key)
-        if extras is not None:
+        if extras is not None and extras.varies_by_node:
             extras.choice = choice
         if not np.array_equal(choice.tree_features, growth.features):
             growth.features = choice.tree_features
@@ -159,6 +162,16 @@ class _InMemory:
 def _renews_cuts(params: Params) -> bool:
     """Whether cuts follow the hessians. Those of squared error are the weights: they stay."""
     return params.tree_method == "approx" and params.objective != "reg:squarederror"
+
+
+def _warn_of_unused_codes(coding: Coding, dataset: Dataset) -> None:
+    n_codes = coding.features["n_codes"] * coding.features["is_categorical"]
+    if n_codes.max() > max(_COSTLY_CODES, dataset.n_rows * current_communicator().size):
+        warn(
+            f"The categorical {dataset.schema.describe(int(n_codes.argmax()))} has codes up to "
+            f"about {n_codes.max():,}, more than there are rows. Every code below the largest "
+            "takes time and memory, used or not: number the categories from 0 without gaps."
+        )
 
 
 def _check_prebinned(binned: Bins, params: Params) -> None:

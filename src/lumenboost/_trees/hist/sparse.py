@@ -33,7 +33,7 @@ def route_sparse(
     """Look up each row's code in `is_right`. The rows ascend, and so do the column's."""
     feature, start = page.coding.features[index], page.column_starts[index]
     present = page.column_rows[start : page.column_starts[index + 1]]
-    first_row, stop_row = np.int64(rows[0]), rows[len(rows) - 1] + 1
+    first_row, stop_row = int(np.int64(rows[0])), rows[len(rows) - 1] + 1
     first = _bisect(present, first_row)
     stop = _gallop(present, first, stop_row)
     cells = page.column_cells[start + first : start + stop]
@@ -67,7 +67,7 @@ def _route_by_spreading(column: _Column, rows: Rows, goes_right_out: Bytes) -> N
     by_row, done, stop = stack_array(_STRETCH, np.uint8), 0, 0
     present, if_missing = column.rows, column.if_missing
     while done < len(rows):
-        start = np.int64(rows[done])
+        start = int(np.int64(rows[done]))
         length = min(rows[len(rows) - 1] + 1 - start, _STRETCH)
         for i in range(length):
             by_row[i] = if_missing

@@ -2,10 +2,10 @@
 
 from lumenboost._runtime import kernel
 from lumenboost._runtime.intrinsics import copy_into
-from lumenboost._trees.constraints import child_weights
+from lumenboost._trees.constraints import children_score
 from lumenboost._trees.hist.numerical import scalar_gain
 from lumenboost._trees.hist.state import Extras, Growth, Search, cells_of, to_real
-from lumenboost._trees.rules import NO_GAIN, is_heavy_enough, structure_score, to_single
+from lumenboost._trees.rules import NO_GAIN, is_heavy_enough, to_single
 from lumenboost._types import Longs
 
 
@@ -43,12 +43,8 @@ def offer(growth: Growth, search: Search, left: Longs, default_left: bool) -> bo
     best = growth.candidates.records[search.candidate]
     if not gain > best.gain:
         return False
-    best.gain, best.feature, best.default_left, best.n_listed = (
-        gain,
-        search.feature,
-        default_left,
-        0,
-    )
+    best.gain, best.feature = gain, search.feature
+    best.default_left, best.n_listed = default_left, 0
     copy_into(growth.candidates.left_sums[search.candidate], left)
     return True
 
@@ -62,9 +58,7 @@ def _vector_gain(growth: Growth, search: Search, left_sums: Longs) -> float:
         left = to_real(growth, output, gradients, hessians)
         right = to_real(growth, output, sums[output, 0] - gradients, sums[output, 1] - hessians)
         bounds = nodes.bounds[node, output, 0], nodes.bounds[node, output, 1]
-        weights = child_weights(rules, left, right, bounds, growth.directions[search.feature])
-        score += structure_score(rules, left[0], left[1], weights[0])
-        score += structure_score(rules, right[0], right[1], weights[1])
+        score += children_score(rules, left, right, bounds, growth.directions[search.feature])
         left_hessians += left[1]
         right_hessians += right[1]
     if not is_heavy_enough(rules, min(left_hessians, right_hessians) / len(left_sums)):
