@@ -13,9 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lumenboost._data.features import DenseFeatures
-from lumenboost._data.sparse import SparseColumns, starts_from_counts
+from lumenboost._data.sparse import starts_from_counts
+from lumenboost._data.transposing import SparseColumns
 from lumenboost._runtime import kernel, loop_kernel
 from lumenboost._runtime.communicator import Communicator
+from lumenboost._runtime.float_keys import sortable
 from lumenboost._runtime.pool import ThreadPool
 from lumenboost._types import Flags, Floats, Ints, Longs
 
@@ -109,7 +111,7 @@ class CutFinder:
         return Cuts.join(found, is_categorical, self._max_bin)
 
     def of_sparse(self, columns: SparseColumns, is_categorical: Flags) -> Cuts:
-        starts, rows, values = columns
+        starts, rows, values = columns.starts, columns.rows, columns.values
         least, largest = columns.reduced(np.minimum), columns.reduced(np.maximum)
         # One-hot data has very many columns of a single value, which need no sorting.
         found = list(zip((least + np.float32(0))[:, None], largest.tolist(), strict=True))
@@ -149,11 +151,6 @@ def sort_values(values: Floats, weights: Ints | None) -> tuple[Floats, Ints]:
     pairs |= weights
     pairs.sort()
     return sortable((pairs >> 32).astype(np.int32)).view(np.float32), pairs.astype(np.int32)
-
-
-def sortable(bits: Ints) -> Ints:
-    """Turn the bits of floats into integers that sort as they do, or back again."""
-    return bits ^ ((bits >> 31) & 0x7FFFFFFF)
 
 
 @kernel

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from lumenboost._data.features import DenseFeatures, Features
-from lumenboost._data.sparse import by_column
+from lumenboost._data.transposing import SparseColumns
 from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._runtime.arrays import read_only
+from lumenboost._runtime.float_keys import sortable_bits
 from lumenboost._runtime.intrinsics import bits_float, float_bits, prefetch
 from lumenboost._runtime.pool import ThreadPool
 from lumenboost._types import Floats, Ints, Longs
 
-_MAGNITUDE = 2**31 - 1
 _LOOKAHEAD = 48  # sorted order is random by row; prefetching saves a third of a pass
 _ENTRIES_PER_SORT_TASK = 1 << 17
 
@@ -41,13 +41,13 @@ def key_of(entry: int) -> int:
 
 @inline_kernel
 def value_of(entry: int) -> float:
-    return bits_float(_flip_if_negative(key_of(entry)))
+    return bits_float(sortable_bits(key_of(entry)))
 
 
 @inline_kernel
 def make_entry(value: float, row: int) -> int:
     # Adding zero turns -0.0 into 0.0, so that equal values have equal keys.
-    return (_flip_if_negative(float_bits(value + np.float32(0))) << 32) | row
+    return (sortable_bits(float_bits(value + np.float32(0))) << 32) | row
 
 
 @inline_kernel
@@ -57,13 +57,11 @@ def prefetch_row(by_row: Ints | Floats, width: int, entries: Longs, i: int) -> N
     prefetch(entries, i + 8 * _LOOKAHEAD)  # the processor's own prefetching stops at each page
 
 
-@inline_kernel
-def _flip_if_negative(bits: int) -> int:
-    return bits ^ _MAGNITUDE if bits < 0 else bits
-
-
 def sort_columns(features: Features, n_threads: int) -> SortedColumns:
-    columns = _pack_dense(features) if isinstance(features, DenseFeatures) else _pack(features)
+    if isinstance(features, DenseFeatures):
+        columns = _pack_dense(features)
+    else:
+        columns = _pack(SparseColumns(features, n_threads))
     starts, entries = columns.starts.tolist(), columns.entries
 
     def sort(group: Longs) -> None:
@@ -80,11 +78,10 @@ def sort_columns(features: Features, n_threads: int) -> SortedColumns:
     return columns
 
 
-def _pack(features: Features) -> SortedColumns:
-    starts, rows, values = by_column(features)
-    entries = np.empty(len(values), np.int64)
-    _pack_entries(rows, values, entries)
-    return SortedColumns(starts, entries)
+def _pack(columns: SparseColumns) -> SortedColumns:
+    entries = np.empty(len(columns.values), np.int64)
+    _pack_entries(columns.rows, columns.values, entries)
+    return SortedColumns(columns.starts, entries)
 
 
 @kernel
