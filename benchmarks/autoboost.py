@@ -1,8 +1,8 @@
 """AutoBoost beside the defaults of CatBoost, LightGBM and XGBoost, on real tables.
 
-    python -m benchmarks.autoboost [--rows N] [--cache FOLDER] [TABLE ...]
+    python -m benchmarks.autoboost [--rows N] [--threads N] [--cache FOLDER] [TABLE ...]
 
-Every fit runs on one thread and is timed in CPU seconds, from the raw dataframe to the model.
+A fit is timed from the raw dataframe to the model: in CPU seconds on one thread, else by the clock.
 """
 
 import argparse
@@ -32,18 +32,18 @@ SPLITS = range(3)
 COVERAGES = (0.8, 0.9, 0.95)
 WARM_UP_ROWS = 400
 
-_QUIET_ON_ONE_THREAD: dict[str, dict[str, Any]] = {
-    "lumenboost": {"n_jobs": 1},
-    "catboost": {"thread_count": 1, "verbose": False, "allow_writing_files": False},
-    "lightgbm": {"n_jobs": 1, "verbosity": -1},
-    "xgboost": {"n_jobs": 1, "enable_categorical": True},
+_QUIET: dict[str, dict[str, Any]] = {
+    "lumenboost": {},
+    "catboost": {"verbose": False, "allow_writing_files": False},
+    "lightgbm": {"verbosity": -1},
+    "xgboost": {"enable_categorical": True},
 }
 
 Result = dict[str, Any]
 Results = dict[str, dict[str, list[Result]]]  # by table, library and split
 
 
-def measure(library: str, name: str, split: int, max_rows: int) -> Result:
+def measure(library: str, name: str, split: int, max_rows: int, n_threads: int) -> Result:
     table = TABLES[name]
     train, test = table.split(split, max_rows)
     X, X_test, y, y_test = train.X, test.X, train.y, test.y
@@ -51,7 +51,8 @@ def measure(library: str, name: str, split: int, max_rows: int) -> Result:
         classes = np.unique(np.concatenate([y, y_test]))
         y, y_test = np.searchsorted(classes, y), np.searchsorted(classes, y_test)
     kind = LIBRARIES[library] + ("Classifier" if table.classifies else "Regressor")
-    model = getattr(importlib.import_module(library), kind)(**_QUIET_ON_ONE_THREAD[library])
+    threads = {"thread_count" if library == "catboost" else "n_jobs": n_threads}
+    model = getattr(importlib.import_module(library), kind)(**_QUIET[library], **threads)
     text = list(X.select_dtypes(exclude=["number", "bool"]))
     options: dict[str, Any] = {}
     if library == "lumenboost":
@@ -64,9 +65,10 @@ def measure(library: str, name: str, split: int, max_rows: int) -> Result:
         types = {column: pd.CategoricalDtype(X[column].dropna().unique()) for column in text}
         X, X_test = (_as_categories(frame, types) for frame in (X, X_test))
 
-    cpu, wall = time.process_time(), time.perf_counter()
+    clock = time.process_time if n_threads == 1 else time.perf_counter
+    started = clock()
     model.fit(X, y, **options)
-    result = {"cpu": time.process_time() - cpu, "wall": time.perf_counter() - wall, "rows": len(y)}
+    result: Result = {"seconds": clock() - started, "rows": len(y)}
     if table.classifies:
         result["loss"] = log_loss(y_test, model.predict_proba(X_test), labels=range(len(classes)))
         return result
@@ -82,14 +84,14 @@ def _as_categories(frame: pd.DataFrame, types: dict[str, pd.CategoricalDtype]) -
     return frame.assign(**known).astype(types)
 
 
-def measure_once(library: str, name: str, split: int, max_rows: int, cache: Path | None) -> Result:
+def measure_once(cache: Path | None, *case: Any) -> Result:
     """Measure, unless `cache` already has the result."""
     if cache is None:
-        return measure(library, name, split, max_rows)
-    path = cache / f"{library}-{name}-{max_rows}-{split}.json"
+        return measure(*case)
+    path = cache / ("-".join(map(str, case)) + ".json")
     if not path.exists():
         cache.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(measure(library, name, split, max_rows)))
+        path.write_text(json.dumps(measure(*case)))
     return json.loads(path.read_text())
 
 
@@ -99,7 +101,7 @@ def _loss_ratio(results: dict[str, list[Result]], library: str) -> float:
 
 
 def _seconds(results: dict[str, list[Result]], library: str) -> float:
-    return fmean(result["cpu"] for result in results[library])
+    return fmean(result["seconds"] for result in results[library])
 
 
 def _comparison(results: Results) -> Iterator[Sequence[object]]:
@@ -138,11 +140,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(TABLES))
     parser.add_argument("--rows", type=int, default=10_000, help="the most rows to train on")
+    parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--cache", type=Path, help="a folder that keeps each finished measurement")
     options = parser.parse_args()
+    sizes = options.rows, options.threads
     results = {
         name: {
-            library: [measure_once(library, name, s, options.rows, options.cache) for s in SPLITS]
+            library: [measure_once(options.cache, library, name, split, *sizes) for split in SPLITS]
             for library in LIBRARIES
         }
         for name in options.tables or TABLES
