@@ -1,7 +1,7 @@
 import pytest
 
 from lumenboost import AutoBoostClassifier, AutoBoostRegressor
-from lumenboost.auto import _training
+from lumenboost.auto import _table, _training
 from tests.support.shops import grades, shops
 
 
@@ -14,6 +14,12 @@ def regressor():
 def classifier():
     X, y = shops()
     return AutoBoostClassifier(n_jobs=1).fit(X, grades(y))
+
+
+@pytest.fixture
+def few_folds(monkeypatch):
+    """For tests of what does not depend on the number of folds."""
+    monkeypatch.setattr(_table, "MANY_FOLDS", 3)
 
 
 @pytest.fixture

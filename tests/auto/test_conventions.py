@@ -19,7 +19,7 @@ def known_exceptions(_):
     [AutoBoostClassifier(n_jobs=1), AutoBoostRegressor(n_jobs=1)],
     expected_failed_checks=known_exceptions,
 )
-def test_estimator_checks(estimator, check, few_rounds):
+def test_estimator_checks(estimator, check, few_rounds, few_folds):
     check(estimator)
 
 

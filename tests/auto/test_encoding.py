@@ -70,7 +70,9 @@ def test_time_ordered_folds_train_only_on_the_past():
 def test_a_rare_class_is_spread_over_the_folds():
     labels = np.arange(N_ROWS) % 30 == 0
     blocks = deal(labels, None, None, seed=3)
-    assert [labels[fold.checking[blocks.of_row]].sum() for fold in blocks.folds()] == [1] * 5
+    for n_folds in 5, 15:
+        counts = [labels[fold.checking[blocks.of_row]].sum() for fold in blocks.folds(n_folds)]
+        assert sorted(counts) == [0] * (n_folds - 5) + [1] * 5
 
 
 @pytest.mark.parametrize("n_ids", [50, 500, 5000])

@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 from lumenboost import AutoBoostClassifier, AutoBoostRegressor, XGBRegressor
 from lumenboost._params import Params
-from lumenboost.auto import _committee, _deadline, _training
+from lumenboost.auto import _committee, _deadline, _recipe, _training
 from lumenboost.auto._committee import Committee
 from lumenboost.auto._linear import Ridge
 from lumenboost.auto._model import as_booster, margins_of
@@ -44,14 +44,17 @@ def test_classes_keep_their_labels(classifier):
 
 
 @pytest.mark.parametrize("n_classes", [0, 3])
-def test_the_one_model_is_the_mean_of_its_members(n_classes):
+@pytest.mark.parametrize(("few_rows", "n_linear"), [(2000, 5), (100, 3)])
+def test_the_one_model_is_the_mean_of_its_members(monkeypatch, n_classes, few_rows, n_linear):
+    monkeypatch.setattr(_recipe, "_FEW_ROWS", few_rows)
     labels = np.searchsorted([1, 3], Y) if n_classes else Y
     settings = {"objective": "multi:softprob", "num_class": 3} if n_classes else {}
     dataset = DMatrix(X.drop(columns="shop"), labels)._dataset
     table, _ = _training._make_table(dataset, Params.parse(settings | {"nthread": 1}), None, None)
-    committee = Committee(table, table.blocks.folds())
+    committee = Committee(table, table.blocks.folds(5))
     ridge = Ridge(committee)
     ridge.apply(6.0)
+    assert sum(np.ptp(member.start[0]) > 0 for member in committee.members) == n_linear
     list(committee.grow(committee.members, PILOT._replace(most_rounds=5), _deadline.Deadline()))
     booster = as_booster(committee.averaged(ridge.trees()))
     expected = np.mean([member.margins.T for member in committee.members], axis=0)
@@ -60,7 +63,7 @@ def test_the_one_model_is_the_mean_of_its_members(n_classes):
 
 
 @pytest.mark.parametrize("n_ids", [100, 10**9])
-def test_a_column_of_random_ids_changes_nothing(n_ids, few_rounds):
+def test_a_column_of_random_ids_changes_nothing(n_ids, few_rounds, few_folds):
     ids = np.random.default_rng(7).integers(n_ids, size=len(X))
     with_ids = X.assign(id=[f"#{number:x}" for number in ids])
     model = fitted(with_ids)
@@ -100,7 +103,7 @@ def test_the_model_depends_on_the_seed_but_not_on_threads(monkeypatch, few_round
     assert not np.array_equal(fitted(random_state=1).predict(X), fitted().predict(X))
 
 
-def test_only_the_proportions_of_weights_matter_and_zero_leaves_a_row_out():
+def test_only_the_proportions_of_weights_matter_and_zero_leaves_a_row_out(few_rounds, few_folds):
     weights = np.arange(len(X)) % 3
     numbers, kept = X[["size", "age"]], weights > 0
     model = fitted(numbers, np.where(kept, Y, 1e6), {"sample_weight": weights})
@@ -150,14 +153,14 @@ def test_a_class_of_one_row(common):
 
 
 @pytest.mark.parametrize("objective", REGRESSION_OBJECTIVES)
-def test_each_objective_learns_at_any_scale(objective, few_rounds):
+def test_each_objective_learns_at_any_scale(objective, few_rounds, few_folds):
     for scale in 1, 1e4:
         model = fitted(y=scale * np.exp(Y / 3), objective=objective)
         assert model.score(NEW_X, scale * np.exp(NEW_Y / 3)) > 0.55
     assert objective.endswith("error") or model.predict_interval(NEW_X, 0.99).min() >= 0
 
 
-def test_constraints_name_the_original_columns():
+def test_constraints_name_the_original_columns(few_folds):
     table = X[["shop", "colour", "age", "size"]]
     groups = [["shop", "size"], ["age", "colour"]]
     model = fitted(table, monotone_constraints={"age": 1}, interaction_constraints=groups)
@@ -178,6 +181,7 @@ def test_a_time_limit_cuts_the_work_short(monkeypatch, fit):
         monkeypatch.setattr(module, "monotonic", lambda: next(clock))
     model = fitted(fit=fit, time_limit=40)
     assert next(clock) <= 45
+    assert model.settings_["folds"] == min(unhurried["folds"], 5)
     assert model.settings_["rounds"] <= unhurried["rounds"]
     assert model.settings_["learning_rate"] > unhurried["learning_rate"]
     assert np.isfinite(fitted(fit=fit, time_limit=1e-9).predict_interval(X)).all()

@@ -1,10 +1,14 @@
 """Prediction intervals cover what they promise, and follow each row's noise."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from lumenboost import AutoBoostRegressor
-from lumenboost.auto._intervals import _thinned
+from lumenboost._objectives import make_objective
+from lumenboost._params import Params
+from lumenboost.auto._intervals import _share_left_by_averaging, _thinned
 from tests.support.shops import shops
 
 X, Y = shops(5000, seed=1)
@@ -25,6 +29,24 @@ def test_intervals_are_nested_around_the_prediction(regressor):
     narrow, wide = (regressor.predict_interval(X, coverage).T for coverage in (0.01, 0.95))
     ladder = np.array([wide[0], narrow[0], regressor.predict(X), narrow[1], wide[1]])
     assert (np.diff(ladder, axis=0) >= 0).all()
+
+
+@pytest.mark.parametrize(
+    ("own_noise", "is_ordered", "expected"),
+    [(0, False, 1), (0.5, False, np.sqrt((1 + 0.25 / 14) / 1.25)), (9, False, 0.85), (9, True, 1)],
+)
+def test_only_errors_that_folds_do_not_share_are_taken_off(own_noise, is_ordered, expected):
+    rng, rows = np.random.default_rng(0), np.arange(6000)
+    labels = rng.normal(size=(1, len(rows)))
+    margins = rng.normal(scale=own_noise, size=(15, 1, len(rows))).astype(np.float32)
+    committee = SimpleNamespace(
+        members=[SimpleNamespace(margins=m, checked=rows[k::15]) for k, m in enumerate(margins)],
+        objective=make_objective(Params.parse({})),
+        table=SimpleNamespace(
+            targets=SimpleNamespace(labels=labels), blocks=SimpleNamespace(is_ordered=is_ordered)
+        ),
+    )
+    assert _share_left_by_averaging(committee) == pytest.approx(expected, abs=0.01)
 
 
 @pytest.mark.parametrize("n_rows", [1, 8])

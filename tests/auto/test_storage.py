@@ -49,7 +49,7 @@ def test_readers_that_lack_the_encodings_refuse_to_predict(regressor, tmp_path):
         Booster(model_file=tmp_path / "model.ubj").inplace_predict(X)
 
 
-def test_xgboost_reads_a_model_that_needs_no_encodings(tmp_path):
+def test_xgboost_reads_a_model_that_needs_no_encodings(tmp_path, few_rounds):
     xgboost = pytest.importorskip("xgboost")
     table = X[["size", "age", "colour"]].astype({"colour": "category"})
     model = AutoBoostRegressor(n_jobs=1).fit(table, Y + 5 * (X["colour"] == "red"))

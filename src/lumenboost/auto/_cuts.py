@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from lumenboost._data.cuts import Cuts
-from lumenboost._types import Floats
+from lumenboost._types import Doubles, Floats
 
 _FEWEST_CUTS = 64
 _SHARE_BY_VALUE = 0.25  # the rest go by rank, which alone would leave long tails in one bin
@@ -26,12 +26,12 @@ def _scattered_edges(edges: Floats, most: int, rng: np.random.Generator) -> Floa
     n_by_value = int(_SHARE_BY_VALUE * most) if n_gaps > most else 0
     ranks = n_gaps * _one_in_each_part(min(n_gaps, most - n_by_value), rng)
     by_rank = np.interp(ranks, np.arange(len(edges)), edges)
+    # A cut that rounded down to the edge below it would no longer part that edge from the next.
+    by_rank = np.maximum(by_rank, np.nextafter(edges[ranks.astype(np.int64)], edges[-1]))
     by_value = np.interp(_one_in_each_part(n_by_value, rng), (0, 1), edges[[0, -1]])
-    # Between neighbouring floats, a cut that rounded down would no longer part them.
-    cuts = np.nextafter(np.append(by_rank, by_value).astype(np.float32), edges[-1])
-    return np.unique(np.append(edges[0], cuts))
+    return np.unique(np.concatenate([edges[:1], by_rank, by_value]).astype(np.float32))
 
 
-def _one_in_each_part(n_parts: int, rng: np.random.Generator) -> np.ndarray:
+def _one_in_each_part(n_parts: int, rng: np.random.Generator) -> Doubles:
     """Return a random number from each of the equal parts of [0, 1)."""
     return (np.arange(n_parts) + rng.random(n_parts)) / n_parts

@@ -21,7 +21,7 @@ from lumenboost.auto._table import Table
 
 _SPREAD_FOLDS = 3
 _MOST_RATIOS = 1999
-_LEAST_SHARE_LEFT = 0.75
+_LEAST_SHARE_LEFT = 0.85  # folds that all but memorise their rows overstate what averaging gains
 _SMALLEST_ERROR = 0.01  # of the mean: the gamma loss cannot take zeros
 
 

@@ -1,0 +1,70 @@
+"""The columns and the cuts that each fold is given."""
+
+import numpy as np
+import pytest
+
+from lumenboost._data.binning import bin_features
+from lumenboost._data.dense import ArrayFeatures
+from lumenboost._params import Params
+from lumenboost.auto import _table
+from lumenboost.auto._cuts import scattered
+from lumenboost.auto._training import _make_table
+from lumenboost.core import DMatrix
+from tests.support.shops import shops
+
+X, Y = shops(400)
+
+
+def table_of(X, time=None):
+    return _make_table(DMatrix(X, Y)._dataset, Params.parse({"nthread": 1}), None, time)[0]
+
+
+def bins_of(table):
+    return [table.dataset(fold, table.columns(fold)).binned for fold in table.folds()]
+
+
+def edges_of(values, seed, is_categorical=False):
+    features = ArrayFeatures(np.array(values, np.float32)[:, None])
+    fine = bin_features(features, np.array([is_categorical]), 256, None, 1).cuts
+    return scattered(fine, len(values), np.random.default_rng(seed)).edges
+
+
+@pytest.mark.parametrize(
+    "values", [[7], [0, 1], range(60), 2**23 + np.arange(9), [-3e38, -1e-45, 0, 1e-45, 3e38]]
+)
+def test_a_few_distinct_values_keep_a_bin_each(values):
+    for seed in range(20):
+        bins = np.searchsorted(edges_of(values, seed), np.array(values, np.float32), side="right")
+        assert (np.diff(bins) > 0).all()
+
+
+def test_cuts_follow_both_the_rows_and_a_long_tail():
+    values = np.exp(np.random.default_rng(0).normal(scale=2, size=1000))
+    edges = edges_of(values, seed=0)
+    assert len(edges) <= 65
+    assert np.bincount(np.searchsorted(edges, values)).max() < 50
+    assert (edges > np.quantile(values, 0.98)).sum() > 3
+
+
+def test_categories_keep_their_codes():
+    assert edges_of([0, 1, 2, 3, 4], seed=0, is_categorical=True).tolist() == [0, 1, 2, 3, 4]
+
+
+def test_each_fold_has_cuts_of_its_own():
+    assert len({binned.cuts.edges.tobytes() for binned in bins_of(table_of(X))}) == 15
+
+
+def test_a_large_table_has_five_folds_that_share_what_they_can(monkeypatch):
+    monkeypatch.setattr(_table, "_MANY_CELLS", 100)
+    plain, encoded = bins_of(table_of(X.drop(columns="shop"))), bins_of(table_of(X))
+    assert [binned is plain[0] for binned in plain] == [True] * 5
+    assert [binned.cuts is encoded[0].cuts for binned in encoded] == [True] * 5
+    assert not np.array_equal(encoded[0].page.by_row, encoded[1].page.by_row)
+
+
+def test_an_encoded_column_is_counted_too_unless_rows_are_in_time_order():
+    table = table_of(X)
+    counts = np.log1p(X.groupby("shop")["shop"].transform("size"))
+    np.testing.assert_allclose(table.columns(table.folds()[0])[-1], counts, rtol=1e-6)
+    assert [column for column, _ in table.encodings()] == [3, 3]
+    assert [column for column, _ in table_of(X, time=np.arange(len(X))).encodings()] == [3]
