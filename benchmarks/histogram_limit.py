@@ -17,7 +17,7 @@ from benchmarks.jobs import JOBS
 from benchmarks.timing import describe_machine, print_table
 from lumenboost._runtime import kernel
 from lumenboost._runtime.intrinsics import load_word
-from lumenboost._trees.hist import grower, steps
+from lumenboost._trees.hist import in_memory, steps
 from lumenboost._trees.hist.cells import TILE_BYTES
 from lumenboost._trees.hist.tiles import LANE_CELLS
 
@@ -62,7 +62,7 @@ def main() -> None:
         return True
 
     job = replace(JOBS["dense"], rounds=_REPEATS)
-    with mock.patch.object(grower, "grow_in_memory", grow_and_time):
+    with mock.patch.object(in_memory, "grow_in_memory", grow_and_time):
         peers.fit("lumenboost", job, *job.split(), n_threads=1)
     best, costs = np.median(limits), np.median(levels, axis=0)
     print(f"{describe_machine()}; {job.title}. The limit is {best * 1e9:.2f} ns a cell.\n")

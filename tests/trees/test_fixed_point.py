@@ -16,9 +16,9 @@ def quantize(gradients, hessians, kept=None):
     sample = RowSample(np.float32([gradients]), np.float32([hessians]), kept)
     fixed = Quantizer(N_ROWS, 1, 2).quantize(sample, negligible_hessian=0.25)
     if not fixed.is_narrow:
-        return fixed, fixed.cells[0].reshape(-1, 2)
-    hessians = fixed.cells[0].astype(np.int32)
-    return fixed, np.column_stack([(fixed.cells[0] - hessians) >> 32, hessians])
+        return fixed, fixed.wide[0]
+    hessians = fixed.narrow.astype(np.int32)
+    return fixed, np.column_stack([(fixed.narrow - hessians) >> 32, hessians])
 
 
 @pytest.fixture

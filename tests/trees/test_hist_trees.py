@@ -1,11 +1,13 @@
 """Each hist tree is audited in NumPy: its sums, its gains, and that no better split was missed."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import scipy.sparse
 
 import lumenboost
-from lumenboost._trees.hist import allocation
+from lumenboost._trees.hist import allocation, grower, in_memory
 from lumenboost._trees.hist.parting import SPARE_ROWS, part_rows
 
 
@@ -162,6 +164,22 @@ def test_model_bytes_do_not_depend_on_threads(large, setting, is_sparse):
         bytes(fit(table, large[1], nthread=n, **SETTINGS[setting]).save_raw()) for n in (1, 2, 5)
     }
     assert len(models) == 1
+
+
+@pytest.mark.usefixtures("many_cores")
+@pytest.mark.parametrize(
+    "params", [{"nthread": 1}, {"nthread": 3, "max_bin": 700, "colsample_bynode": 0.5}]
+)
+def test_sharing_the_roots_of_several_classes_changes_nothing(large, params, monkeypatch):
+    table, weights = large[0], np.random.default_rng(3).integers(0, 4, len(large[1]))
+    labels = np.digitize(np.nan_to_num(table[:, 0]) + table[:, 1], [-2, -1, -0.3, 0.3, 1, 2])
+    matrix = lumenboost.DMatrix(table, labels, weight=weights)
+    params |= {"objective": "multi:softprob", "num_class": 7, "max_depth": 3, "eta": 0.1}
+    with mock.patch.object(in_memory, "build_roots", wraps=in_memory.build_roots) as spy:
+        shared = lumenboost.train(params, matrix, 2).save_raw()
+    assert spy.call_count == 3  # the first four trees find the bins
+    monkeypatch.setattr(grower, "_MOST_QUARTET_ROWS", 0)
+    assert lumenboost.train(params, matrix, 2).save_raw() == shared
 
 
 def test_model_bytes_do_not_depend_on_row_order(large):

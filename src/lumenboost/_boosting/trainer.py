@@ -143,6 +143,11 @@ class Trainer:
         leaf_size = len(margins) if params.multi_strategy == "multi_output_tree" else 1
         if summary is not None and leaf_size != len(margins):
             raise XGBoostError("split_grad needs multi_strategy='multi_output_tree'.")
+        is_plain = summary is None and "refresh" not in params.updater
+        if is_plain and params.num_parallel_tree == 1 and leaf_size < len(margins):
+            keys = [TreeKey(round, output) for output in range(len(margins))]
+            grown = self._grower(1).grow_each(gradients, hessians, margins, keys, params)
+            return grown, list(range(len(grown)))
         trees: list[Tree] = []
         outputs: list[int] = []
         for output in range(0, len(margins), leaf_size):

@@ -57,6 +57,7 @@ class Struct:
         vars(self).update(
             {name: value for name, value in values.items() if type(value) not in _CODES},
             _packers=packers,
+            _last_packed={},
             _memory=memoryview(packed),
             _address=np.frombuffer(packed, np.uint8).ctypes.data,
             _numba_type_=StructType(type(self), fields),
@@ -74,9 +75,13 @@ class Struct:
         if name in self._packers:
             offset, packer = self._packers[name]
             packer.pack_into(self._memory, offset, *(value if name in held else [value]))
+        elif self._last_packed.get(name, self) is value:
+            return
         elif _shape_of(value) == _shape_of(held[name]):
+            self._last_packed.pop(name, None)  # in case of Ctrl-C halfway
             offset, packed = self._numba_type_.fields[name][0], _pack(value)
             self._memory[offset : offset + len(packed)] = packed
+            held[name] = self._last_packed[name] = value
         else:
             raise TypeError(f"{type(self).__name__}.{name} cannot change its type.")
         if name in held:

@@ -32,7 +32,7 @@ _SURVEY_BITS = 24
 
 # Narrow cells save a third of the time in histograms, which smaller data hardly spends there.
 # These four constants decide which cells are used, so they change the last bits of results.
-_FEWEST_NARROW_ROWS = 1 << 15
+FEWEST_NARROW_ROWS = 1 << 15
 _COARSE = 1 << 5  # a value of fewer units than this is known to no better than 2%
 _LIGHT = 1 << 9  # a row whose hessian has fewer units has little say in any leaf
 _COARSE_SHARE = 1 / 32
@@ -43,7 +43,9 @@ _SMALLEST_NARROW_EXPONENT = -100  # below it, the scale would overflow float32
 
 
 class FixedPoint(NamedTuple):
-    cells: Longs  # [n_outputs, n_rows] if narrow, else [n_outputs, 2·n_rows]; 0 in rows left out
+    # Two views of the same memory, of which one holds the cells. They are 0 in rows left out.
+    narrow: Longs  # [n_rows]
+    wide: Longs  # [n_outputs, n_rows, 2]
     is_narrow: bool
     units: Doubles  # [n_outputs, 2]: the worth of 1, in a gradient and in a hessian
     totals: Longs  # [n_outputs, 2]: the sums over all workers
@@ -55,15 +57,15 @@ class Quantizer:
 
     def __init__(self, n_rows: int, n_outputs: int, n_threads: int) -> None:
         self._communicator = current_communicator()
-        self._n_rows, self._n_threads = n_rows, n_threads
-        self._n_blocks = -(-n_rows // _BLOCK)
+        self._n_blocks, self._n_threads = -(-n_rows // _BLOCK), n_threads
         self._all_rows = sum(self._communicator.allgather(n_rows))
-        self.cells = np.empty((n_outputs, 2 * n_rows), np.int64)
+        self._words = np.empty((n_outputs, 2 * n_rows), np.int64)
+        self.narrow, self.wide = self._words[0, :n_rows], self._words.reshape(n_outputs, -1, 2)
         self._tally = np.zeros(4, np.int64)
 
     def quantize(self, sample: RowSample, negligible_hessian: float | None = None) -> FixedPoint:
         """Return wide cells, or narrow ones if a sum of hessians too small to matter is named."""
-        n_outputs = len(self.cells)
+        n_outputs = len(self._words)
         units = np.empty((n_outputs, 2))
         totals, magnitudes = np.empty((2, n_outputs, 2), np.int64)
         for output in range(n_outputs):
@@ -75,9 +77,9 @@ class Quantizer:
                     return narrow
             units[output] = wide_units = self._wide_units(rows, exponents)
             scales = 1 / wide_units[0], 1 / wide_units[1]
-            totals[output] = self._run(_encode_wide, "sum", rows, scales, self.cells[output])[:2]
+            totals[output] = self._run(_encode_wide, "sum", rows, scales, self._words[output])[:2]
         magnitudes[:] = (1 << _WIDE_BITS) + self._all_rows
-        return FixedPoint(self.cells, False, units, totals, magnitudes)
+        return FixedPoint(self.narrow, self.wide, False, units, totals, magnitudes)
 
     def _run(
         self, loop: Callable[..., None], reduction: Reduction, *arguments: object
@@ -109,18 +111,17 @@ class Quantizer:
     def _narrow(
         self, rows: "_Rows", exponents: tuple[int, int], negligible_hessian: float
     ) -> FixedPoint | None:
-        if self._all_rows < _FEWEST_NARROW_ROWS or min(exponents) < _SMALLEST_NARROW_EXPONENT:
+        if self._all_rows < FEWEST_NARROW_ROWS or min(exponents) < _SMALLEST_NARROW_EXPONENT:
             return None
         units = np.ldexp(1.0, np.array([exponents]) - _NARROW_BITS)
-        cells = self.cells[:, : self._n_rows]
-        tally = self._run(_encode_narrow, "sum", rows, tuple(1 / units[0]), cells[0])
+        tally = self._run(_encode_narrow, "sum", rows, tuple(1 / units[0]), self.narrow)
         coarse_gradients, coarse_hessians = tally[2:]
         if coarse_gradients > _COARSE_SHARE * self._all_rows:
             return None
         if coarse_hessians * units[0, 1] > negligible_hessian:
             return None
         magnitudes = np.full((1, 2), self._all_rows << _NARROW_BITS)
-        return FixedPoint(cells, True, units, np.array([tally[:2]]), magnitudes)
+        return FixedPoint(self.narrow, self.wide, True, units, np.array([tally[:2]]), magnitudes)
 
 
 @inline_kernel

@@ -1,5 +1,6 @@
 """The seam between the boosting loop and the ways of growing a tree."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from lumenboost._model.tree import Tree
@@ -37,3 +38,17 @@ class Grower(Protocol):
         Leaves are scaled by learning_rate / num_parallel_tree. `params` may differ between calls.
         """
         ...
+
+    def grow_each(
+        self,
+        gradients: Floats,
+        hessians: Floats,
+        margins: Floats,
+        keys: Sequence[TreeKey],
+        params: Params,
+    ) -> list[Tree]:
+        """Fit a scalar tree to each output, as `grow` would. They may share some of the work."""
+        return [
+            self.grow(gradients[i : i + 1], hessians[i : i + 1], margins[i : i + 1], key, params)
+            for i, key in enumerate(keys)
+        ]

@@ -17,7 +17,7 @@ def node_sums(
     every_row = RowSample(gradients, hessians, np.empty(0, np.bool_))
     fixed = Quantizer(len(leaves), len(gradients), n_threads).quantize(every_row)
     sums = np.zeros((len(tree.nodes), len(gradients), 2), np.int64)
-    _add_up(tree.nodes, top_down(tree.nodes)[0], leaves, fixed.cells, sums)
+    _add_up(tree.nodes, top_down(tree.nodes)[0], leaves, fixed.wide, sums)
     current_communicator().allreduce(sums, "sum")
     return sums * fixed.units
 
@@ -26,8 +26,8 @@ def node_sums(
 def _add_up(nodes: Records, order: Ints, leaves: Ints, cells: Longs, sums_out: Longs) -> None:
     for output in range(len(cells)):
         for row in range(len(leaves)):
-            sums_out[leaves[row], output, 0] += cells[output, 2 * row]
-            sums_out[leaves[row], output, 1] += cells[output, 2 * row + 1]
+            sums_out[leaves[row], output, 0] += cells[output, row, 0]
+            sums_out[leaves[row], output, 1] += cells[output, row, 1]
         for position in range(len(order) - 1, -1, -1):
             parent = order[position]
             left, right = nodes[parent].left, nodes[parent].right

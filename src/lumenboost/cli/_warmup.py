@@ -178,8 +178,9 @@ def _revisit(table: _Table) -> None:
 
 
 def _at_scale(table: _Table) -> None:
-    """Large jobs take other paths: narrow sums, and prediction by sets of rows."""
+    """Large jobs take other paths: shared roots, and prediction by sets of rows."""
     matrix = table.matrix(_MANY_ROWS)
+    train({"objective": "multi:softprob", "num_class": 3}, matrix, 2)
     for params in ({"max_bin": 1024, "subsample": 0.8}, {}):
         booster = train({"verbosity": 0, **params}, matrix, 20)
     dense = table.values(_MANY_ROWS)

@@ -17,7 +17,7 @@ from lumenboost._trees.exact.routing import add_leaf_values, move_rows, seat_at_
 from lumenboost._trees.exact.search import search_level
 from lumenboost._trees.exact.state import ALL_OPEN, make_room, new_growth
 from lumenboost._trees.fixed_point import Quantizer
-from lumenboost._trees.grower import TreeKey
+from lumenboost._trees.grower import Grower, TreeKey
 from lumenboost._trees.prune import prune
 from lumenboost._trees.row_sampling import RowSample, RowSampler
 from lumenboost._trees.rules import gain_floor, make_rules
@@ -29,8 +29,8 @@ _ENTRIES_PER_TASK = 1 << 11  # some microseconds, which pays for handing a task 
 _ENTRIES_PER_CALL = 1 << 24  # well under a second, after which Python can see a Ctrl-C
 
 
-class ExactGrower:
-    """A `Grower` that tries every threshold of every feature."""
+class ExactGrower(Grower):
+    """Tries every threshold of every feature."""
 
     def __init__(self, dataset: Dataset, params: Params) -> None:
         _check_supported(dataset)
@@ -46,7 +46,7 @@ class ExactGrower:
         self._sampler = RowSampler(targets, self._n_threads)
         self._quantizer = Quantizer(dataset.n_rows, 1, self._n_threads)
         self._gain_floor = gain_floor(targets, params)
-        cells = self._quantizer.cells[0]
+        cells = self._quantizer.wide.reshape(-1)
         self._growth = new_growth(columns, cells, make_rules(params), self._n_threads)
         self._params: Params | None = None
 

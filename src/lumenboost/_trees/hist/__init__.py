@@ -11,6 +11,7 @@ Glossary
     task         some tiles of a job, over a stretch of its rows; see `tasks.py`
     shard        a run of a page's rows, which one thread partitions on its own
     tile         lanes whose histograms are built together, in the first-level cache
+    quartet      four outputs whose root histograms are built in one pass
 
 Steps, repeated until no leaf is left to expand (`steps.py`)
 

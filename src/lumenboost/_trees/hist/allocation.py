@@ -15,6 +15,7 @@ from lumenboost._trees.hist.state import (
     DEPTH_FIRST,
     JOB,
     LEVEL_BY_LEVEL,
+    NOT_READY,
     TASK,
     Extras,
     Growth,
@@ -24,7 +25,6 @@ from lumenboost._trees.hist.state import (
     new_splits,
 )
 from lumenboost._trees.rules import make_rules
-from lumenboost._types import Longs
 
 # None of these changes a tree.
 _BATCH_BYTES = 384 << 10  # of histograms that a thread builds before it searches them, in cache
@@ -53,10 +53,10 @@ def shape_of(params: Params) -> tuple[object, ...]:
 
 
 def new_growth(
-    coding: Coding, params: Params, cells: Longs, n_threads: int, batch_limit: int | None = None
+    coding: Coding, params: Params, n_outputs: int, n_threads: int, batch_limit: int | None = None
 ) -> Growth:
-    """`cells` is the quantizer's memory. By default, a batch is as large as the cache favours."""
-    n_outputs, n_features = len(cells), len(coding.features)
+    """By default, a batch is as large as the cache favours."""
+    n_features = len(coding.features)
     slot_bytes = _CELL_BYTES * n_outputs * coding.n_cells
     max_depth, max_leaves = params.max_depth or _NO_LIMIT, params.max_leaves or _NO_LIMIT
     if params.grow_policy == "lossguide":
@@ -80,8 +80,9 @@ def new_growth(
         batch_limit=batch_limit,
         features=np.arange(n_features, dtype=np.int64),
         is_narrow=False,
-        narrow_cells=cells[0],
-        wide_cells=cells.reshape(n_outputs, -1, 2),
+        narrow_cells=np.empty(0, np.int64),
+        wide_cells=np.empty((n_outputs, 0, 2), np.int64),
+        ready_root=NOT_READY,
         units=np.ones((n_outputs, 2)),
         screen=Screen(0, 0, 0.0, 0.0, 0.0, 0.0),
         nodes=new_nodes(_FIRST_NODE_ROOM, n_outputs, n_listed),

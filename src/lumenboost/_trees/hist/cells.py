@@ -1,4 +1,8 @@
-"""Intrinsics on cells and codes. A narrow cell is an int64; a wide one is a vector of two."""
+"""Intrinsics on cells and codes.
+
+The shape of an array says what its cells are: [n] for an int64, which is a narrow cell; [n, 2] for
+a vector of two, which is a wide one; and [n, 2, 2] for a vector of four narrow ones.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,25 +21,29 @@ _TILE_ROW = ir.VectorType(ir.IntType(8), TILE_BYTES)
 _WINDOW = ir.VectorType(ir.IntType(8), WINDOW_BYTES)
 
 
-class _WideCell(types.Type):
-    def __init__(self) -> None:
-        super().__init__("wide_cell")
+class _VectorCell(types.Type):
+    def __init__(self, n_words: int) -> None:
+        self.n_words = n_words
+        super().__init__(f"cell_of_{n_words}")
 
 
-@register_model(_WideCell)
-class _WideCellModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, cell: _WideCell) -> None:
-        super().__init__(manager, cell, _PAIR)
+@register_model(_VectorCell)
+class _VectorCellModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, cell: _VectorCell) -> None:
+        super().__init__(manager, cell, ir.VectorType(INT64, cell.n_words))
+
+
+def _count_words(cells: Any) -> int:
+    return int(2 ** (cells.ndim - 1))
 
 
 def _cell_type(cells: Any) -> Any:
-    """Narrow cells are held in arrays of shape [n], and wide ones in [n, 2]."""
-    return types.int64 if cells.ndim == 1 else _WideCell()
+    return types.int64 if cells.ndim == 1 else _VectorCell(_count_words(cells))
 
 
 def _cell_pointer(context: Any, builder: Any, cells: Any, array: Any, index: Any) -> Any:
-    first = builder.mul(index, INT64(cells.ndim))
-    pointer = item_pointer(context, builder, cells, array, first, count=cells.ndim)
+    first = builder.mul(index, INT64(_count_words(cells)))
+    pointer = item_pointer(context, builder, cells, array, first, count=_count_words(cells))
     return builder.bitcast(pointer, context.get_value_type(_cell_type(cells)).as_pointer())
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lumenboost._data.pages import DensePage, column_of, locate_in_rows, read_code
+from lumenboost._data.pages import Coding, DensePage, column_of, locate_in_rows, read_code
 from lumenboost._runtime import inline_kernel, kernel, loop_kernel, unrolled_up_to
 from lumenboost._runtime.arrays import CACHE_LINE
 from lumenboost._runtime.intrinsics import copy_into, load_word, prefetch_far
@@ -45,14 +45,12 @@ def route_dense(
             goes_right_out[i] = is_right[read_code(codes, rows[i], width)]
 
 
-class _Block(NamedTuple):
-    """Its three arrays of cells are all narrow, or all wide."""
-
+class Block(NamedTuple):
     rows: Rows
+    cells: Longs  # of those rows in turn
     next_rows: Rows  # to prefetch; at least as many
-    row_cells: Longs
-    gathered_cells: Longs
-    sums: Longs
+    row_cells: Longs  # where their cells are
+    sums: Longs  # of the same kind as `cells`
 
 
 @kernel
@@ -65,7 +63,7 @@ def add_dense_rows(
     thread: int,
 ) -> None:
     """Add blocks of a task's rows to scratch until none is left, and then that to its job."""
-    n_cells = _scratch_start(tiles, task, tiles.lane_starts[task.stop_tile])
+    n_cells = count_scratch_cells(tiles, task)
     narrow, wide = tiles.narrow[thread][:n_cells], tiles.wide[thread][:n_cells]
     sums = Scratch(narrow, wide, growth.is_narrow, not growth.is_narrow)
     buffers = growth.block_rows[thread]
@@ -76,29 +74,41 @@ def add_dense_rows(
         copy_into(ahead[len(following) :], rows[len(following) :])
         sums = make_room(sums, n_blocks)
         if growth.is_narrow:
-            cells = growth.narrow_cells[page_rows.first_row :]
-            narrow_block = _Block(rows, ahead, cells, tiles.narrow_block[thread], narrow)
-            _add_block(page, tiles, task, thread, narrow_block)
+            by_row = growth.narrow_cells[page_rows.first_row :]
+            cells = _cells_of(rows, by_row, tiles.narrow_block[thread])
+            add_block(page, tiles, task, thread, Block(rows, cells, ahead, by_row, narrow))
         else:
-            pairs = growth.wide_cells[task.output][page_rows.first_row :]
-            wide_block = _Block(rows, ahead, pairs, tiles.wide_block[thread], wide)
-            _add_block(page, tiles, task, thread, wide_block)
+            pairs_by_row = growth.wide_cells[task.output][page_rows.first_row :]
+            pairs = _cells_of(rows, pairs_by_row, tiles.wide_block[thread])
+            add_block(page, tiles, task, thread, Block(rows, pairs, ahead, pairs_by_row, wide))
         rows, n_blocks = following, n_blocks + 1
-    _drain_tiles(growth, tiles, task, sums)
+    histogram, states = destination(growth, task)
+    drain_tiles(page.coding, tiles, task, sums, histogram, states)
 
 
 @inline_kernel
-def _drain_tiles(growth: Growth, tiles: DenseTiles, task: Record, sums: Scratch) -> None:
-    histogram, states = destination(growth, task)
+def drain_tiles(
+    coding: Coding,
+    tiles: DenseTiles,
+    task: Record,
+    sums: Scratch,
+    histogram_out: Longs,
+    states: Longs,
+) -> None:
     for tile in range(task.first_tile, task.stop_tile):
         holds_sums = claim_tile(states, tile)
         for place in range(tiles.lane_starts[tile], tiles.lane_starts[tile + 1]):
-            lane = growth.coding.lanes[tiles.lanes[place]]
+            lane = coding.lanes[tiles.lanes[place]]
             start = _scratch_start(tiles, task, place)
             span = slice(start, start + lane.n_codes)
             own = Scratch(sums.narrow[span], sums.wide[span], sums.has_narrow, sums.has_wide)
-            drain_lane(growth.coding, lane, own, histogram, holds_sums)
+            drain_lane(coding, lane, own, histogram_out, holds_sums)
         release_tile(states, tile)
+
+
+@kernel
+def count_scratch_cells(tiles: DenseTiles, task: Record) -> int:
+    return _scratch_start(tiles, task, tiles.lane_starts[task.stop_tile])
 
 
 @kernel
@@ -107,16 +117,8 @@ def _scratch_start(tiles: DenseTiles, task: Record, place: int) -> int:
 
 
 @kernel
-def _add_block(
-    page: DensePage, tiles: DenseTiles, task: Record, thread: int, block: _Block
-) -> None:
-    rows, first_row, n_rows = block.rows, np.int64(block.rows[0]), len(block.rows)
-    is_unbroken = rows[n_rows - 1] == first_row + n_rows - 1
-    if is_unbroken:
-        cells = block.row_cells[first_row : first_row + n_rows]
-    else:
-        cells = block.gathered_cells[:n_rows]
-        _gather_cells(block.row_cells, rows, cells)
+def add_block(page: DensePage, tiles: DenseTiles, task: Record, thread: int, block: Block) -> None:
+    rows, cells = block.rows, block.cells
     for tile in range(task.first_tile, task.stop_tile):
         first_lane, stop_lane = tiles.lane_starts[tile], tiles.lane_starts[tile + 1]
         lane, picks = page.coding.lanes[tiles.lanes[first_lane]], tiles.picks[tile]
@@ -126,8 +128,8 @@ def _add_block(
         codes = _Codes(tiles.block_codes[thread], TILE_BYTES)
         if picks[n_bytes - 1] - picks[0] >= n_bytes:  # sampling has left gaps between the lanes
             _pick_codes(_Codes(window, stride), picks, rows, codes.data)
-        elif is_unbroken:
-            codes = _Codes(window[picks[0] + first_row * stride :], stride)
+        elif _are_consecutive(rows):
+            codes = _Codes(window[picks[0] + rows[0] * stride :], stride)
         else:
             _copy_codes(_Codes(window[picks[0] :], stride), rows, codes.data)
         middles = _Codes(window[picks[n_bytes // 2] :], stride)
@@ -162,10 +164,18 @@ def _fetch(ahead: _Ahead, i: int) -> None:
     prefetch_far(ahead.cells, ahead.rows[i] * ahead.cells.ndim)
 
 
+@inline_kernel
+def _are_consecutive(rows: Rows) -> bool:
+    return rows[len(rows) - 1] + 1 == rows[0] + len(rows)
+
+
 @loop_kernel
-def _gather_cells(cells: Longs, rows: Rows, cells_out: Longs) -> None:
+def _cells_of(rows: Rows, by_row: Longs, gathered_out: Longs) -> Longs:
+    if _are_consecutive(rows):
+        return by_row[np.int64(rows[0]) : rows[0] + len(rows)]
     for i in range(len(rows)):
-        store_cell(cells_out, i, load_cell(cells, rows[i]))
+        store_cell(gathered_out, i, load_cell(by_row, rows[i]))
+    return gathered_out[: len(rows)]
 
 
 @loop_kernel

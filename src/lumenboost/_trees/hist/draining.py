@@ -27,11 +27,16 @@ class Scratch(NamedTuple):
     has_wide: bool
 
 
+@inline_kernel
+def ends_run(n_blocks: int) -> bool:
+    return n_blocks > 0 and n_blocks % (NARROW_RUN // BLOCK) == 0
+
+
 @loop_kernel
 def make_room(sums: Scratch, n_blocks: int) -> Scratch:
     """Prepare narrow sums of so many blocks for one more. Looking costs far less than spilling."""
     has_wide = sums.has_wide
-    if sums.has_narrow and n_blocks and n_blocks % (NARROW_RUN // BLOCK) == 0:
+    if sums.has_narrow and ends_run(n_blocks):
         for first in range(0, len(sums.narrow), _CELLS_PER_LOOK):
             narrow = sums.narrow[first : first + _CELLS_PER_LOOK]
             if not are_small(narrow):

@@ -1,29 +1,28 @@
 """The grower for `hist` and `approx`: it prepares each tree's inputs, and runs the steps."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from lumenboost._data.binning import Binned
 from lumenboost._data.dataset import Dataset
-from lumenboost._data.pages import Coding, DensePage, Page
-from lumenboost._data.quantizing import Bins, bin_dataset, is_whole_in_memory
-from lumenboost._data.reweighting import reweighted_cuts
-from lumenboost._data.sorted_columns import sort_columns
-from lumenboost._errors import XGBoostError, warn
+from lumenboost._data.pages import DensePage
+from lumenboost._data.quantizing import Bins, is_whole_in_memory
 from lumenboost._model.tree import Tree
 from lumenboost._params import Params
-from lumenboost._runtime import get_team, resolve_threads
-from lumenboost._runtime.communicator import current_communicator
+from lumenboost._runtime import resolve_threads
 from lumenboost._trees.column_sampling import choose_features
 from lumenboost._trees.constraints import interaction_groups
-from lumenboost._trees.fixed_point import Quantizer
-from lumenboost._trees.grower import TreeKey
+from lumenboost._trees.fixed_point import FEWEST_NARROW_ROWS, FixedPoint, Quantizer
+from lumenboost._trees.grower import Grower, TreeKey
 from lumenboost._trees.hist.allocation import new_extras, new_growth, shape_of
+from lumenboost._trees.hist.bins import bins_for, renews_cuts, warn_of_unused_codes
 from lumenboost._trees.hist.export import export_tree
+from lumenboost._trees.hist.in_memory import InMemory
 from lumenboost._trees.hist.numerical import make_screen
 from lumenboost._trees.hist.paged import Sweeps, level_width
-from lumenboost._trees.hist.partition import new_page_rows
-from lumenboost._trees.hist.state import Extras, Growth, double_room
-from lumenboost._trees.hist.steps import grow_in_memory
+from lumenboost._trees.hist.quartets import QUARTET
+from lumenboost._trees.hist.state import NOT_READY
 from lumenboost._trees.hist.tiles import (
     DenseTiles,
     Tiles,
@@ -34,19 +33,19 @@ from lumenboost._trees.hist.tiles import (
 )
 from lumenboost._trees.row_sampling import RowSample, RowSampler
 from lumenboost._trees.rules import gain_floor, make_rules
-from lumenboost._types import Flags, Floats
+from lumenboost._types import Flags, Floats, Longs
 
 _VALUES_WORTH_SHARING = 1 << 12
-_COSTLY_CODES = 1 << 20
+_MOST_QUARTET_ROWS = 1 << 19  # four outputs' cells are held at once
 
 
-class HistGrower:
+class HistGrower(Grower):
     def __init__(self, dataset: Dataset, params: Params, leaf_size: int) -> None:
         self._dataset = dataset
         is_tiny = dataset.n_rows * dataset.features.n_columns < _VALUES_WORTH_SHARING
         self._n_threads = 1 if is_tiny else resolve_threads(params.nthread)
         self._sampler = RowSampler(dataset.targets, self._n_threads)
-        self._quantizer = Quantizer(dataset.n_rows, leaf_size, self._n_threads)
+        self._quantizers = [Quantizer(dataset.n_rows, leaf_size, self._n_threads)]
         self._gain_floor = gain_floor(dataset.targets, params)
         self._binned: Bins | None = None
         self._shape: object = None
@@ -56,42 +55,77 @@ class HistGrower:
         self, gradients: Floats, hessians: Floats, margins: Floats, key: TreeKey, params: Params
     ) -> Tree:
         sample = self._sampler.sample(gradients, hessians, params, key)
-        if self._binned is None or _renews_cuts(params):
+        if self._binned is None or renews_cuts(params):
             self._binned = self._shape = self._params = None  # the old bins make room for the new
-            self._binned = self._bin(sample, params)
+            self._binned = bins_for(self._dataset, sample, params, self._n_threads)
         if params is not self._params:
             self._adopt(self._binned, params, key)
         self._choose_features(params, key)
-        self._quantize(sample, params)
-        self._loop.grow(self._extras, self._tiles, sample.kept, margins)
-        return export_tree(self._growth)
+        cells = self._quantize(self._quantizers[0], sample)
+        return self._grow_from(cells, sample.kept, margins, NOT_READY)
 
-    def _bin(self, sample: RowSample, params: Params) -> Bins:
-        dataset, max_bin = self._dataset, params.max_bin
-        if dataset.binned is not None:
-            _check_prebinned(dataset.binned, params)
-            return dataset.binned
-        if _renews_cuts(params):
-            return self._bin_by_hessians(sample, max_bin)
-        made_for, binned = dataset.cache.get("binned", (None, None))
-        if made_for is None or made_for[0] != max_bin or made_for[1] is not dataset.targets.weights:
-            binned = bin_dataset(dataset, max_bin, dataset.targets.row_weights(), self._n_threads)
-            dataset.cache["binned"] = (max_bin, dataset.targets.weights), binned
-        return binned
+    def grow_each(
+        self,
+        gradients: Floats,
+        hessians: Floats,
+        margins: Floats,
+        keys: Sequence[TreeKey],
+        params: Params,
+    ) -> list[Tree]:
+        """Where it can, this builds the root histograms of four outputs at a time."""
+        trees: list[Tree] = []
+        for first in range(0, len(keys), QUARTET):
+            part = slice(first, first + QUARTET)
+            is_shared = len(keys[part]) > 2 and self._may_share_roots(params)
+            grow = self._grow_quartet if is_shared else super().grow_each
+            trees += grow(gradients[part], hessians[part], margins[part], keys[part], params)
+        return trees
 
-    def _bin_by_hessians(self, sample: RowSample, max_bin: int) -> Bins:
-        dataset, n_threads = self._dataset, self._n_threads
-        weights = np.maximum(sample.hessians[0], 0)
-        if len(sample.kept):
-            weights *= sample.kept
-        if not is_whole_in_memory(dataset):
-            return bin_dataset(dataset, max_bin, weights, n_threads)
-        dataset.check_codes()
-        if "sorted columns" not in dataset.cache:
-            dataset.cache["sorted columns"] = sort_columns(dataset.features, n_threads)
-        columns, kind = dataset.cache["sorted columns"], dataset.schema.is_categorical
-        cuts = reweighted_cuts(columns, weights, kind, max_bin, n_threads)
-        return bin_dataset(dataset, max_bin, None, n_threads, cuts)
+    def _may_share_roots(self, params: Params) -> bool:
+        return (
+            params is self._params
+            and not renews_cuts(params)
+            and params.subsample == params.colsample_bytree == 1
+            and len(self._growth.features) == len(self._growth.coding.features)
+            and isinstance(self._loop, InMemory)
+            and isinstance(self._tiles, DenseTiles)
+            and FEWEST_NARROW_ROWS <= self._dataset.n_rows <= _MOST_QUARTET_ROWS
+        )
+
+    def _grow_quartet(
+        self,
+        gradients: Floats,
+        hessians: Floats,
+        margins: Floats,
+        keys: Sequence[TreeKey],
+        params: Params,
+    ) -> list[Tree]:
+        while len(self._quantizers) < len(keys):
+            self._quantizers.append(Quantizer(self._dataset.n_rows, 1, self._n_threads))
+        cells, roots, trees = [], [NOT_READY] * len(keys), []
+        for i, key in enumerate(keys):
+            sample = self._sampler.sample(gradients[i : i + 1], hessians[i : i + 1], params, key)
+            cells.append(self._quantize(self._quantizers[i], sample))
+        kept = sample.kept  # without subsampling, the same for every output
+        if all(each.is_narrow for each in cells) and isinstance(self._loop, InMemory):
+            roots = self._loop.build_roots(self._tiles, [each.narrow for each in cells], kept)
+        for i, key in enumerate(keys):
+            self._choose_features(params, key)
+            trees.append(self._grow_from(cells[i], kept, margins[i : i + 1], roots[i]))
+        return trees
+
+    def _quantize(self, quantizer: Quantizer, sample: RowSample) -> FixedPoint:
+        # Hessians that together stay well below both safeguards cannot sway a leaf.
+        negligible = max(self._growth.rules.reg_lambda, self._growth.rules.min_child_weight) / 4
+        return quantizer.quantize(sample, negligible if self._may_be_narrow else None)
+
+    def _grow_from(self, cells: FixedPoint, kept: Flags, margins: Floats, root: Longs) -> Tree:
+        growth = self._growth
+        growth.narrow_cells, growth.wide_cells, growth.ready_root = cells.narrow, cells.wide, root
+        growth.is_narrow, growth.screen = cells.is_narrow, make_screen(growth.rules, cells)
+        growth.units[:], growth.nodes.sums[0] = cells.units, cells.totals
+        self._loop.grow(self._extras, self._tiles, kept, margins)
+        return export_tree(growth)
 
     def _adopt(self, binned: Bins, params: Params, key: TreeKey) -> None:
         """Follow a change of parameters. Usually only the rules differ: nothing is allocated."""
@@ -102,14 +136,14 @@ class HistGrower:
 
     def _allocate(self, binned: Bins, params: Params, key: TreeKey) -> None:
         page = binned.page if isinstance(binned, Binned) else binned.pages.read(0)
-        coding, cells, n_threads = page.coding, self._quantizer.cells, self._n_threads
-        _warn_of_unused_codes(coding, self._dataset)
+        coding, n_outputs, n_threads = page.coding, len(self._quantizers[0].wide), self._n_threads
+        warn_of_unused_codes(coding, self._dataset)
         if is_whole_in_memory(self._dataset):
-            self._growth = growth = new_growth(coding, params, cells, n_threads)
-            self._loop: _InMemory | Sweeps = _InMemory(page, growth, n_threads)
+            self._growth = growth = new_growth(coding, params, n_outputs, n_threads)
+            self._loop: InMemory | Sweeps = InMemory(page, growth, n_threads)
         else:
-            width = level_width(coding, params, len(cells))
-            self._growth = growth = new_growth(coding, params, cells, n_threads, width)
+            width = level_width(coding, params, n_outputs)
+            self._growth = growth = new_growth(coding, params, n_outputs, n_threads, width)
             self._loop = Sweeps(binned, growth, n_threads)
         self._groups = interaction_groups(params, len(coding.features))
         choice = choose_features(self._groups, None, params, key)
@@ -133,54 +167,3 @@ class HistGrower:
             growth.features = choice.tree_features
             if isinstance(self._tiles, DenseTiles):
                 retile(self._tiles, growth.coding, growth.features)
-
-    def _quantize(self, sample: RowSample, params: Params) -> None:
-        growth, rules = self._growth, self._growth.rules
-        # Hessians that together stay well below both safeguards cannot sway a leaf.
-        negligible = max(rules.reg_lambda, rules.min_child_weight) / 4
-        cells = self._quantizer.quantize(sample, negligible if self._may_be_narrow else None)
-        growth.is_narrow, growth.screen = cells.is_narrow, make_screen(rules, cells)
-        growth.units[:], growth.nodes.sums[0] = cells.units, cells.totals
-
-
-class _InMemory:
-    """Runs the compiled loop, which returns for Ctrl-C and when it needs room for more nodes."""
-
-    def __init__(self, page: Page, growth: Growth, n_threads: int) -> None:
-        self._page, self._growth, self._n_threads = page, growth, n_threads
-        self._page_rows = new_page_rows(0, page.n_rows, len(growth.nodes.records), n_threads)
-
-    def grow(self, extras: Extras | None, tiles: Tiles, kept: Flags, margins_out: Floats) -> None:
-        growth, team = self._growth, get_team(self._n_threads)
-        state = growth, extras, tiles, self._page, self._page_rows
-        growth.nodes.count = 0
-        while not grow_in_memory(team, *state, kept, margins_out):
-            if growth.nodes.count + 2 > len(growth.nodes.records):
-                double_room(growth, extras, [self._page_rows])
-
-
-def _renews_cuts(params: Params) -> bool:
-    """Whether cuts follow the hessians. Those of squared error are the weights: they stay."""
-    return params.tree_method == "approx" and params.objective != "reg:squarederror"
-
-
-def _warn_of_unused_codes(coding: Coding, dataset: Dataset) -> None:
-    n_codes = coding.features["n_codes"] * coding.features["is_categorical"]
-    if n_codes.max() > max(_COSTLY_CODES, dataset.n_rows * current_communicator().size):
-        warn(
-            f"The categorical {dataset.schema.describe(int(n_codes.argmax()))} has codes up to "
-            f"about {n_codes.max():,}, more than there are rows. Every code below the largest "
-            "takes time and memory, used or not: number the categories from 0 without gaps."
-        )
-
-
-def _check_prebinned(binned: Bins, params: Params) -> None:
-    if params.tree_method == "approx":
-        raise XGBoostError(
-            "tree_method='approx' needs a DMatrix: a QuantileDMatrix is cut for good."
-        )
-    if "max_bin" in params.given and params.max_bin != binned.cuts.max_bin:
-        raise XGBoostError(
-            f"max_bin is {params.max_bin}, but the QuantileDMatrix was built with "
-            f"max_bin={binned.cuts.max_bin}. Give both the same value."
-        )

@@ -5,12 +5,15 @@ from lumenboost._runtime import Team, by_first_argument, kernel, parallel, team_
 from lumenboost._runtime.intrinsics import fill_zero
 from lumenboost._trees.hist.dense import add_dense_rows
 from lumenboost._trees.hist.node_rows import count_rows
+from lumenboost._trees.hist.quartets import Quartet, add_quartet_rows
 from lumenboost._trees.hist.sparse import add_sparse_rows
 from lumenboost._trees.hist.state import NONE, Growth, Histograms, PageRows
 from lumenboost._trees.hist.tasks import deal_tasks, join
 from lumenboost._trees.hist.tiles import Tiles
 
-_add_rows = by_first_argument({DensePage: add_dense_rows, SparsePage: add_sparse_rows})
+_add_rows = by_first_argument(
+    {DensePage: add_dense_rows, SparsePage: add_sparse_rows, Quartet: add_quartet_rows}
+)
 
 
 @kernel
@@ -63,7 +66,9 @@ def plan_jobs(growth: Growth, all_rows: PageRows | None) -> None:
 
 
 @kernel
-def accumulate(team: Team, growth: Growth, tiles: Tiles, page: Page, page_rows: PageRows) -> int:
+def accumulate(
+    team: Team, growth: Growth, tiles: Tiles, page: Page | Quartet, page_rows: PageRows
+) -> int:
     """Add a page's rows to the histogram of every job, and return how many rows that took."""
     n_rows = deal_tasks(growth, tiles, page_rows, team_size(team))
     _run_tasks(team, team_size(team), growth, tiles, page, page_rows)
@@ -72,7 +77,7 @@ def accumulate(team: Team, growth: Growth, tiles: Tiles, page: Page, page_rows: 
 
 @parallel
 def _run_tasks(
-    hand: int, thread: int, growth: Growth, tiles: Tiles, page: Page, page_rows: PageRows
+    hand: int, thread: int, growth: Growth, tiles: Tiles, page: Page | Quartet, page_rows: PageRows
 ) -> None:
     """Do one hand of tasks from its start, and then help with the others from their ends."""
     tasks, counts = growth.histograms.tasks, growth.histograms.task_counts

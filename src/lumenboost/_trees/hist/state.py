@@ -12,6 +12,7 @@ from lumenboost._trees.rules import Rules
 from lumenboost._types import Bytes, Doubles, Flags, Floats, Ints, Longs, Records
 
 NONE = -1
+NOT_READY = np.empty((0, 2), np.int64)
 
 # The order in which the frontier is expanded. Without max_leaves every order grows the same tree,
 # and depth first holds the fewest histograms.
@@ -121,6 +122,7 @@ class Growth(Struct):
     is_narrow: bool  # which of these two views of the rows' cells holds; see `fixed_point`
     narrow_cells: Longs  # [n_rows]
     wide_cells: Longs  # [n_outputs, n_rows, 2]
+    ready_root: Longs  # the root's histogram if it is built already, or empty; see `quartets`
     units: Doubles
     screen: Screen
 
