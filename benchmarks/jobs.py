@@ -143,16 +143,14 @@ _NDCG = {"objective": "rank:ndcg"}
 
 JOBS = {
     "dense": Job("dense, 1M × 28", partial(dense, 1_100_000, 28), 100_000),
-    "deep": Job("depth 10, 500k × 28", partial(dense, 600_000, 28), 100_000, {"max_depth": 10}, 50),
+    "deep": Job("depth 10, 500k × 28", partial(dense, 600_000, 28), 100_000, {"max_depth": 10}),
     "wide": Job("wide, 50k × 500", partial(dense, 100_000, 500), 50_000, rounds=50),
     "low-cardinality": Job(
         "low cardinality, 10% missing, 500k × 40", partial(low_cardinality, 600_000, 40), 100_000
     ),
     "flights": Job("flights, 277k × 12, with categories", flights, 50_000),
     "fashion": Job("Fashion-MNIST, 60k × 784", fashion_mnist, 10_000, _softmax(10), 5),
-    "classes": Job(
-        "7 classes, 100k × 50", partial(classes, 150_000, 50, 7), 50_000, _softmax(7), 30
-    ),
+    "classes": Job("7 classes, 100k × 50", partial(classes, 150_000, 50, 7), 50_000, _softmax(7)),
     "sampled": Job(
         "70% of rows and columns, 500k × 60", partial(dense, 600_000, 60), 100_000, _SAMPLED
     ),
