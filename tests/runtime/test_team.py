@@ -4,7 +4,16 @@ import time
 import numpy as np
 import pytest
 
-from lumenboost._runtime import cores, get_team, kernel, parallel, resolve_threads, team_size
+from lumenboost._runtime import (
+    brief_parallel,
+    cores,
+    get_team,
+    kernel,
+    parallel,
+    resolve_threads,
+    team_size,
+)
+from lumenboost._runtime.atomics import atomic_add, atomic_load
 
 
 @parallel
@@ -103,3 +112,32 @@ def test_container_quotas_are_read(tmp_path, files, expected):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert cores._container_quota(tmp_path) == expected
+
+
+@brief_parallel
+def wait_for_python(task, thread, flags):
+    """Raise a flag, and look for an answer for a while. The last task of three then fails."""
+    atomic_add(flags, 0, 1)
+    for _ in range(flags[2]):
+        if atomic_load(flags, 1):
+            break
+    flags[3] = atomic_load(flags, 1)
+    if task == 2:
+        raise ValueError
+
+
+@pytest.mark.parametrize(("n_tasks", "patience", "is_answered"), [(1, 10**7, 0), (2, 10**11, 1)])
+def test_a_brief_loop_keeps_the_gil_only_for_a_lone_task(n_tasks, patience, is_answered):
+    flags = np.array([0, 0, patience, -1])
+
+    def answer():
+        while not flags[0]:
+            time.sleep(0.001)
+        flags[1] = 1
+
+    (thread := threading.Thread(target=answer)).start()
+    wait_for_python(get_team(1), n_tasks, flags)
+    thread.join()
+    assert flags[3] == is_answered
+    with pytest.raises(RuntimeError, match="wait_for_python"):
+        wait_for_python(get_team(2), 3, flags)

@@ -14,7 +14,7 @@ from lumenboost._objectives.elementary import ONE, ZERO, is_finite
 from lumenboost._objectives.labels import labels_of
 from lumenboost._objectives.statistics import weighted_means
 from lumenboost._params import Params
-from lumenboost._runtime import get_team, parallel
+from lumenboost._runtime import brief_parallel, get_team
 from lumenboost._types import Flags, Floats
 
 # An inline kernel, (margin, label, *constants) -> (gradient, hessian), for a row of weight 1.
@@ -79,7 +79,7 @@ class PointwiseObjective(Objective):
 
 @cache
 def _gradient_loop(formula: Formula) -> Callable[..., None]:
-    @parallel
+    @brief_parallel
     def write_gradients(
         block: int,
         thread: int,

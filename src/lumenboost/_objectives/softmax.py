@@ -20,7 +20,7 @@ from lumenboost._objectives.elementary import (
 from lumenboost._objectives.labels import class_indices, single_label, weights_or_ones
 from lumenboost._objectives.statistics import total, total_weight
 from lumenboost._params import Params
-from lumenboost._runtime import get_team, kernel, parallel
+from lumenboost._runtime import brief_parallel, get_team, kernel, parallel
 from lumenboost._types import Flags, Floats
 
 _PREDICTED_ROWS = 256  # per task
@@ -110,7 +110,7 @@ def _exponentiate(margins: Floats, start: int, n_rows: int, scratch: Floats, out
             scratch[1, i] += power
 
 
-@parallel
+@brief_parallel
 def _write_gradients(
     block: int,
     thread: int,

@@ -38,9 +38,10 @@ if hasattr(os, "register_at_fork"):
 class Kernel(CPUDispatcher):
     """A compiled function that Python and other kernels can call."""
 
-    def __init__(self, function: Any, attribute: str | None = None) -> None:
+    def __init__(self, function: Any, attribute: str | None = None, nogil: bool = True) -> None:
         _name_after_closure(function)
-        super().__init__(function, targetoptions=ENTRY_OPTIONS, pipeline_class=KernelCompiler)
+        options = {**ENTRY_OPTIONS, "nogil": nogil}
+        super().__init__(function, targetoptions=options, pipeline_class=KernelCompiler)
         self._cache = KernelCache(function)
         self._attribute = attribute  # for LLVM's inliner
         self._callees: dict[tuple[Any, ...], Any] = {}
@@ -73,6 +74,11 @@ class Kernel(CPUDispatcher):
 def kernel(function: Function) -> Function:
     """Compile `function` on first use."""
     return cast(Function, Kernel(function))
+
+
+def brief_kernel(function: Function) -> Function:
+    """Like `kernel`, but keeps the GIL: winning it back from another thread would take longer."""
+    return cast(Function, Kernel(function, nogil=False))
 
 
 def inline_kernel(function: Function) -> Function:

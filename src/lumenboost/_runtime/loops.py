@@ -8,7 +8,8 @@
 `thread` is below `team_size(team)` and indexes per-thread scratch. Loops do not nest.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any, Concatenate, ParamSpec, cast
 
@@ -25,15 +26,15 @@ Arguments = ParamSpec("Arguments")
 
 
 class _Loop(Kernel):
-    def __init__(self, body: Kernel) -> None:
-        fork_and_join = _fork_and_join(body)
+    def __init__(self, body: Kernel, is_brief: bool = False) -> None:
+        fork_and_join = _fork_and_join(body, holds_gil=is_brief)
 
         def loop(team: Team, n_tasks: int, *arguments: Any) -> None:
             fork_and_join(team, n_tasks, *arguments)
 
         loop.__name__, loop.__doc__ = body.py_func.__name__, body.py_func.__doc__
-        super().__init__(loop)
-        self._fork_and_join = fork_and_join
+        super().__init__(loop, nogil=not is_brief)
+        self._fork_and_join = _fork_and_join(body, holds_gil=False)  # for calls from kernels
 
     @cached_property
     def _numba_type_(self) -> Any:
@@ -47,7 +48,25 @@ def parallel(
     return cast(Callable[..., None], _Loop(Kernel(body)))
 
 
-def _fork_and_join(body: Kernel) -> Any:
+def brief_parallel(
+    body: Callable[Concatenate[int, int, Arguments], None],
+) -> Callable[Concatenate[Team, int, Arguments], None]:
+    """Like `parallel`, for tasks of microseconds. A lone task is run as a `brief_kernel`."""
+    return cast(Callable[..., None], _Loop(Kernel(body), is_brief=True))
+
+
+@contextmanager
+def _without_gil(context: Any, builder: Any, condition: Any) -> Iterator[None]:
+    python = context.get_python_api(builder)
+    thread_state = cgutils.alloca_once(builder, python.voidptr)
+    with builder.if_then(condition):
+        builder.store(python.save_thread(), thread_state)
+    yield
+    with builder.if_then(condition):
+        python.restore_thread(builder.load(thread_state))
+
+
+def _fork_and_join(body: Kernel, holds_gil: bool) -> Any:
     @intrinsic
     def launch(_: Any, team: Any, n_tasks: Any, *argument_types: Any) -> Any:
         packed_type = types.StarArgTuple.from_types([types.unliteral(t) for t in argument_types])
@@ -59,9 +78,11 @@ def _fork_and_join(body: Kernel) -> Any:
             packed = cgutils.alloca_once_value(builder, values[2])
             function = _task_function(context, builder.module, task, packed.type)
             addresses = [builder.ptrtoint(pointer, INT64) for pointer in (function, packed)]
-            failed = context.call_internal(
-                builder, runner.fndesc, runner.signature, [*values[:2], *addresses]
-            )
+            is_long = builder.icmp_signed(">", values[1], INT64(1))
+            with _without_gil(context, builder, is_long) if holds_gil else nullcontext():
+                failed = context.call_internal(
+                    builder, runner.fndesc, runner.signature, [*values[:2], *addresses]
+                )
             with cgutils.if_unlikely(builder, failed):
                 message = f"a task of {body.py_func.__name__} failed"
                 context.call_conv.return_user_exc(builder, RuntimeError, (message,))

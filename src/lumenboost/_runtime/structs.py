@@ -32,6 +32,7 @@ from lumenboost._runtime.intrinsics import INT64
 _WORD = 8
 _CODES = {int: "q", np.int64: "q", float: "d", np.float64: "d", bool: "?7x"}  # a word each
 _NUMBERS = types.int64, types.float64, types.boolean
+_ARRAY_TYPES: dict[tuple[Any, ...], Any] = {}
 
 
 class StructType(types.Type):
@@ -50,7 +51,7 @@ class Struct:
         fields, packers, packed = {}, {}, bytearray()
         for name in type(self).__annotations__:
             value = values[name]
-            fields[name] = len(packed), typeof(value)
+            fields[name] = len(packed), _type_of(value)
             if codes := _number_codes(value):
                 packers[name] = len(packed), struct.Struct(codes)
             packed += _pack(value)
@@ -86,6 +87,14 @@ class Struct:
             raise TypeError(f"{type(self).__name__}.{name} cannot change its type.")
         if name in held:
             held[name] = value
+
+
+def _type_of(value: Any) -> Any:
+    """Numba takes tens of microseconds to type an array, which a small fit would notice."""
+    if not isinstance(value, np.ndarray):
+        return typeof(value)
+    kind = value.dtype, value.ndim, value.flags.c_contiguous, value.flags.writeable
+    return _ARRAY_TYPES.get(kind) or _ARRAY_TYPES.setdefault(kind, typeof(value))
 
 
 def _number_codes(value: Any) -> str:

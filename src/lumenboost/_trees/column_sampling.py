@@ -22,12 +22,11 @@ _LEAST_WEIGHT = 1e-6
 
 
 class FeatureChoice(NamedTuple):
-    """All that decides the features open to the nodes of one tree."""
+    """With the tree's stream, all that decides the features open to its nodes."""
 
     tree_features: Longs  # ascending
     level_size: int
     node_size: int
-    key: int
     weights: Floats  # empty if all are equal
     groups: Flags  # of interaction constraints
 
@@ -38,12 +37,15 @@ def varies_by_node(params: Params) -> bool:
     return samples or bool(params.interaction_constraints)
 
 
+def stream_of(key: TreeKey, params: Params) -> int:
+    return key.stream(params.seed, _STREAM)
+
+
 def choose_features(
-    groups: Flags, weights: Floats | None, params: Params, key: TreeKey
+    groups: Flags, weights: Floats | None, params: Params, stream: int
 ) -> FeatureChoice:
     """Sample a tree's features. `groups` comes from `interaction_groups`."""
     weights = np.empty(0, np.float32) if weights is None else weights
-    stream = key.stream(params.seed, _STREAM)
     features = np.arange(groups.shape[1], dtype=np.int64)
     tree_size = _sample_size(params.colsample_bytree, len(features))
     if tree_size < len(features):
@@ -51,19 +53,19 @@ def choose_features(
         features = np.sort(features[:tree_size])
     level_size = _sample_size(params.colsample_bylevel, tree_size)
     node_size = _sample_size(params.colsample_bynode, level_size)
-    return FeatureChoice(features, level_size, node_size, stream, weights, groups)
+    return FeatureChoice(features, level_size, node_size, weights, groups)
 
 
 @kernel
 def mark_open_features(
-    choice: FeatureChoice, path: Ints, node_key: int, scratch: Longs, open_out: Flags
+    choice: FeatureChoice, stream: int, path: Ints, node_key: int, scratch: Longs, open_out: Flags
 ) -> None:
     """Mark the features open to a node, given those on its path. `scratch` is [2, n_features]."""
     features, heap = scratch[0, : len(choice.tree_features)], scratch[1]
     copy_into(features, choice.tree_features)
-    level_key = derive(derive(choice.key, _BY_LEVEL), len(path))
+    level_key = derive(derive(stream, _BY_LEVEL), len(path))
     _sample(features, choice.weights, level_key, heap[: choice.level_size])
-    own_key = derive(derive(choice.key, _BY_NODE), node_key)
+    own_key = derive(derive(stream, _BY_NODE), node_key)
     _sample(features[: choice.level_size], choice.weights, own_key, heap[: choice.node_size])
 
     mark_compatible(choice.groups, path, open_out)

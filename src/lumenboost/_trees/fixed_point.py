@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lumenboost._errors import XGBoostError
-from lumenboost._runtime import get_team, inline_kernel, kernel, parallel
+from lumenboost._runtime import brief_parallel, get_team, inline_kernel, kernel
 from lumenboost._runtime.atomics import atomic_add, atomic_max
 from lumenboost._runtime.communicator import Reduction, current_communicator
 from lumenboost._runtime.intrinsics import float_bits
@@ -157,7 +157,7 @@ def _pair(rows: _Rows, i: int) -> tuple[np.float32, np.float32]:
     return rows.gradients[i] * weight, rows.hessians[i] * weight
 
 
-@parallel
+@brief_parallel
 def _find_largest(block: int, _: int, all_rows: _Rows, tally: Longs) -> None:
     rows = _block_of(all_rows, block)
     gradient = hessian = np.int32(0)
@@ -168,7 +168,7 @@ def _find_largest(block: int, _: int, all_rows: _Rows, tally: Longs) -> None:
     atomic_max(tally, 1, hessian)
 
 
-@parallel
+@brief_parallel
 def _sum_magnitudes(
     block: int, _: int, all_rows: _Rows, scales: tuple[float, float], tally: Longs
 ) -> None:
@@ -181,7 +181,7 @@ def _sum_magnitudes(
     atomic_add(tally, 1, hessians)
 
 
-@parallel
+@brief_parallel
 def _encode_wide(
     block: int, _: int, all_rows: _Rows, scales: tuple[float, float], cells_out: Longs, tally: Longs
 ) -> None:
@@ -198,7 +198,7 @@ def _encode_wide(
     atomic_add(tally, 1, hessians)
 
 
-@parallel
+@brief_parallel
 def _encode_narrow(
     block: int, _: int, all_rows: _Rows, scales: tuple[float, float], cells_out: Longs, tally: Longs
 ) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from lumenboost._model.tree import Tree
 from lumenboost._params import Params
-from lumenboost._runtime import kernel
+from lumenboost._runtime import brief_kernel
 from lumenboost._runtime.random import derive
 from lumenboost._types import Floats
 
@@ -21,7 +21,7 @@ class TreeKey(NamedTuple):
         return _stream(seed, purpose, self.round, self.place)
 
 
-@kernel
+@brief_kernel
 def _stream(seed: int, purpose: int, round_: int, place: int) -> int:
     return derive(derive(derive(seed, purpose), round_), place)
 

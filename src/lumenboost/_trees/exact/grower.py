@@ -9,7 +9,12 @@ from lumenboost._model.tree import Tree
 from lumenboost._params import Params
 from lumenboost._runtime import Team, get_team, resolve_threads
 from lumenboost._runtime.communicator import current_communicator
-from lumenboost._trees.column_sampling import FeatureChoice, choose_features, varies_by_node
+from lumenboost._trees.column_sampling import (
+    FeatureChoice,
+    choose_features,
+    stream_of,
+    varies_by_node,
+)
 from lumenboost._trees.constraints import interaction_groups, monotone_directions
 from lumenboost._trees.exact.directions import choose_scans, survey_columns, weighed_rows
 from lumenboost._trees.exact.nodes import mark_level_features, plant_root, split_level, to_tree
@@ -57,12 +62,13 @@ class ExactGrower(Grower):
         if params is not self._params:
             self._adopt(params)
         self._start(_without_concave_rows(self._sampler.sample(gradients, hessians, params, key)))
-        choice = choose_features(self._groups, self._targets.feature_weights, params, key)
+        stream = stream_of(key, params)
+        choice = choose_features(self._groups, self._targets.feature_weights, params, stream)
         growth.features = choice.tree_features
         for depth in range(params.max_depth):
             make_room(growth)
             if varies_by_node(params):
-                self._open_features(choice, depth)
+                self._open_features(choice, stream, depth)
             self._search(team)
             n_nodes = split_level(growth)
             if n_nodes == growth.stop:
@@ -86,11 +92,11 @@ class ExactGrower(Grower):
         plant_root(self._growth, *fixed.totals[0].tolist())
         seat_at_root(self._growth, sample.kept)
 
-    def _open_features(self, choice: FeatureChoice, depth: int) -> None:
+    def _open_features(self, choice: FeatureChoice, stream: int, depth: int) -> None:
         growth, n_features = self._growth, self._n_features
         growth.is_open = np.empty((growth.stop - growth.first, n_features), np.bool_)
         path, scratch = np.empty(depth, np.int32), np.empty((2, n_features), np.int64)
-        mark_level_features(growth, choice, path, scratch)
+        mark_level_features(growth, choice, stream, path, scratch)
         growth.features = np.flatnonzero(growth.is_open.any(axis=0))
 
     def _search(self, team: Team) -> None:

@@ -82,14 +82,16 @@ def _add_children(growth: Growth, parent: int, first_child: int) -> None:
 
 
 @kernel
-def mark_level_features(growth: Growth, choice: FeatureChoice, path: Ints, scratch: Longs) -> None:
+def mark_level_features(
+    growth: Growth, choice: FeatureChoice, stream: int, path: Ints, scratch: Longs
+) -> None:
     """Fill `growth.is_open`. `path` is scratch too, as long as the level is deep."""
     for slot in range(len(growth.is_open)):
         node = ancestor = growth.nodes[growth.first + slot]
         for step in range(len(path)):
             ancestor = growth.nodes[ancestor.parent]
             path[step] = ancestor.split.feature
-        mark_open_features(choice, path, node.random_key, scratch, growth.is_open[slot])
+        mark_open_features(choice, stream, path, node.random_key, scratch, growth.is_open[slot])
 
 
 def to_tree(growth: Growth) -> Tree:

@@ -119,6 +119,7 @@ def new_extras(
     n_members = 2 * len(growth.histograms.jobs)
     return Extras(
         choice=choice,
+        stream=0,
         varies_by_node=varies_by_node(params),
         is_open=np.zeros((n_members, n_features), np.bool_),
         max_cat_to_onehot=params.max_cat_to_onehot,

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from lumenboost._model.tree import NO_CHILD, NODE, Tree
-from lumenboost._runtime import kernel
+from lumenboost._runtime import brief_kernel, kernel
 from lumenboost._trees.hist.partition import directions_of_codes
 from lumenboost._trees.hist.state import DEPTH_FIRST, NONE, Growth
 from lumenboost._trees.rules import LARGEST_FLOAT, leaf_value
@@ -27,7 +27,7 @@ def export_tree(growth: Growth) -> Tree:
     return Tree(nodes, values, base_weights, categories)
 
 
-@kernel
+@brief_kernel
 def _write_nodes(
     growth: Growth, sources_out: Longs, nodes_out: Records, values_out: Floats, weights_out: Floats
 ) -> int:
@@ -76,7 +76,7 @@ def _write_split(growth: Growth, split: Record, node_out: Record) -> bool:
     return split.first_right > 0
 
 
-@kernel
+@brief_kernel
 def _write_categories(growth: Growth, sources: Longs, nodes: Records, categories_out: Ints) -> None:
     for index in range(len(nodes)):
         position = nodes[index].category_start

@@ -11,7 +11,7 @@ from lumenboost._data.quantizing import Bins, is_whole_in_memory
 from lumenboost._model.tree import Tree
 from lumenboost._params import Params
 from lumenboost._runtime import resolve_threads
-from lumenboost._trees.column_sampling import choose_features
+from lumenboost._trees.column_sampling import choose_features, stream_of
 from lumenboost._trees.constraints import interaction_groups
 from lumenboost._trees.fixed_point import FEWEST_NARROW_ROWS, FixedPoint, Quantizer
 from lumenboost._trees.grower import Grower, TreeKey
@@ -59,7 +59,7 @@ class HistGrower(Grower):
             self._binned = self._shape = self._params = None  # the old bins make room for the new
             self._binned = bins_for(self._dataset, sample, params, self._n_threads)
         if params is not self._params:
-            self._adopt(self._binned, params, key)
+            self._adopt(self._binned, params)
         self._choose_features(params, key)
         cells = self._quantize(self._quantizers[0], sample)
         return self._grow_from(cells, sample.kept, margins, NOT_READY)
@@ -86,7 +86,6 @@ class HistGrower(Grower):
             params is self._params
             and not renews_cuts(params)
             and params.subsample == params.colsample_bytree == 1
-            and len(self._growth.features) == len(self._growth.coding.features)
             and isinstance(self._loop, InMemory)
             and isinstance(self._tiles, DenseTiles)
             and FEWEST_NARROW_ROWS <= self._dataset.n_rows <= _MOST_QUARTET_ROWS
@@ -127,14 +126,15 @@ class HistGrower(Grower):
         self._loop.grow(self._extras, self._tiles, kept, margins)
         return export_tree(growth)
 
-    def _adopt(self, binned: Bins, params: Params, key: TreeKey) -> None:
+    def _adopt(self, binned: Bins, params: Params) -> None:
         """Follow a change of parameters. Usually only the rules differ: nothing is allocated."""
         if shape_of(params) != self._shape:
-            self._allocate(binned, params, key)
+            self._allocate(binned, params)
         self._growth.rules = make_rules(params, self._gain_floor)
+        self._sample_features(params, 0)
         self._shape, self._params = shape_of(params), params
 
-    def _allocate(self, binned: Bins, params: Params, key: TreeKey) -> None:
+    def _allocate(self, binned: Bins, params: Params) -> None:
         page = binned.page if isinstance(binned, Binned) else binned.pages.read(0)
         coding, n_outputs, n_threads = page.coding, len(self._quantizers[0].wide), self._n_threads
         warn_of_unused_codes(coding, self._dataset)
@@ -146,7 +146,7 @@ class HistGrower(Grower):
             self._growth = growth = new_growth(coding, params, n_outputs, n_threads, width)
             self._loop = Sweeps(binned, growth, n_threads)
         self._groups = interaction_groups(params, len(coding.features))
-        choice = choose_features(self._groups, None, params, key)
+        choice = choose_features(self._groups, None, params, 0)
         self._extras = new_extras(growth, params, choice, n_threads)
         self._may_be_narrow = suits_narrow_cells(page)
         self._tiles: Tiles = (
@@ -156,11 +156,15 @@ class HistGrower(Grower):
         )
 
     def _choose_features(self, params: Params, key: TreeKey) -> None:
-        growth, extras = self._growth, self._extras
-        has_all = len(growth.features) == len(growth.coding.features)
-        if has_all and params.colsample_bytree == 1 and not (extras and extras.varies_by_node):
-            return
-        choice = choose_features(self._groups, self._dataset.targets.feature_weights, params, key)
+        """Unless the tree samples its features, what `_adopt` chose still holds."""
+        if self._extras is not None and self._extras.varies_by_node:
+            self._extras.stream = stream_of(key, params)
+        if params.colsample_bytree < 1:
+            self._sample_features(params, stream_of(key, params))
+
+    def _sample_features(self, params: Params, stream: int) -> None:
+        growth, extras, weights = self._growth, self._extras, self._dataset.targets.feature_weights
+        choice = choose_features(self._groups, weights, params, stream)
         if extras is not None and extras.varies_by_node:
             extras.choice = choice
         if not np.array_equal(choice.tree_features, growth.features):

@@ -70,7 +70,7 @@ def _mark_open_features(member: int, thread: int, growth: Growth, extras: Extras
         ancestor = records[ancestor].parent
         path[step] = growth.nodes.splits.records[ancestor].feature
     key, is_open = records[node].key, extras.is_open[member]
-    mark_open_features(extras.choice, path, key, extras.samples[thread], is_open)
+    mark_open_features(extras.choice, extras.stream, path, key, extras.samples[thread], is_open)
 
 
 @parallel

@@ -87,6 +87,7 @@ class Extras(Struct):
     """What only some fits need. Without it, the code for them is not compiled."""
 
     choice: FeatureChoice
+    stream: int
     varies_by_node: bool
     is_open: Flags  # [2·n_jobs, n_features]: the features open to each job's node and sibling
     max_cat_to_onehot: int
