@@ -43,32 +43,37 @@ def limit() -> float:
 
 
 def main() -> None:
-    limits, levels = [], []
+    limits, trees = [], []
 
     def grow_and_time(team, growth, extras, tiles, page, page_rows, kept, margins) -> bool:
-        """Run the steps of one tree from Python, so that each level can be timed."""
+        """Run the steps of one tree from Python, so that each can be timed."""
         limits.append(limit())
-        levels.append([])
+        timed = []
         steps.plant_root(growth)
         steps.gather_at_root(team, steps.count_shards(page_rows), page_rows, kept)
         while growth.histograms.n_jobs:
             start = time.perf_counter()
             n_cells = steps.accumulate(team, growth, tiles, page, page_rows) * tiles.cells_per_row
-            levels[-1].append((time.perf_counter() - start) / n_cells)
+            timed.append((time.perf_counter() - start, n_cells))
             steps.decide(team, growth, extras)
             steps.apply_splits(team, growth, page, page_rows)
             steps.plan_jobs(growth, page_rows)
         steps.add_leaf_values(team, steps.count_shards(page_rows), growth, page, page_rows, margins)
+        root, deeper = timed[0], np.sum(timed[1:], axis=0)
+        trees.append([seconds / n_cells for seconds, n_cells in (root, deeper)])
         return True
 
     job = replace(JOBS["dense"], rounds=_REPEATS)
     with mock.patch.object(in_memory, "grow_in_memory", grow_and_time):
         peers.fit("lumenboost", job, *job.split(), n_threads=1)
-    best, costs = np.median(limits), np.median(levels, axis=0)
+    best, costs = np.median(limits), np.median(trees, axis=0)
     print(f"{describe_machine()}; {job.title}. The limit is {best * 1e9:.2f} ns a cell.\n")
     print_table(
-        ["Depth", "ns a cell", "Share of the limit's speed"],
-        ([depth, f"{cost * 1e9:.2f}", f"{best / cost:.0%}"] for depth, cost in enumerate(costs)),
+        ["Nodes", "ns a cell", "Share of the limit's speed"],
+        (
+            [nodes, f"{cost * 1e9:.2f}", f"{best / cost:.0%}"]
+            for nodes, cost in zip(("the root", "those below it"), costs, strict=True)
+        ),
     )
 
 
