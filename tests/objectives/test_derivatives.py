@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 from lumenboost._params.table import OBJECTIVES as OBJECTIVE_NAMES
-from tests.support.losses import OBJECTIVES, make_case, oracle_gradients
+from tests.support.losses import OBJECTIVES, is_as_in_xgboost, make_case, oracle_gradients
 
 STEP = 1e-4
 
@@ -82,7 +82,8 @@ def cross_entropy(m, y, case, start):
 
 def partial_likelihood(m, y, case, start):
     at_risk = np.abs(y) >= np.abs(y).T
-    return (y > 0) * (np.log(at_risk @ np.exp(m[0])) - m)
+    weights = case.info.get("weight", 1)
+    return weights * (y > 0) * (np.log(at_risk @ (weights * np.exp(m[0]))) - m)
 
 
 def failure_time(m, y, case, start):
@@ -135,9 +136,13 @@ LOSSES = {
     "survival:cox": (partial_likelihood, None),
     "survival:aft": (failure_time, None),
 }
-# Ranking has test_ranking.py. Tied Cox times follow XGBoost, whose g is the gradient of no loss.
-SMOOTH = [n for n, (s, _) in OBJECTIVES.items() if s["objective"] in LOSSES and n != "Cox, tied"]
+# Ranking has test_ranking.py.
+SMOOTH = [name for name, (settings, _) in OBJECTIVES.items() if settings["objective"] in LOSSES]
 both_weightings = pytest.mark.parametrize("weighted", [False, True], ids=["plain", "weighted"])
+like_the_oracle = pytest.mark.parametrize(
+    ("name", "weighted"),
+    [(name, w) for name in OBJECTIVES for w in (False, True) if is_as_in_xgboost(name, w)],
+)
 
 
 def test_every_objective_has_a_case():
@@ -162,14 +167,14 @@ def test_derivatives_are_those_of_the_loss(name, weighted):
     g, h = (above - below) / (2 * STEP), (above - 2 * here + below) / STEP**2
     h = h if surrogate is None else surrogate(g, h, start, labels, case)
     gradients, hessians = case.gradients(margins)
-    weights = case.info.get("weight", 1)
+    # Cox's weights are in the risk sets too, and so in its loss already.
+    weights = 1 if loss is partial_likelihood else case.info.get("weight", 1)
     # A second difference of a sum near 100 carries rounding errors of 1e-14 / STEP².
     np.testing.assert_allclose(gradients, g * weights, rtol=1e-5, atol=1e-5)
     np.testing.assert_allclose(hessians, h * weights, rtol=1e-4, atol=2e-5)
 
 
-@pytest.mark.parametrize("name", OBJECTIVES)
-@both_weightings
+@like_the_oracle
 def test_derivatives_equal_the_oracle(name, weighted):
     xgboost = pytest.importorskip("xgboost")
     case = make_case(*OBJECTIVES[name], weighted=weighted)
@@ -180,8 +185,7 @@ def test_derivatives_equal_the_oracle(name, weighted):
         np.testing.assert_allclose(ours, theirs, rtol=2e-6, atol=1e-6 * np.abs(theirs).max())
 
 
-@pytest.mark.parametrize("name", OBJECTIVES)
-@both_weightings
+@like_the_oracle
 def test_intercept_link_and_saved_parameters_equal_the_oracle(name, weighted):
     xgboost = pytest.importorskip("xgboost")
     case = make_case(*OBJECTIVES[name], weighted=weighted)

@@ -6,7 +6,9 @@ from scipy import special
 
 from lumenboost._objectives import elementary
 from lumenboost._objectives.blocks import map_values
+from lumenboost._objectives.elementary import exp_double
 from lumenboost._objectives.order import make_key, new_key_buffers, payload_of, sort_keys
+from lumenboost._runtime import kernel
 
 
 def arguments(low, high):
@@ -30,6 +32,20 @@ def test_float32_functions_are_accurate(function, exact, low, high, ulps):
     expected = exact(x.astype(np.float64))
     errors = np.abs(map_values(function, x, 1) - expected)
     assert (errors / np.spacing(np.abs(expected).astype(np.float32))).max() < ulps
+
+
+@kernel
+def _exponentials(x, results_out):
+    for i in range(len(x)):
+        results_out[i] = exp_double(x[i])
+
+
+def test_the_float64_exponential_has_twelve_digits():
+    x = np.r_[arguments(-700, 700).astype(float), -701, -1e30, -np.inf, np.nan]
+    results = np.empty_like(x)
+    _exponentials(x, results)
+    np.testing.assert_allclose(results[:-4], np.exp(x[:-4]), rtol=1e-12)
+    np.testing.assert_array_equal(results[-4:], [0, 0, 0, np.nan])
 
 
 def test_exp_gives_the_bits_of_plain_float32_arithmetic():

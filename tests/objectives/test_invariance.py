@@ -92,9 +92,7 @@ def test_what_needs_all_rows_in_one_place_is_refused_across_workers():
             on_workers(work, [0, 1])
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in ALL_OBJECTIVES if "random" not in name and "tied" not in name]
-)
+@pytest.mark.parametrize("name", [name for name in ALL_OBJECTIVES if "random" not in name])
 def test_order_of_rows_or_groups_does_not_matter(name):
     case = make_case(*ALL_OBJECTIVES[name], n_rows=1000, weighted=True)
     margins, units = case.margins(), np.random.default_rng(0).permutation(count_units(case))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lumenboost
-from tests.support.losses import OBJECTIVES, RANDOM_PAIRS, make_case
+from tests.support.losses import OBJECTIVES, RANDOM_PAIRS, is_as_in_xgboost, make_case
 
 
 def fit(library, case, n_rounds, **settings):
@@ -21,7 +21,7 @@ def fit(library, case, n_rounds, **settings):
     return booster, dict(history["train"])
 
 
-@pytest.mark.parametrize("name", OBJECTIVES)
+@pytest.mark.parametrize("name", [name for name in OBJECTIVES if is_as_in_xgboost(name, False)])
 @pytest.mark.parametrize("tree_method", ["exact", "hist"])
 def test_fits_equal_the_oracle(name, tree_method):
     xgboost = pytest.importorskip("xgboost")
@@ -32,7 +32,7 @@ def test_fits_equal_the_oracle(name, tree_method):
         "rank:ndcg",
         "rank:pairwise",
     )
-    case = make_case(settings, kind, weighted=weighted)
+    case = make_case(settings, kind, weighted=weighted and is_as_in_xgboost(name, True))
     if kind == "bounds":
         case.settings["eval_metric"] = "aft-nloglik"
     ours, our_history = fit(lumenboost, case, 6, tree_method=tree_method)

@@ -80,6 +80,11 @@ RANDOM_PAIRS = {
 ALL_OBJECTIVES = OBJECTIVES | RANDOM_PAIRS
 
 
+def is_as_in_xgboost(name, weighted):
+    """With ties or weights, XGBoost's Cox gradient is that of no likelihood: see test_cox.py."""
+    return not (name == "Cox, tied" or (name == "Cox" and weighted))
+
+
 @dataclass
 class Case:
     """Parameters, and the rest of a DMatrix's arguments in `info`."""

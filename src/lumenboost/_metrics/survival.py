@@ -17,11 +17,12 @@ from lumenboost._objectives.aft import (
     noise_of,
     time_unit,
 )
-from lumenboost._objectives.cox import relative_hazards, sum_at_risk, timeline_of
+from lumenboost._objectives.cox import risk_at, timeline_of
 from lumenboost._objectives.elementary import log
 from lumenboost._objectives.links import LOG
+from lumenboost._objectives.statistics import weight_sum
 from lumenboost._runtime import get_team, inline_kernel, kernel, parallel
-from lumenboost._types import Doubles, Flags, Floats, Longs
+from lumenboost._types import Doubles, Floats
 
 _LEAST_LIKELIHOOD = 1e-12
 
@@ -35,19 +36,24 @@ class CoxLoss(Metric):
             return np.log(objective.scores(margins, n_threads))
 
     def measure(self, scores: Floats, targets: Targets, n_threads: int) -> float:
-        rows, is_event, first_tied = timeline_of(targets, self.name)
-        hazards, at_risk = np.empty((2, len(rows)))
-        relative_hazards(self.only_output(scores), rows, hazards)
-        sum_at_risk(hazards, at_risk)
-        return ratio(_cox_loss(is_event, first_tied, hazards, at_risk), int(is_event.sum()))
+        timeline = timeline_of(targets, self.name)
+        risk = risk_at(self.only_output(scores), timeline)
+        # Weights count relative to their mean, so that their unit does not shift the loss.
+        per_weight = ratio(len(timeline.rows), weight_sum(targets))
+        terms = risk.at_risk
+        _write_cox_terms(timeline.event_weights, risk.excesses, per_weight, terms)
+        return ratio(float(terms.sum()), float(timeline.events.sum()))
 
 
 @kernel
-def _cox_loss(is_event: Flags, first_tied: Longs, hazards: Doubles, at_risk: Doubles) -> float:
-    total = 0.0
-    for position in range(len(hazards)):
-        total += is_event[position] * log(at_risk[first_tied[position]] / hazards[position])
-    return total
+def _write_cox_terms(
+    event_weights: Floats, excesses: Doubles, per_weight: float, at_risk_out: Doubles
+) -> None:
+    """Replace the hazard at risk at each position by that row's share of the loss."""
+    for position in range(len(excesses)):
+        weight = event_weights[position]
+        term = weight * (log(at_risk_out[position] * per_weight) - excesses[position])
+        at_risk_out[position] = term if weight else 0.0
 
 
 @inline_kernel

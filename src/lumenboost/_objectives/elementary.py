@@ -35,6 +35,8 @@ _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _ONE_BITS = 1023 << 52
 _MANTISSA = 2**52 - 1
 _TWO_TO_52_BITS = (1023 + 52) << 52
+_LN2_DOUBLE_HEAD = math.ldexp(round(math.ldexp(_LN2, 32)), -32)
+_LN2_DOUBLE_TAIL = _LN2 - _LN2_DOUBLE_HEAD
 
 
 @inline_kernel
@@ -76,6 +78,19 @@ def exp(x: Single) -> Single:
     """Return eˣ in float32. It turns to 0 at 1.6e-38, before the slow subnormal numbers."""
     result = exp_in_range(x)
     return ZERO if x < _LOWEST else (_INFINITY if x > _HIGHEST else result)
+
+
+@inline_kernel
+def exp_double(x: float) -> float:
+    """Return eˣ in float64 for x ≤ 700, to twelve digits. It turns to 0 at 1e-304."""
+    rounded = x * (1 / _LN2) + 1.5 * 2.0**52
+    k = rounded - 1.5 * 2.0**52
+    r = (x - k * _LN2_DOUBLE_HEAD) - k * _LN2_DOUBLE_TAIL
+    t = r * r
+    # Padé's approximant: eʳ is close to (even + odd) / (even − odd).
+    even, odd = 30240.0 + t * (3360.0 + t * 30.0), r * (15120.0 + t * (420.0 + t))
+    result = (even + odd) / (even - odd) * bits_double((double_bits(rounded) + 1023) << 52)
+    return 0.0 if x < -700.0 else result
 
 
 @inline_kernel
