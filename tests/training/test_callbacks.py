@@ -8,7 +8,7 @@ import pytest
 
 import lumenboost as xgb
 from tests.support.differential import assert_same_error, assert_same_result
-from tests.support.fits import X_HELD_OUT, fit, fresh_margins, held_out, matrix
+from tests.support.fits import X_HELD_OUT, Y_HELD_OUT, X, Y, fit, fresh_margins, held_out, matrix
 from tests.support.workers import on_workers
 
 FAST = {"eta": 0.9, "tree_method": "exact", "eval_metric": ["mae", "rmse"]}
@@ -82,11 +82,6 @@ MISTAKES = {
     "unknown metric": lambda lib: stopping(lib, rounds=1, metric_name="auc"),
     "unknown set": lambda lib: stopping(lib, rounds=1, data_name="test"),
     "negative delta": lambda lib: stopping(lib, rounds=1, min_delta=-1),
-    "best of linear": lambda lib: watched(
-        lib,
-        {"booster": "gblinear"},
-        callbacks=[lib.callback.EarlyStopping(rounds=1, save_best=True)],
-    ),
     "not a callback": lambda lib: fit(lib, callbacks=[print]),
     "metric by name": lambda lib: fit(lib, custom_metric="auc"),
     "one rate": lambda lib: lib.callback.LearningRateScheduler(0.1),
@@ -207,6 +202,60 @@ def test_stopping_on_a_custom_metric_that_only_rose_is_reported():
     with warnings.catch_warnings(action="error"):
         stop("gini", early_stopping_rounds=2, maximize=False)
         stop("error@0.7", early_stopping_rounds=2)
+
+
+def best_of_three(name, **arguments):
+    """Return what early stopping picks from the scores 2, 1, 3, and its warnings."""
+    scores = iter([2, 1, 3])
+    arguments |= {"early_stopping_rounds": 5, "custom_metric": lambda *_: (name, next(scores))}
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        booster = fit(xgb, rounds=3, evals=[(held_out(xgb), "valid")], **arguments)
+    return {1: "lowest", 3: "highest"}[booster.best_score], [str(w.message) for w in caught]
+
+
+@pytest.mark.parametrize(
+    ("direction", "is_doubtful", "names"),
+    [
+        ("highest", False, "auc aucpr ams@0.15 ndcg@5- map- pre@3 interval-regression-accuracy"),
+        ("highest", False, "auc_custom aucpr2 aucROC precision precision_at_5 precisionAtK prec@5"),
+        ("highest", False, "map_at_k mapk map5 ndcg_score ndcgAt10 pre_at_3"),
+        ("highest", True, "prediction_accuracy preds_auc map_weighted auction_profit pre_top"),
+        ("lowest", False, "rmse mape error@0.7 cox-nloglik typical_error neg_auc brier_score_loss"),
+        ("lowest", True, "prediction_error premium_gap auction_loss mapping_error predictionError"),
+        ("lowest", True, "auc_loss pre_tax_error precision_loss pressure mape_custom map_logloss"),
+        ("lowest", True, "roc_auc AUC accuracy f1_score"),
+    ],
+)
+def test_the_direction_follows_whole_words_and_a_guess_is_reported(direction, is_doubtful, names):
+    for name in names.split():
+        found, messages = best_of_three(name)
+        assert (found, len(messages)) == (direction, is_doubtful), name
+        assert all(f"{direction} {name}" in message for message in messages)
+        assert best_of_three(name, maximize=True) == ("highest", [])
+        assert best_of_three(name, maximize=False) == ("lowest", [])
+
+
+@pytest.mark.parametrize("source", ["booster", "pickle", "file", "loaded", "estimator"])
+@pytest.mark.parametrize("named", [["rmse", "mae"], "mae"])
+def test_a_continued_fit_watches_the_last_metric_named(source, named, tmp_path):
+    start, path = fit(xgb, {"eval_metric": ["mae", "mape", "rmse"]}), tmp_path / "start.ubj"
+    start.save_model(path)
+    if source == "estimator":
+        model = xgb.XGBRegressor(n_estimators=5, eval_metric=named, early_stopping_rounds=2)
+        model.fit(X, Y, eval_set=[(X_HELD_OUT, Y_HELD_OUT)], xgb_model=start, verbose=False)
+        best_score, log = model.best_score, model.evals_result()["validation_0"]
+    else:
+        earlier = {
+            "booster": start,
+            "pickle": pickle.loads(pickle.dumps(start)),
+            "file": path,
+            "loaded": xgb.Booster(model_file=path),
+        }[source]
+        result = watched(xgb, {"eval_metric": named}, early_stopping_rounds=2, xgb_model=earlier)
+        best_score, log = result[1]["best_score"], result[2]["valid"]
+    assert list(log)[-1] == "mae"
+    assert best_score == min(log["mae"])
+    assert ("mape" in log) == (source not in ("file", "loaded"))
 
 
 def test_maximize_that_misses_the_callback_is_reported():

@@ -116,8 +116,9 @@ def test_rows_held_out_never_or_twice():
     assert twice.predictions[0] == pytest.approx(np.mean(of_first_row), 1e-6)
 
 
-@pytest.mark.parametrize("folds", [None, GroupKFold(3)])
-def test_unsorted_query_groups_stay_whole_and_keep_their_weights(folds):
+@pytest.mark.parametrize("split", [{}, {"folds": GroupKFold(3)}, {"stratified": True}])
+@pytest.mark.filterwarnings("error:folds divides")
+def test_unsorted_query_groups_stay_whole_and_keep_their_weights(split):
     def check(dtrain, dtest, params):
         assert set(dtrain.get_group()) == set(dtest.get_group()) == {10}
         weights.extend(dtest.get_weight())
@@ -125,9 +126,30 @@ def test_unsorted_query_groups_stay_whole_and_keep_their_weights(folds):
 
     _, relevance, _ = tables.ranking()
     fields, weights = {"qid": ROWS % 24, "weight": np.arange(1, 25)}, []
-    arguments = {"fields": fields, "folds": folds, "fpreproc": check, "return_models": True}
+    arguments = {"fields": fields, "fpreproc": check, "return_models": True, **split}
     result = run(xgb, {"objective": "rank:ndcg"}, relevance, **arguments)
     assert weights == [qid + 1 for rows in result.test_rows for qid in np.unique(rows % 24)]
+
+
+def test_stratified_folds_share_out_the_queries_that_have_a_rare_label():
+    def test_rows(seed, nfold=3):
+        arguments = {"fields": {"qid": ROWS // 10}, "stratified": True, "return_models": True}
+        return run(xgb, {"objective": "rank:map"}, rare, nfold=nfold, seed=seed, **arguments)[3]
+
+    rare = (ROWS < 60) & (ROWS % 10 < 3)
+    for seed in range(4):
+        assert [(len(rows), rare[rows].sum()) for rows in test_rows(seed)] == [(80, 6)] * 3
+    np.testing.assert_array_equal(test_rows(0), test_rows(0))
+    assert not np.array_equal(test_rows(0), test_rows(1))
+    with pytest.raises(XGBoostError, match=r"number of groups \(24\)"):
+        test_rows(0, nfold=25)
+
+
+@pytest.mark.parametrize("folds", [KFold(5), [(ROWS[:45], ROWS[45:])]])
+@pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
+def test_own_folds_that_divide_a_query_are_reported(folds):
+    with pytest.warns(UserWarning, match="folds divides query groups: in fold 0, test row 4"):
+        run(xgb, {"objective": "rank:map"}, BINARY, fields={"qid": ROWS // 10}, folds=folds)
 
 
 @pytest.mark.parametrize(

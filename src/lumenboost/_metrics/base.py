@@ -12,7 +12,7 @@ from lumenboost._types import Floats
 
 
 class Metric(ABC):
-    maximize = False
+    maximize = False  # whether a higher score is better
     takes_argument = False  # the text after "@" in its name
 
     def __init__(self, family: str, argument: str, params: Params) -> None:

@@ -42,6 +42,9 @@ class TrainingCallback(ABC):  # noqa: B024 - every hook is optional
         """Run after each round has been scored. Return True to stop."""
         return False
 
+    def _after_last_round(self, model: Any) -> None:  # noqa: B027
+        """Settle the model in place, before any callback's `after_training` can save it."""
+
 
 class CallbackContainer:
     """Runs callbacks in order, and keeps the scores that they see in `history`.
@@ -77,6 +80,8 @@ class CallbackContainer:
 
     def after_training(self, model: Any) -> Any:
         """Pass the model through each callback's `after_training`."""
+        for callback in self.callbacks:
+            callback._after_last_round(model)
         return self._pass_through("after_training", model)
 
     def before_iteration(

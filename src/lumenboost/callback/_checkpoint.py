@@ -48,6 +48,9 @@ class TrainingCheckPoint(TrainingCallback):
         if epoch > 0 and epoch % self._interval == 0 and current_communicator().rank == 0:
             suffix = "pkl" if self._as_pickle else self.default_format
             path = Path(self._directory, f"{self._name}_{self._starting_round + epoch}.{suffix}")
+            if model._overwrites_rounds:  # then the file cannot give the best round's predictions
+                model = model.copy()
+                model.set_attr(best_iteration=None, best_score=None)
             if self._as_pickle:
                 write_atomically(path, pickle.dumps(model))
             else:

@@ -1,27 +1,26 @@
 """Stops training once a score on an evaluation set no longer improves."""
 
 import math
-import re
 from collections.abc import Mapping
 from typing import Any
 
-from lumenboost._errors import XGBoostError, did_you_mean, warn
+from lumenboost._errors import did_you_mean, warn
 from lumenboost._keywords import tolerates_positional
-from lumenboost._metrics import METRICS
+from lumenboost._metrics import built_in_metric
 from lumenboost.callback._base import EvalsLog, TrainingCallback, central_value
+from lumenboost.callback._direction import direction_of
 from lumenboost.core import Booster
-
-# By the start of the name, so that a custom metric named like these is maximised too.
-_HIGHER_IS_BETTER = ("auc", "pre", "map", "ndcg", "ams@", "interval-regression-accuracy")
 
 
 class EarlyStopping(TrainingCallback):
     """Stop after `rounds` rounds in which the score has not beaten its best by over `min_delta`.
 
     The score is `metric_name` on the evaluation set `data_name`; each defaults to the last one.
-    `maximize` is inferred from the metric's name if not given: true for auc, aucpr, pre, map, ndcg,
-    ams and interval-regression-accuracy, and for names that start like them. The booster gets
-    `best_iteration` and `best_score`. With `save_best`, it also loses the rounds after the best.
+    Unless `maximize` is given, a built-in metric goes in its own direction, and a custom one is
+    minimised if it is not named for auc, aucpr, map, ndcg or precision, as `auc_weighted` is.
+
+    The booster gets `best_iteration` and `best_score`. It goes back to that round with `save_best`,
+    and always for DART and gblinear, whose later rounds overwrite what the earlier ones learned.
     One instance can serve several fits, one after another.
     """
 
@@ -53,13 +52,12 @@ class EarlyStopping(TrainingCallback):
         self.current_rounds = 0
         self.stopping_history: EvalsLog = {}
         self.best_scores: EvalsLog = {}
+        self._best: tuple[int, Any] | None = None  # the round, and the model's weights after it
 
     def before_training(self, model: Any) -> Any:
         """Start afresh, counting rounds from those that the model already has."""
         if self.save_best and not isinstance(model, Booster):
             raise ValueError("save_best cannot be used in cv. Use return_models instead.")
-        if self.save_best and model._params.booster == "gblinear":
-            raise XGBoostError("save_best cannot be used with booster='gblinear'.")
         self._forget()
         self.starting_round = model._next_round()
         return model
@@ -76,11 +74,13 @@ class EarlyStopping(TrainingCallback):
         self.stopping_history.setdefault(name, {}).setdefault(metric, []).append(score)
         records = self.best_scores.setdefault(name, {}).setdefault(metric, [])
         value = central_value(score)
-        if not records and metric.endswith("_score") and self.maximize is None:
-            _warn_if_minimised(metric)
+        if not records and self.maximize is None and direction_of(metric).is_doubtful:
+            _warn_of_direction(metric)
         if not records or self._improves(metric, value, central_value(records[-1])):
             records.append(score)
-            model.set_attr(best_score=value, best_iteration=self.starting_round + epoch)
+            best_iteration = self.starting_round + epoch
+            model.set_attr(best_score=value, best_iteration=best_iteration)
+            self._best = best_iteration, model._revisable_weights()
             self.current_rounds = 0
         else:
             self.current_rounds += 1
@@ -89,9 +89,18 @@ class EarlyStopping(TrainingCallback):
             _warn_if_it_only_rose(metric, value, central_value(records[0]))
         return stops
 
+    def _after_last_round(self, model: Any) -> None:
+        if self._best is None:
+            return
+        (best_iteration, weights), self._best = self._best, None
+        # Of several callbacks like this one, the last to see an improvement has named the best.
+        if model._overwrites_rounds and model.attr("best_iteration") == str(best_iteration):
+            model._rewind(best_iteration + 1, weights)
+
     def after_training(self, model: Any) -> Any:
         """With `save_best`, return the model as it was at its best round."""
-        if not (self.save_best and self.best_scores):
+        self._after_last_round(model)
+        if not (self.save_best and self.best_scores) or model._overwrites_rounds:
             return model
         best = model[: model.best_iteration + 1]
         best.best_iteration, best.best_score = model.best_iteration, model.best_score
@@ -100,27 +109,25 @@ class EarlyStopping(TrainingCallback):
     def _improves(self, metric: str, score: float, best: float) -> bool:
         if math.isnan(best):
             return not math.isnan(score)
-        maximize = _is_maximised(metric) if self.maximize is None else self.maximize
+        maximize = direction_of(metric).maximize if self.maximize is None else self.maximize
         return score - self._min_delta > best if maximize else best - self._min_delta > score
 
 
-def _is_maximised(metric: str) -> bool:
-    return metric.startswith(_HIGHER_IS_BETTER) and not metric.startswith("mape")
-
-
-def _warn_if_minimised(metric: str) -> None:
-    if not _is_maximised(metric):
-        warn(
-            f"Early stopping looks for the lowest {metric}, as it does for any custom metric. If "
-            "higher is better, pass maximize=True to train or to an EarlyStopping callback."
-        )
+def _warn_of_direction(metric: str) -> None:
+    maximize = direction_of(metric).maximize
+    sought, other = ("highest", "lower") if maximize else ("lowest", "higher")
+    warn(
+        f"Early stopping looks for the {sought} {metric}, but can only guess at a custom metric's "
+        f"direction. If {other} is better, pass maximize={not maximize} to train or to an "
+        f"EarlyStopping callback; maximize={maximize} confirms the guess."
+    )
 
 
 def _warn_if_it_only_rose(metric: str, last: float, first: float) -> None:
     """A custom metric that was lowest in the first round is likely one to maximise."""
-    is_custom = re.split("[@]|-$", metric)[0] not in METRICS
-    if is_custom and last > first and not metric.endswith("_score"):  # those are warned of at once
-        _warn_if_minimised(metric)
+    maximize, is_warned_of = direction_of(metric)
+    if built_in_metric(metric) is None and last > first and not (maximize or is_warned_of):
+        _warn_of_direction(metric)
 
 
 def _chosen(name: str | None, choices: Mapping[str, Any], argument: str) -> str:

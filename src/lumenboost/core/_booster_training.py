@@ -5,6 +5,8 @@ from typing import Any, Self, TypeAlias
 
 from lumenboost._boosting.derivatives import Derivatives, Differentiate, for_user, from_user
 from lumenboost._keywords import tolerates_positional
+from lumenboost._model.forest import Forest
+from lumenboost._model.linear import LinearModel
 from lumenboost._runtime.communicator import current_communicator
 from lumenboost._types import Floats
 from lumenboost.core._booster_base import BoosterBase, dataset_of
@@ -15,6 +17,8 @@ from lumenboost.objective import Objective, TreeObjective
 Evals: TypeAlias = Sequence[tuple[DMatrix, str]]
 # By the name of the evaluation set and of the metric.
 Scores: TypeAlias = dict[tuple[str, str], Any]
+# What later rounds may overwrite: a whole linear model, or DART's factor on each tree.
+RevisableWeights: TypeAlias = LinearModel | list[float] | None
 
 
 class BoosterTraining(BoosterBase):
@@ -93,6 +97,28 @@ class BoosterTraining(BoosterBase):
 
     def _next_round(self) -> int:
         return self._learner.next_round
+
+    @property
+    def _overwrites_rounds(self) -> bool:
+        """Whether the model of an earlier round is more than a slice of this one."""
+        booster = self._model.booster
+        return not isinstance(booster, Forest) or booster.tree_weights is not None
+
+    def _revisable_weights(self) -> RevisableWeights:
+        booster = self._model.booster
+        if isinstance(booster, LinearModel):
+            return booster.copy()
+        return booster.tree_weights and booster.tree_weights.copy()
+
+    def _rewind(self, n_rounds: int, weights: RevisableWeights) -> None:
+        """Go back to when there were this many rounds, and `_revisable_weights` gave these."""
+        model = self.reset()._model
+        if isinstance(weights, LinearModel):
+            model.booster = weights
+        elif isinstance(model.booster, Forest):
+            forest = model.booster.sliced(range(n_rounds))
+            forest.set_tree_weights(weights)
+            model.booster = forest
 
 
 def differentiate_with(

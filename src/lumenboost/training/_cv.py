@@ -23,8 +23,8 @@ from lumenboost.training._rounds import all_callbacks, run_rounds
 class CVResult(NamedTuple):
     """What `cv` returns with `return_models=True`.
 
-    `history` is its usual table. `models` has each fold's Booster, cut at the best round after
-    early stopping (unless it is linear), and `test_rows` the rows that each one never saw.
+    `history` is its usual table. `models` has each fold's Booster, as it was at the best round
+    if early stopping was on, and `test_rows` the rows that each one never saw.
     `predictions` holds each row's prediction by the model that never saw it: NaN if there is none,
     and from the mean margin if there are several.
     """
@@ -70,9 +70,10 @@ def cv(
         Split the rows into this many folds, at random unless `shuffle` is False. Query groups are
         kept whole.
     stratified
-        Give each fold the same share of each label.
+        Give each fold the same share of each label, as nearly as whole query groups allow.
     folds
-        Your own split: a scikit-learn splitter, or a list of (train rows, test rows) pairs.
+        Your own split: a scikit-learn splitter, or a list of (train rows, test rows) pairs. A
+        splitter is given the query groups, and a split that divides one gets a warning.
     metrics
         The metrics to report, in place of the `eval_metric` parameter.
     fpreproc
@@ -99,8 +100,8 @@ def cv(
         Folds(packs), num_boost_round, dtrain, (), obj, container, show_progress
     )
     best = model.attr("best_iteration")
-    n_kept = int(best) + 1 if stopped and best is not None else None
-    history = _table(container.history, model.score_names, n_kept, as_pandas)
+    n_kept = None if best is None else int(best) + 1
+    history = _table(container.history, model.score_names, n_kept if stopped else None, as_pandas)
     if not return_models:
         return history
     test_rows = [test for _, test in splits]
@@ -151,7 +152,7 @@ def _table(
 
 
 def _cut(booster: Booster, n_rounds: int | None) -> Booster:
-    """Return the booster as it was when the table ends. A linear one cannot go back."""
+    """Return the booster as it was at the best round. Early stopping has rewound a linear one."""
     if n_rounds is None or booster._params.booster == "gblinear":
         return booster.reset()
     best = booster[:n_rounds]

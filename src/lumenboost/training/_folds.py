@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from lumenboost._data.targets import Targets
-from lumenboost._errors import XGBoostError
+from lumenboost._errors import XGBoostError, warn
 from lumenboost._params import Settings
-from lumenboost._types import Longs
+from lumenboost._types import Floats, Longs
 from lumenboost.core import Booster, DMatrix
-from lumenboost.core._booster_training import Scores
+from lumenboost.core._booster_training import RevisableWeights, Scores
 from lumenboost.core._matrix import read_rows
 
 
@@ -85,6 +85,17 @@ class Folds:
     def _next_round(self) -> int:
         return self.cvfolds[0].bst._next_round()
 
+    @property
+    def _overwrites_rounds(self) -> bool:
+        return any(fold.bst._overwrites_rounds for fold in self.cvfolds)
+
+    def _revisable_weights(self) -> list[RevisableWeights]:
+        return [fold.bst._revisable_weights() for fold in self.cvfolds]
+
+    def _rewind(self, n_rounds: int, weights: list[RevisableWeights]) -> None:
+        for fold, own in zip(self.cvfolds, weights, strict=True):
+            fold.bst._rewind(n_rounds, own)
+
     def _scores(
         self, evals: object, custom_metric: Callable[..., Any] | None, output_margin: bool
     ) -> Scores:
@@ -105,9 +116,7 @@ def split_rows(
     """Return the training rows and the test rows of each fold."""
     targets, n_rows = data._dataset.targets, data.num_row()
     if folds is None and stratified:
-        from sklearn.model_selection import StratifiedKFold
-
-        folds = StratifiedKFold(nfold, shuffle=shuffle, random_state=seed if shuffle else None)
+        return _stratified_split(targets, data.get_label(), nfold, seed, shuffle)
     if folds is None:
         return _random_split(targets, nfold, seed, shuffle)
     if hasattr(folds, "split"):
@@ -121,7 +130,34 @@ def split_rows(
         raise  # the splitter's own complaint
     if not pairs:
         raise XGBoostError("folds is empty.")
-    return [(read_rows(train, n_rows), read_rows(test, n_rows)) for train, test in pairs]
+    splits = [(read_rows(train, n_rows), read_rows(test, n_rows)) for train, test in pairs]
+    if targets.group_starts is not None:
+        _warn_of_divided_groups(splits, _group_ids(targets))
+    return splits
+
+
+def _warn_of_divided_groups(splits: list[tuple[Longs, Longs]], group_ids: Longs) -> None:
+    for fold, (train, test) in enumerate(splits):
+        if len(leaked := test[np.isin(group_ids[test], group_ids[train])]):
+            warn(
+                f"folds divides query groups: in fold {fold}, test row {leaked[0]} has rows of its "
+                "group in training, so the scores are not those of unseen queries. Use a splitter "
+                "that keeps groups whole, such as GroupKFold, or leave folds out."
+            )
+            return
+
+
+def _stratified_split(
+    targets: Targets, labels: Floats, nfold: int, seed: int, shuffle: bool
+) -> list[tuple[Longs, Longs]]:
+    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+
+    if targets.group_starts is None:
+        splitter = StratifiedKFold(nfold, shuffle=shuffle, random_state=seed if shuffle else None)
+        return list(splitter.split(labels, labels))
+    # We shuffle by renumbering: the splitter's own shuffle loses the strata in some releases.
+    groups = _dealing_order(targets, nfold, seed, shuffle)[_group_ids(targets)]
+    return list(StratifiedGroupKFold(nfold).split(labels, labels, groups))
 
 
 def _random_split(
@@ -129,18 +165,23 @@ def _random_split(
 ) -> list[tuple[Longs, Longs]]:
     """Deal out rows, or whole query groups, into the same folds as XGBoost does."""
     starts = targets.group_starts
-    n_units, unit = (targets.n_rows, "rows") if starts is None else (len(starts) - 1, "groups")
-    if not 2 <= nfold <= n_units:
-        raise XGBoostError(
-            f"nfold must be from 2 to the number of {unit} ({n_units}), not {nfold}."
-        )
-    order = np.random.RandomState(seed).permutation(n_units) if shuffle else np.arange(n_units)
-    parts = np.array_split(order, nfold)
+    parts = np.array_split(_dealing_order(targets, nfold, seed, shuffle), nfold)
     if starts is not None:
         in_order = np.arange(targets.n_rows) if targets.group_rows is None else targets.group_rows
         rows_of = np.split(in_order, starts[1:-1])
         parts = [np.concatenate([rows_of[group] for group in part]) for part in parts]
     return [(np.concatenate(parts[:k] + parts[k + 1 :]), parts[k]) for k in range(nfold)]
+
+
+def _dealing_order(targets: Targets, nfold: int, seed: int, shuffle: bool) -> Longs:
+    """Return a permutation of the query groups if there are any, and otherwise of the rows."""
+    starts = targets.group_starts
+    n_units, unit = (targets.n_rows, "rows") if starts is None else (len(starts) - 1, "groups")
+    if not 2 <= nfold <= n_units:
+        raise XGBoostError(
+            f"nfold must be from 2 to the number of {unit} ({n_units}), not {nfold}."
+        )
+    return np.random.RandomState(seed).permutation(n_units) if shuffle else np.arange(n_units)
 
 
 def take_rows(data: DMatrix, rows: Longs) -> DMatrix:

@@ -46,10 +46,12 @@ def train(
     obj
         A custom objective, `(margins, dtrain) -> (grad, hess)`, with one value per margin.
     maximize
-        Whether early stopping looks for a high score. By default the metric's name decides.
+        Whether early stopping looks for a high score. By default a built-in metric decides for
+        itself, and a custom one is minimised unless it is named for one that is maximised.
     early_stopping_rounds
         Stop once the last metric on the last of `evals` has not improved for this many rounds.
-        The model keeps all its rounds, and gains `best_iteration` and `best_score`.
+        The model gains `best_iteration` and `best_score`, and keeps all its rounds. DART and
+        gblinear go back to the best round instead, because later rounds overwrite it.
     evals_result
         A dict that receives the scores, as `evals_result[name][metric] = [one per round]`.
     verbose_eval
