@@ -38,7 +38,7 @@ def fit(case, rounds, **params):
 @pytest.mark.parametrize("name", ["Cox", "Cox, tied"])
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize(("noise", "slope"), [(1, 0), (40, 0), (1, 40), (1, 2000), (500, -500)])
-@pytest.mark.filterwarnings("ignore:The margins of survival:cox")
+@pytest.mark.filterwarnings("ignore:The margins of survival")
 def test_derivatives_and_metric_are_breslows(name, weighted, noise, slope):
     case = make_case(*OBJECTIVES[name], weighted=weighted)
     margins = noise * case.margins() - slope * np.log(np.abs(case.info["label"]))

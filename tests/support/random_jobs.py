@@ -137,6 +137,8 @@ def _targets(rng, objective, score):
     if objective.startswith("rank:"):
         return {"label": grades, "qid": np.sort(rng.integers(0, n_rows // 15, n_rows))}
     info = {"weight": rng.uniform(0.2, 3, n_rows)} if rng.random() < 0.4 else {}
+    if objective == "survival:cox":
+        info = {}  # XGBoost leaves weights out of the risk sets
     censored = rng.random(n_rows) < 0.3
     if objective == "survival:aft":
         upper = np.where(censored, np.inf, positive)

@@ -134,7 +134,7 @@ def _pool_ties(ties: Longs, values_out: Doubles) -> None:
         largest = double_bits(1e-280)
         for position in range(start, stop):
             largest = max(largest, double_bits(abs(values_out[position])))
-        unit, total = bits_double(largest) * (stop - start) * 2.0**-62, 0
+        unit, total = bits_double(largest) * (stop - start) * 2.0**-62, np.int64(0)
         scale = 1.0 / unit
         for position in range(start, stop):
             total += np.int64(values_out[position] * scale)
