@@ -241,6 +241,10 @@ CONFIGURATIONS = [
     {"tree_method": "exact", "eval_metric": ["mae", "rmse"], "rate_drop": 0.5, "base_score": 2},
     {"objective": "rank:ndcg", "lambdarank_pair_method": "mean"},
     {**LINEAR, "tolerance": 0.25},
+    {"eval_metric": ["mphe", "ndcg@3"], "huber_slope": 2, "ndcg_exp_gain": False},
+    {"eval_metric": "pre@2"},
+    {"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.8]},
+    {"eval_metric": "expectile", "expectile_alpha": 0.3},
 ]
 
 
@@ -258,10 +262,10 @@ def test_configurations_agree_and_load_both_ways(params):
     ours, theirs = (fit(xgb, params, 2, CLASSES) for xgb in (lumenboost, xgboost))
     our_fields, their_fields = (fields_of(json.loads(b.save_config())) for b in (ours, theirs))
     # XGBoost's internals, and numbers that are written with other digits or left unset.
-    unlike = ("max_row_perbatch", "max_cached_hist_node", "sparse_threshold")
+    unlike = ("max_cached_hist_node", "sparse_threshold")
     unlike += ("rng_state", "base_score", "lambdarank_num_pair_per_sample")
     for path, value in their_fields.items():
-        if not path.endswith(unlike) and not ("/metrics/" in path and "_param/" in path):
+        if not path.endswith(unlike):
             assert our_fields[path] == value, path
 
     expected = dict(ours._params.given)
@@ -272,6 +276,45 @@ def test_configurations_agree_and_load_both_ways(params):
     theirs.load_config(ours.save_config())
     theirs.update(matrix(xgboost, CLASSES), 2)
     assert theirs.num_boosted_rounds() == 3
+
+
+def test_the_configuration_of_a_survival_model_holds_the_metrics_parameters():
+    xgboost = pytest.importorskip("xgboost")
+    params = {"objective": "survival:aft", "eval_metric": "aft-nloglik"}
+    params |= {"aft_loss_distribution": "logistic", "aft_loss_distribution_scale": 2}
+    bounds = {"label_lower_bound": np.exp(Y), "label_upper_bound": np.exp(Y)}
+    ours, theirs = (xgb.train(params, xgb.DMatrix(X, **bounds), 1) for xgb in (lumenboost, xgboost))
+    mine, wanted = (json.loads(b.save_config())["learner"] for b in (ours, theirs))
+    assert (mine["metrics"], mine["objective"]) == (wanted["metrics"], wanted["objective"])
+    theirs.load_config(ours.save_config())
+
+
+@pytest.mark.parametrize("rounds", [0, 2])
+def test_position_biases_are_in_the_configuration_and_the_model(rounds):
+    xgboost = pytest.importorskip("xgboost")
+    params = {"objective": "rank:ndcg", "lambdarank_unbiased": True}
+    params["lambdarank_num_pair_per_sample"] = 3
+    ours, theirs = (
+        xgb.train(params, xgb.DMatrix(X, CLASSES > 0, qid=np.arange(len(X)) // 10), rounds)
+        for xgb in (lumenboost, xgboost)
+    )
+    wanted = json.loads(theirs.save_config())["learner"]["objective"]
+    for text in ours.save_config(), ours.save_raw("json"), ours.to_xgboost().save_config():
+        for key in "ti+", "tj-":
+            found = json.loads(text)["learner"]["objective"][key]
+            assert found == pytest.approx(wanted[key], rel=1e-4)
+    theirs.load_config(ours.save_config())
+
+
+def test_the_filler_in_a_ranking_metrics_section_sets_no_parameter():
+    params = {"objective": "rank:ndcg", "eval_metric": "ndcg@4"}
+    for xgb in lumenboost, pytest.importorskip("xgboost"):
+        loaded = lumenboost.Booster()
+        loaded.load_config(fit(xgb, params, 1, CLASSES).save_config())
+        assert loaded._params.lambdarank_num_pair_per_sample == 32
+        linear_gain = {"eval_metric": ["ndcg", "pre"], "ndcg_exp_gain": False}
+        loaded.load_config(fit(xgb, linear_gain, 1, CLASSES).save_config())
+        assert not loaded._params.ndcg_exp_gain
 
 
 def test_to_xgboost_predicts_and_trains_on_alike():

@@ -110,19 +110,54 @@ def test_an_objective_changed_by_another_program_beats_the_stored_parameters():
     assert xgb.Booster(model_file=saved)._params.scale_pos_weight == 5
 
 
-def test_quantiles_that_an_old_release_left_unsorted_are_put_in_order():
-    booster = fit(xgb, {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.5, 0.9]})
+def old_quantile_model(order):
+    """Return a model whose quantiles cross, and its file as XGBoost 3.3 would have it."""
+    levels = np.array([0.45, 0.5, 0.55])
+    booster = fit(xgb, {"objective": "reg:quantileerror", "quantile_alpha": levels, "eta": 2})
+    document = json.loads(booster.save_raw("json"))
+    learner, document["version"] = document["learner"], [3, 3, 0]
+    model, sizes = learner["gradient_booster"]["model"], learner["learner_model_param"]
+    model["tree_info"] = [order.index(output) for output in model["tree_info"]]
+    sizes["base_score"] = str(np.take(json.loads(sizes["base_score"]), order).tolist())
+    learner["objective"]["quantile_loss_param"]["quantile_alpha"] = str(levels[order].tolist())
+    learner["attributes"] = {}
+    assert (np.diff(booster.inplace_predict(X, predict_type="margin")) < 0).any()
+    return booster, xgb.Booster(model_file=bytearray(json.dumps(document).encode()))
 
-    def rotate(learner):
-        model, sizes = learner["gradient_booster"]["model"], learner["learner_model_param"]
-        model["tree_info"] = [(output + 1) % 3 for output in model["tree_info"]]
-        sizes["base_score"] = str(np.roll(json.loads(sizes["base_score"]), 1).tolist())
-        learner["objective"]["quantile_loss_param"]["quantile_alpha"] = "[0.9,0.1,0.5]"
 
-    with pytest.warns(UserWarning, match="ascending"):
-        loaded = xgb.Booster(model_file=edited(booster, rotate))
-    margins = [each.inplace_predict(X, predict_type="margin") for each in (loaded, booster)]
-    np.testing.assert_array_equal(*margins)
+@pytest.mark.parametrize("order", [[0, 1, 2], [2, 0, 1]])
+def test_quantiles_of_an_old_release_are_predicted_as_they_were(order):
+    booster, old = old_quantile_model(order)
+    wanted = booster.inplace_predict(X, predict_type="margin")[:, order]
+    configured = old.copy()
+    configured.load_config(old.save_config())
+    reloaded = [xgb.Booster(model_file=old.save_raw(kind)) for kind in ("json", "ubj")]
+    for each in old, old[:], pickle.loads(pickle.dumps(old)), configured, *reloaded:
+        np.testing.assert_array_equal(each.inplace_predict(X), wanted)
+        np.testing.assert_array_equal(each.inplace_predict(X[:1]), wanted[:1])
+        np.testing.assert_array_equal(each.predict(matrix(xgb)), wanted)
+
+
+def test_each_output_of_an_old_quantile_model_is_trained_and_scored_at_its_own_level():
+    order, data = [2, 0, 1], matrix(xgb)
+    booster, old = old_quantile_model(order)
+    old.set_param({**booster._params.given})
+    for each in booster, old:
+        each.update(data, 4)
+    predictions = old.predict(data)
+    np.testing.assert_array_equal(predictions, booster.predict(data, output_margin=True)[:, order])
+    errors, levels = data.get_label()[:, None] - predictions, np.array([0.55, 0.45, 0.5])
+    pinball = np.maximum(levels * errors, (levels - 1) * errors).mean()
+    assert float(old.eval(data).rpartition(":")[2]) == pytest.approx(pinball, rel=1e-5)
+
+
+def test_converting_an_old_quantile_model_warns_that_xgboost_will_sort_it():
+    pytest.importorskip("xgboost")
+    booster, old = old_quantile_model([2, 0, 1])
+    with pytest.warns(UserWarning, match="sorts each row"):
+        converted = old.to_xgboost()
+    margins = [each.inplace_predict(X, predict_type="margin") for each in (converted, booster)]
+    np.testing.assert_allclose(*margins, atol=1e-5)
 
 
 def test_a_pickle_of_the_first_format_still_loads():

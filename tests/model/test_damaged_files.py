@@ -80,6 +80,18 @@ FAULTS = [
     ("categories", f"{FOREST}/cats/enc/2/values/0", -1, "not UTF-8"),
     ("categories", f"{FOREST}/cats/enc/3/type", 3, "integer types"),
     ("categories", f"{FOREST}/cats/enc/3/values/0", 5, "category twice"),
+    ("categories", f"{FOREST}/cats/feature_segments", [0, 9], "feature_segments has 2 .* where 5"),
+    ("categories", f"{FOREST}/cats/feature_segments/3", 5, "feature_segments disagrees"),
+    ("categories", f"{FOREST}/cats/sorted_idx", [0], "sorted_idx has 1 entries, where 9"),
+    ("categories", f"{FOREST}/cats/sorted_idx/-1", 3, "sorted_idx holds a code"),
+    ("categories", f"{FOREST}/cats/enc", [], "feature_segments disagrees"),
+    ("regression", f"{FOREST}/cats/sorted_idx", [0], "sorted_idx has 1 entries, where 0"),
+    ("regression", f"{TREE}/categories", [1], "categories_sizes"),
+    ("regression", f"{TREE}/categories_sizes", [1], "categories_sizes has 1 entries, where 0"),
+    ("regression", f"{TREE}/categories_segments", 7, "categories_segments must be a list"),
+    ("vector_leaves", f"{TREE}/leaf_weights", [1.0] * 10, "row for each leaf"),
+    ("vector_leaves", f"{TREE}/right_children/6", 0, "row for each leaf"),
+    ("ranking", "learner/objective/ti+", [1.0], "tj- is missing"),
 ]
 
 
@@ -96,6 +108,21 @@ def test_each_fault_is_named(kind, path, value, message):
     for raw in json.dumps(document).encode(), ubjson.encode(document):
         with pytest.raises(XGBoostError, match=message):
             lumenboost.Booster(model_file=bytearray(raw))
+
+
+def test_categorical_splits_that_lost_their_type_are_not_read_as_numerical():
+    document = json.loads(stored("categories.json"))
+    for tree in document["learner"]["gradient_booster"]["model"]["trees"]:
+        tree["split_type"] = [0] * len(tree["split_type"])
+    with pytest.raises(XGBoostError, match="split_type calls numerical"):
+        files.from_bytes(json_text.encode(document))
+
+
+def test_position_biases_of_unequal_length_are_refused():
+    document = edited("ranking", "learner/objective/ti+", [1.0, 0.5])
+    document["learner"]["objective"]["tj-"] = [1.0]
+    with pytest.raises(XGBoostError, match="tj- has 1 entries, where 2"):
+        files.from_bytes(json_text.encode(document))
 
 
 def test_a_subtree_cut_loose_from_the_root_is_refused():

@@ -94,12 +94,35 @@ def test_a_name_stays_whole_and_breaks_nothing(name):
     assert json.loads(booster.get_dump(dump_format="json")[0])["split"] == name
     assert booster.trees_to_dataframe()["Feature"][0] == name
     assert list(booster.get_score()) == [name]
-    assert len(booster.get_dump()[0].splitlines()) == 3
+    first, _, _ = booster.get_dump()[0].splitlines()
+    assert json.loads(f'"{first.removeprefix("0:[").rpartition("<0.5]")[0]}"') == name
     label = re.search(
         r' 0 \[ label="((?:[^"\\]|\\["\\])*)" \]\n', booster.get_dump("", 0, "dot")[0]
     )
     shown = re.sub(r"\\(.)", r"\1", label[1]).replace("&amp;", "&")
     assert shown == name.replace("\n", r"\n").replace("\u2028", r"\u2028") + "<0.5"
+
+
+def test_names_are_escaped_as_in_xgboosts_text_dumps():
+    booster = booster_of(stump(), schema=Schema(1, ('a "b"\tc\\d\n温',)))
+    theirs = pytest.importorskip("xgboost").Booster(model_file=booster.save_raw())
+    assert booster.get_dump() == theirs.get_dump()
+
+
+@pytest.mark.parametrize("default_left", [False, True])
+def test_the_table_has_no_split_value_for_a_flag(default_left):
+    booster = booster_of(stump(1, default_left), schema=Schema(1, None, ("i",)))
+    root = rows_by_id(booster)["0-0"]
+    assert pd.isna(root["Split"])
+    assert (root["Yes"], root["No"], root["Missing"]) == ("0-2", "0-1", f"0-{2 - default_left}")
+
+
+def test_the_table_has_no_split_value_for_a_flag_that_is_1_or_absent():
+    schema = Schema(1, None, ("i",))
+    booster = booster_of(stump(-np.inf, True), schema=schema, extras={"sparse": True})
+    root = rows_by_id(booster)["0-0"]
+    assert pd.isna(root["Split"])
+    assert (root["Yes"], root["No"], root["Missing"]) == ("0-2", "0-1", "0-1")
 
 
 def test_a_tree_deeper_than_pythons_stack_is_dumped():

@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 import lumenboost
-from lumenboost._model import files
-from tests.support.model_files import RELEASES, expected, stored
+from lumenboost._model import files, json_text, ubjson
+from lumenboost._model.writer import write_model
+from tests.support.model_files import RELEASES, expected, model_of, stored, stump
 
 CASES = [(release, kind) for release in RELEASES for kind in expected(release)["margins"]]
 pytestmark = pytest.mark.filterwarnings("ignore:.*(cut short|deprecated)")
@@ -47,8 +48,73 @@ def test_xgboost_loads_old_models_as_we_save_them(release, raw_format):
 @pytest.mark.parametrize("kind", sorted(set(expected()["margins"]) - {"dart", "pruned"}))
 @pytest.mark.parametrize("raw_format", ["json", "ubj"])
 def test_we_write_the_very_bytes_that_xgboost_wrote(kind, raw_format):
-    raw = stored(f"{kind}.{raw_format}")
-    assert files.to_bytes(files.from_bytes(raw), raw_format) == raw
+    raw, codec = stored(f"{kind}.{raw_format}"), {"json": json_text, "ubj": ubjson}[raw_format]
+    model = files.from_bytes(raw)
+    assert codec.encode(write_model(model)) == files.to_bytes(model, raw_format)
+    # Undo the two differences that are there for older releases.
+    ours, theirs = write_model(model), json.loads(stored(f"{kind}.json"))["learner"]
+    sizes = ours["learner"]["learner_model_param"]
+    assert sizes["base_score"].strip("[]") in theirs["learner_model_param"]["base_score"]
+    sizes["base_score"] = theirs["learner_model_param"]["base_score"]
+    for tree in ours["learner"]["gradient_booster"]["model"].get("trees", ()):
+        tree["tree_param"]["num_deleted"] = tree["tree_param"]["num_deleted"].split()[0]
+    assert codec.encode(ours) == raw
+
+
+def written(model):
+    return json.loads(files.to_bytes(model, "json"))["learner"]
+
+
+@pytest.mark.parametrize(
+    ("scores", "text", "count"),
+    [
+        ([0.25], "2.5E-1", "0"),
+        ([3, 3], "3E0", "0"),
+        ([3, 0.25], "[3E0,2.5E-1]", "0 (this model needs XGBoost 3.1 or later)"),
+    ],
+)
+def test_releases_before_3_1_get_a_base_score_that_they_read_or_a_file_that_they_refuse(
+    scores, text, count
+):
+    model = model_of(stump(), num_target=len(scores))
+    model.base_score[:] = scores
+    learner = written(model)
+    assert learner["learner_model_param"]["base_score"] == text
+    assert learner["gradient_booster"]["model"]["trees"][0]["tree_param"]["num_deleted"] == count
+    booster = lumenboost.Booster(model_file=bytearray(files.to_bytes(model)))
+    config = json.loads(booster.save_config())
+    assert json.loads(config["learner"]["learner_model_param"]["base_score"]) == scores
+
+
+def test_a_linear_model_is_written_with_the_one_base_score_that_it_uses():
+    model = files.from_bytes(stored("linear.ubj"))
+    assert len(set(model.base_score)) > 1
+    assert np.float32(written(model)["learner_model_param"]["base_score"]) == model.base_score[0]
+
+
+def test_vector_leaves_are_also_written_where_releases_before_3_2_look():
+    tree = stump(leaves=([1, 2], [3, 4]))
+    tree.base_weights[:] = 9
+    (fields,) = written(model_of(tree, num_target=2))["gradient_booster"]["model"]["trees"]
+    assert fields["base_weights"] == [9, 9, 1, 2, 3, 4]
+    assert (tree.base_weights == 9).all()
+
+
+def test_dart_with_vector_leaves_is_closed_to_releases_before_3_3():
+    model = model_of(stump(leaves=([1, 2], [3, 4])), num_target=2)
+    model.booster.set_tree_weights([0.5])
+    assert "needs XGBoost 3.3" in written(model)["gradient_booster"]["gbtree"]["name"]
+    for library in lumenboost, pytest.importorskip("xgboost"):
+        assert margins(library, files.to_bytes(model), np.ones((1, 1))).tolist() == [[1.5, 2]]
+
+
+@pytest.mark.parametrize("release", RELEASES[2:])
+def test_only_the_quantiles_of_3_4_are_sorted(release):
+    document = json.loads(stored("quantiles.json", release))
+    document["learner"]["learner_model_param"]["base_score"] = "[9,-9]"
+    booster = lumenboost.Booster(model_file=bytearray(json.dumps(document).encode()))
+    low, high = booster.inplace_predict(np.zeros((1, 4)))[0]
+    assert (low < high) == (release == "3.4")
 
 
 @pytest.mark.parametrize("release", ["3.1", "3.2", "3.3", "3.4"])

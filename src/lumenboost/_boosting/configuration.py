@@ -6,15 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from lumenboost._boosting.stored import UNSET_PAIR_COUNT, overlaid
+from lumenboost._boosting.stored import UNSET_PAIR_COUNT, overlaid, with_levels_of
 from lumenboost._boosting.task import Task
 from lumenboost._errors import XGBoostError
 from lumenboost._model.forest import Forest
-from lumenboost._model.layout import PARAMETER_GROUP
+from lumenboost._model.layout import PARAMETER_GROUP, XGBOOST_VERSION, float_text, list_text
 from lumenboost._model.model import Model
-from lumenboost._model.writer import write_model
+from lumenboost._model.writer import write_objective, write_sizes
 from lumenboost._params import PARAMETERS, Params
-from lumenboost._params.table import DART, RANKING, SAMPLING, TASK, TREES
+from lumenboost._params.table import DART, RANKING, SAMPLING, TREES
+
+
+def _named_in(*groups: str) -> list[str]:
+    return [name for name, row in PARAMETERS.items() if row.group in groups]
+
 
 _GENERIC = ("device", "fail_on_invalid_gpu_id", "nthread", "seed", "seed_per_iteration")
 _LEARNER = ("booster", "disable_default_eval_metric", "multi_strategy", "objective")
@@ -28,16 +33,24 @@ _UPDATER_PARAMETERS = {
     "grow_histmaker": ("hist_train_param", "debug_synchronize", "max_cached_hist_node"),
     "grow_quantile_histmaker": ("hist_train_param", "debug_synchronize", "max_cached_hist_node"),
 }
+_PAIR_COUNT = "lambdarank_num_pair_per_sample"
+# The metrics that have parameters: the objective whose section they repeat, and its entries.
+_METRIC_PARAMETERS = {
+    "mphe": ("reg:pseudohubererror", "huber_slope"),
+    "quantile": ("reg:quantileerror", "quantile_alpha"),
+    "expectile": ("reg:expectileerror", "expectile_alpha"),
+    "aft-nloglik": ("survival:aft", "aft_loss_distribution", "aft_loss_distribution_scale"),
+    **dict.fromkeys(("ndcg", "map", "pre"), ("rank:ndcg", *_named_in(RANKING))),
+}
 
 
 def write_configuration(model: Model, task: Task, params: Params) -> str:
     """Describe `params`, which are the booster's own, without the global settings in `task`."""
-    # With no trees to write, the model's own writer gives the shared sections at little cost.
-    document = write_model(model.copy(Forest()))
-    sections, booster = document["learner"], model.booster
-    objective = {"name": model.objective}
-    if group := PARAMETER_GROUP.get(model.objective):
-        objective[group] = sections["objective"][group]
+    booster = model.booster
+    objective = {
+        key: [float(float_text(x)) for x in value] if isinstance(value, np.ndarray) else value
+        for key, value in write_objective(model).items()
+    }
     learner = {
         "generic_param": {
             **_fields(params, *_GENERIC, "validate_parameters"),
@@ -46,12 +59,12 @@ def write_configuration(model: Model, task: Task, params: Params) -> str:
         "gradient_booster": (
             _tree_booster(booster, params) if isinstance(booster, Forest) else _linear(params)
         ),
-        "learner_model_param": sections["learner_model_param"],
-        "learner_train_param": _fields(params, *_LEARNER),
+        "learner_model_param": {**write_sizes(model), "base_score": list_text(model.base_score)},
+        "learner_train_param": {**_fields(params, *_LEARNER), "booster": params.booster},
         "metrics": [_metric(metric.name, params) for metric in task.metrics],
         "objective": objective,
     }
-    configuration = {"learner": learner, "version": document["version"]}
+    configuration = {"learner": learner, "version": XGBOOST_VERSION}
     return json.dumps(configuration, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
 
 
@@ -67,10 +80,6 @@ def _seeded_twister(seed: int) -> str:
     """We keep no generator, but XGBoost refuses a configuration without the state of one."""
     _, words, position, *_ = np.random.RandomState(seed % 2**32).get_state()
     return " ".join(map(str, (*words, position)))
-
-
-def _named_in(*groups: str) -> list[str]:
-    return [name for name, row in PARAMETERS.items() if row.group in groups]
 
 
 def _tree_booster(forest: Forest, params: Params) -> dict[str, Any]:
@@ -103,25 +112,36 @@ def _linear(params: Params) -> dict[str, Any]:
         updater["coordinate_param"] = _fields(params, "top_k")
     return {
         "name": "gblinear",
-        "gblinear_train_param": _fields(params, "tolerance", "updater"),
+        "gblinear_train_param": {
+            **_fields(params, "tolerance", "updater"),
+            "max_row_perbatch": str(2**64 - 1),  # XGBoost's word for all rows at once
+        },
         "updater": updater,
     }
 
 
 def _metric(name: str, params: Params) -> dict[str, Any]:
-    """A metric may read parameters, such as huber_slope, that the objective's section lacks."""
-    listed = (*_LEARNER, *_GENERIC, "eval_metric", "base_score", "num_class", "num_target")
-    names = [n for n in _named_in(TASK, RANKING) if n in params.given and n not in listed]
-    fields = _fields(params, *names) if params.eval_metric else {}
-    return {"name": name, "metric_param": fields} if fields else {"name": name}
+    family, _, cutoff = name.removesuffix("-").partition("@")
+    if family not in _METRIC_PARAMETERS:
+        return {"name": name}
+    objective, *names = _METRIC_PARAMETERS[family]
+    fields = _fields(params, *names)
+    if family in ("quantile", "expectile"):
+        fields = {key: list_text(getattr(params, key)) for key in names}
+    elif _PAIR_COUNT in fields and cutoff:  # XGBoost's metric keeps its cutoff as these
+        fields |= {_PAIR_COUNT: cutoff, "lambdarank_pair_method": "topk"}
+    elif _PAIR_COUNT in fields and _PAIR_COUNT not in params.given:
+        fields[_PAIR_COUNT] = UNSET_PAIR_COUNT
+    return {"name": name, PARAMETER_GROUP[objective]: fields}
 
 
 def read_configuration(text: str | bytes, current: Params) -> Params:
     """Return the parameters in a configuration that either library wrote."""
     try:
         learner = json.loads(text)["learner"]
-        values = dict(_leaves(learner))
         metrics = [item if isinstance(item, str) else item["name"] for item in learner["metrics"]]
+        values = dict(_metric_settings(metrics, learner["metrics"]))
+        values.update(_leaves({**learner, "metrics": []}))
         # Without this flag, the updaters listed merely follow from tree_method.
         names_updater = learner["gradient_booster"].get("specified_updater", True)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
@@ -131,7 +151,17 @@ def read_configuration(text: str | bytes, current: Params) -> Params:
     if values.get("boost_from_average") != "0":  # then base_score is an estimate, not a setting
         values.pop("base_score", None)
     params = Params({k: v for k, v in current.given.items() if k == "verbosity"})
-    return overlaid(params, values).merged({"eval_metric": metrics or None})
+    params = overlaid(params, with_levels_of(current, values))
+    return params.merged({"eval_metric": metrics or None})
+
+
+def _metric_settings(names: list[str], sections: list[Any]) -> Iterator[tuple[str, str]]:
+    """Of a ranking metric's section, only the gain of ndcg is a parameter: the rest is filler."""
+    for name, section in zip(names, sections, strict=True):
+        for key, text in _leaves([section]):
+            is_gain = key == "ndcg_exp_gain" and name.startswith("ndcg")
+            if is_gain or PARAMETERS[key].group != RANKING:
+                yield key, text
 
 
 def _leaves(section: Any) -> Iterator[tuple[str, str]]:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from lumenboost._errors import XGBoostError, warn
+from lumenboost._errors import XGBoostError
 from lumenboost._model.forest import Forest
+from lumenboost._model.layout import list_text
 from lumenboost._model.linear import LinearModel
 from lumenboost._model.model import Model
 from lumenboost._params import PARAMETERS, Params
@@ -39,26 +40,36 @@ def take_params(model: Model) -> Params:
         raise XGBoostError("The training parameters stored in the model are damaged.")
     known = {name: value for name, value in stored.items() if name in PARAMETERS}
     params = Params({}).merged(known).without(OF_THE_PROCESS).merged(_from_fields(model))
-    _order_quantiles(model)
-    return overlaid(params, _objective_fields(model))
+    return overlaid(params, with_levels_of(params, _objective_fields(model)))
 
 
-def _order_quantiles(model: Model) -> None:
-    """XGBoost up to 3.2 allowed quantiles in any order. Predictions now come lowest first."""
-    row, forest = PARAMETERS["quantile_alpha"], model.booster
+def with_ascending_quantiles(model: Model) -> Model:
+    """Return a view of the model with its outputs in the only order that XGBoost 3.4 loads."""
+    forest, levels = model.booster, _levels_in(model.objective_params.get("quantile_alpha", ""))
+    if levels == sorted(levels) or not isinstance(forest, Forest) or forest.has_vector_leaves:
+        return model
+    order = np.argsort(levels, kind="stable")
+    outputs = np.argsort(order)[forest.tree_outputs].tolist()
+    return replace(
+        model,
+        booster=replace(forest, tree_outputs=outputs, cache={}),
+        base_score=model.base_score[order],
+        objective_params={"quantile_alpha": list_text(sorted(levels))},
+    )
+
+
+def with_levels_of(params: Params, texts: Mapping[str, str]) -> Mapping[str, str]:
+    """An old model's quantiles may be in any order. As a parameter, the same levels ascend."""
+    ours = params.as_text("quantile_alpha")
+    levels = sorted(_levels_in(texts.get("quantile_alpha", "")))
+    return {**texts, "quantile_alpha": ours} if levels and levels == _levels_in(ours) else texts
+
+
+def _levels_in(text: str) -> list[float]:
     try:
-        alphas = np.array(Reals(Real()).parse(model.objective_params.get(row.name, "0")))
-    except ValueError:
-        return  # refused by name, along with any other bad field
-    order = np.argsort(alphas, kind="stable")
-    if np.array_equal(alphas, alphas[order]) or len(alphas) != model.n_outputs:
-        return
-    if isinstance(forest, Forest) and not forest.has_vector_leaves:
-        outputs = np.argsort(order)[forest.tree_outputs].tolist()
-        model.booster = replace(forest, tree_outputs=outputs, cache={})
-        model.base_score = model.base_score[order]
-        model.objective_params[row.name] = row.kind.to_text(tuple(alphas[order]))
-        warn(f"The model's quantiles {alphas.tolist()} will be predicted in ascending order.")
+        return np.array(Reals(Real()).parse(text), np.float32).tolist()
+    except (TypeError, ValueError):
+        return []  # refused by name, along with any other bad field
 
 
 def overlaid(params: Params, texts: Mapping[str, str]) -> Params:
@@ -78,6 +89,8 @@ def _from_fields(model: Model) -> dict[str, Any]:
         "num_target": model.num_target if model.num_target > 1 else None,
         "boost_from_average": None if model.boost_from_average else False,
     }
+    if model.unsorted_quantiles:
+        settings["quantile_alpha"] = list_text(sorted(model.unsorted_quantiles))
     if isinstance(model.booster, LinearModel):
         return settings | {"booster": "gblinear"}
     if model.booster.num_parallel_tree > 1:

@@ -50,7 +50,7 @@ def make_task(params: Params, model: Model, targets: Targets | None) -> Task:
 
     `targets` is given for a model that has learned nothing yet, and so can still change its shape.
     """
-    objective = make_objective(params)
+    objective = _objective_of(model, params)
     if targets is None:
         _refuse_new_shape(model, params)
     else:
@@ -58,12 +58,20 @@ def make_task(params: Params, model: Model, targets: Targets | None) -> Task:
     base_score = _base_score(model, params)
     intercepts = intercepts_for(model, objective, base_score)
     if model.objective != objective.name:
-        model.objective_state = {}
+        model.objective_state, model.unsorted_quantiles = {}, ()
     if model.objective_state:
         objective.state = dict(model.objective_state)
     model.base_score, model.boost_from_average = base_score, params.boost_from_average
     model.objective, model.objective_params = objective.name, objective.saved_params()
     return Task(params, objective, intercepts, resolve_threads(params.nthread), AMBIENT.get())
+
+
+def _objective_of(model: Model, params: Params) -> Objective:
+    if model.unsorted_quantiles and params.objective == "reg:quantileerror":
+        from lumenboost._objectives.robust import UnsortedQuantile
+
+        return UnsortedQuantile(params, model.unsorted_quantiles)
+    return make_objective(params)
 
 
 def intercepts_for(model: Model, objective: Objective, base_score: Floats) -> Floats:

@@ -50,15 +50,28 @@ def _running_total(sizes: list[int]) -> NDArray[np.int32]:
 
 
 def read_categories(cats: Section, n_features: int, version: Sequence[int]) -> Categories:
-    """Return each feature's values, or () if the file has none. The indexes are not needed."""
+    """Return each feature's values, or () if the file has none."""
     entries = cats.children("enc", [])
     if entries and len(entries) != n_features:
         raise cats.fault("enc", f"has {len(entries):,} entries for {n_features:,} features")
     counts_bytes = tuple(version) >= _FIRST_TO_COUNT_BYTES
-    return tuple(
+    categories = tuple(
         _read_integers(entry) if "type" in entry else _read_names(entry, counts_bytes)
         for entry in entries
     )
+    if cats.fields:
+        _check_index(cats, [0 if values is None else len(values) for values in categories])
+    return categories
+
+
+def _check_index(cats: Section, sizes: list[int]) -> None:
+    """We do not use XGBoost's index of the values, but one that does not fit them shows damage."""
+    segments = cats.integers("feature_segments", len(sizes) + 1 if sizes else None)
+    if len(segments) and not np.array_equal(segments, _running_total(sizes)):
+        raise cats.fault("feature_segments", "disagrees with the number of categories in enc")
+    order = cats.integers("sorted_idx", sum(sizes))
+    if ((order < 0) | (order >= np.repeat(sizes, np.array(sizes, np.intp)))).any():
+        raise cats.fault("sorted_idx", "holds a code that its feature does not have")
 
 
 def _read_integers(entry: Section) -> NDArray[Any]:

@@ -19,6 +19,8 @@ from lumenboost._runtime.files import write_atomically
 
 # A name must not break its line, in any of the ways that `str.splitlines` knows.
 _VISIBLE = {code: repr(chr(code))[1:-1] for code in (*range(32), 0x85, 0x2028, 0x2029)}
+# A text dump escapes a name as a JSON string does.
+_ESCAPED = {code: json.dumps(chr(code))[1:-1] for code in (*_VISIBLE, *b'"\\')}
 _BLUE, _RED = "#0000FF", "#FF0000"
 
 
@@ -92,8 +94,8 @@ def _leaf(values: list[float], number: Callable[[float], str] = _number) -> str:
     return number(values[0]) if len(values) == 1 else f"[{', '.join(map(number, values))}]"
 
 
-def _condition(question: Question) -> str:
-    name = question.name.translate(_VISIBLE)
+def _condition(question: Question, escapes: Mapping[int, str]) -> str:
+    name = question.name.translate(escapes)
     if question.codes is not None:
         return f"{name}:{{{','.join(map(str, question.codes))}}}"
     return name if question.threshold is None else f"{name}<{_number(question.threshold)}"
@@ -117,7 +119,7 @@ def _text(entries: Iterable[Entry], with_stats: bool) -> str:
             line = f"leaf={_leaf(entry.values)}"
         else:
             routes = ",".join(f"{answer}={child}" for answer, child in _routes(entry.question))
-            line = f"[{_condition(entry.question)}] {routes}"
+            line = f"[{_condition(entry.question, _ESCAPED)}] {routes}"
         stats = "".join(f",{key}={_number(value)}" for key, value in _stats(entry, with_stats))
         lines.append("\t" * entry.depth + f"{entry.node}:{line}{stats}\n")
     return "".join(lines)
@@ -167,7 +169,9 @@ def dot(entries: Iterable[Entry], with_stats: bool, style: DotStyle) -> str:
     for entry in entries:
         question = entry.question
         params = style.leaf_node_params if question is None else style.condition_node_params
-        title = f"leaf={_leaf(entry.values)}" if question is None else _condition(question)
+        title = (
+            f"leaf={_leaf(entry.values)}" if question is None else _condition(question, _VISIBLE)
+        )
         stats = "".join(f"\n{key}={_number(value)}" for key, value in _stats(entry, with_stats))
         label = _plain_label(title, params.get("shape")) + stats
         attributes = "".join(f" {_attribute(*item)}" for item in params.items())

@@ -1,7 +1,13 @@
 """Names and numbers of the model format that its reader and its writer share."""
 
+from collections.abc import Iterable
+
+import numpy as np
+
 # The release of XGBoost whose layout we write.
 XGBOOST_VERSION = (3, 4, 1)
+# Later releases sort each row's quantiles. A model that must not is saved under this version.
+LAST_WITH_UNSORTED_QUANTILES = (3, 3, 0)
 
 # One attribute holds, as JSON text, all that XGBoost's format has no place for.
 EXTRAS_ATTRIBUTE = "lumenboost_extras"
@@ -28,3 +34,13 @@ PARAMETER_GROUP = {
     "rank:pairwise": "lambdarank_param",
 }
 OBJECTIVE_STATE = ("ti+", "tj-")
+
+
+def float_text(value: float) -> str:
+    """Write a float32 with the fewest digits, in the form 2.5E-1."""
+    text = np.format_float_scientific(np.float32(value), trim="-", exp_digits=1)
+    return text.upper().replace("+", "")
+
+
+def list_text(values: Iterable[float]) -> str:
+    return f"[{','.join(map(float_text, values))}]"

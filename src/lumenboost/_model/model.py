@@ -30,6 +30,9 @@ class Model:
     attributes: dict[str, str] = field(default_factory=dict)
     # What we keep beyond XGBoost's format: anything that `json` can write, NaN and inf included.
     extras: dict[str, Any] = field(default_factory=dict)
+    # Each output's level, in a multi-quantile model begun by XGBoost 3.3 or earlier. Those took
+    # the levels in any order, and did not sort a row's predictions.
+    unsorted_quantiles: tuple[float, ...] = ()
 
     @property
     def n_outputs(self) -> int:

@@ -13,6 +13,7 @@ from lumenboost._model.forest import Forest
 from lumenboost._model.layout import (
     EXTRAS_ATTRIBUTE,
     EXTRAS_VERSION,
+    LAST_WITH_UNSORTED_QUANTILES,
     OBJECTIVE_STATE,
     PARAMETER_GROUP,
     XGBOOST_VERSION,
@@ -20,7 +21,7 @@ from lumenboost._model.layout import (
 from lumenboost._model.limits import MAX_OUTPUTS
 from lumenboost._model.linear import LinearModel
 from lumenboost._model.model import Model
-from lumenboost._model.section import Section, to_float32
+from lumenboost._model.section import Section
 from lumenboost._model.tree_reader import read_trees
 from lumenboost._types import Floats
 
@@ -51,9 +52,10 @@ def read_model(document: Any) -> Model:
         num_target=num_target,
         boost_from_average=bool(sizes.count("boost_from_average", 1, most=1)),
         objective_params=_objective_params(objective, name, num_class),
-        objective_state={k: objective.finite_floats(k) for k in OBJECTIVE_STATE if k in objective},
+        objective_state=_position_bias(objective),
         attributes=attributes,
         extras=extras,
+        unsorted_quantiles=_unsorted_quantiles(objective, name, n_outputs, version),
     )
 
 
@@ -77,15 +79,9 @@ def _output_counts(sizes: Section) -> tuple[int, int]:
 
 def _base_score(sizes: Section, n_outputs: int) -> Floats:
     """Before 3.1 this is one number for all outputs; since then, a list in brackets."""
-    entries = sizes.text("base_score").strip("[] ").split(",")
-    try:
-        scores = to_float32([np.array([float(entry) for entry in entries])])
-    except ValueError:
-        raise sizes.fault("base_score", "must be a number or a list of numbers") from None
+    scores = sizes.floats_in_text("base_score")
     if len(scores) not in (1, n_outputs):
         raise sizes.fault("base_score", f"has {len(scores):,} entries for {n_outputs:,} outputs")
-    if not np.isfinite(scores).all():
-        raise sizes.fault("base_score", "must be finite")
     return np.broadcast_to(scores, n_outputs).copy()
 
 
@@ -96,6 +92,23 @@ def _objective_params(objective: Section, name: str, num_class: int) -> dict[str
     if group.count("num_class", num_class) != num_class:
         raise group.fault("num_class", f"disagrees with the model's {num_class} classes")
     return group.text_fields()
+
+
+def _position_bias(objective: Section) -> dict[str, Floats]:
+    if not any(key in objective for key in OBJECTIVE_STATE):
+        return {}
+    n_positions = len(objective.numbers(OBJECTIVE_STATE[0]))
+    return {key: objective.finite_floats(key, n_positions) for key in OBJECTIVE_STATE}
+
+
+def _unsorted_quantiles(
+    objective: Section, name: str, n_outputs: int, version: list[int]
+) -> tuple[float, ...]:
+    if name != "reg:quantileerror" or n_outputs == 1:
+        return ()
+    if tuple(version[:2]) > LAST_WITH_UNSORTED_QUANTILES[:2]:
+        return ()
+    return tuple(objective.child(PARAMETER_GROUP[name]).floats_in_text("quantile_alpha").tolist())
 
 
 def _extras(text: str | None) -> tuple[dict[str, Any], dict[str, Any]]:

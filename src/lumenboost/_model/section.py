@@ -79,6 +79,17 @@ class Section:
             raise self.fault(key, "holds a value that is not a finite float32")
         return values
 
+    def floats_in_text(self, key: str) -> Floats:
+        """Read a string that holds one number, or a list of them in brackets."""
+        entries = self.text(key).strip("[] ").split(",")
+        try:
+            values = to_float32([np.array([float(entry) for entry in entries])])
+        except ValueError:
+            raise self.fault(key, "must be a number or a list of numbers") from None
+        if not np.isfinite(values).all():
+            raise self.fault(key, "must be finite")
+        return values
+
     def _array(self, key: str, length: int | None, kinds: str, noun: str) -> NDArray[Any]:
         values = self.fields.get(key)
         if values is None:

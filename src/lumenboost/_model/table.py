@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lumenboost._errors import XGBoostError
-from lumenboost._model.feature_map import MapPath, feature_map
+from lumenboost._model.feature_map import PRESENCE, FeatureMap, MapPath, feature_map
 from lumenboost._model.forest import Forest
 from lumenboost._model.model import Model
 from lumenboost._model.outline import Entry, outline
@@ -36,11 +36,14 @@ def trees_to_dataframe(model: Model, fmap: MapPath = "") -> Any:
     except ImportError as error:
         raise ImportError("trees_to_dataframe needs pandas: pip install pandas") from error
     features = feature_map(model.schema, fmap)
+    if features.types and model.extras.get("sparse"):  # there, a flag is 1 or absent
+        types = tuple(PRESENCE if kind == "i" else kind for kind in features.types)
+        features = features._replace(types=types)
     rows = [
         row
         for index, (tree, output) in enumerate(zip(forest.trees, forest.tree_outputs, strict=True))
         for entry in sorted(outline(tree, features))
-        for row in _rows(index, output, entry)
+        for row in _rows(index, output, entry, features)
     ]
     columns = zip(*rows, strict=True) if rows else [()] * len(_DTYPES)
     table = {}
@@ -49,12 +52,15 @@ def trees_to_dataframe(model: Model, fmap: MapPath = "") -> Any:
     return pd.DataFrame(table)
 
 
-def _rows(tree: int, output: int, entry: Entry) -> Iterator[tuple[Any, ...]]:
+def _rows(tree: int, output: int, entry: Entry, features: FeatureMap) -> Iterator[tuple[Any, ...]]:
     node, question = (entry.node, f"{tree}-{entry.node}"), entry.question
     if question is None:
         for target, value in enumerate(entry.values, output):
             yield (tree, target, *node, "Leaf", None, None, None, None, value, entry.cover, None)
         return
+    if features.type(question.feature) in ("i", PRESENCE) and 0 < (question.threshold or 0) <= 1:
+        # Unlike a dump, the table can ask "is it set?" and still say where missing values go.
+        question = question._replace(yes=question.no, no=question.yes, threshold=None)
     owner = output if len(entry.values) == 1 else None
     test = question.name, question.threshold
     children = (f"{tree}-{child}" for child in (question.yes, question.no, question.missing))

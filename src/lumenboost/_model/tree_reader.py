@@ -7,7 +7,7 @@ In every tree that comes out of here:
 - each categorical split has at least one code, and its codes ascend within [0, 2**24).
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from lumenboost._model.tree_writer import UNUSED
 from lumenboost._types import Flags, Floats, Ints, Longs, Records
 
 _NO_CODES = np.empty(0, np.int32)
+_CATEGORY_KEYS = ("categories", "categories_nodes", "categories_segments", "categories_sizes")
 
 
 def read_trees(sections: list[Section], n_features: int, n_outputs: int) -> list[Tree]:
@@ -110,7 +111,9 @@ def _read_batch(batch: Batch, columns: _Columns, n_features: int) -> Iterator[Tr
 
     has_categories = np.logical_or.reduceat(is_categorical, batch.starts[:-1]).tolist()
     for section, span, needed in zip(columns.sections, batch.spans(), has_categories, strict=True):
-        codes = _read_codes(section, is_categorical[span], nodes[span]) if needed else _NO_CODES
+        codes = _NO_CODES
+        if needed or _lists_categories(section):
+            codes = _read_codes(section, is_categorical[span], nodes[span])
         yield Tree(nodes[span], values[span], base_weights[span], codes)
 
 
@@ -141,10 +144,15 @@ def _vector_leaves(
             leaf_rows = rows[span][is_leaf[span]]
             table = section.finite_floats("leaf_weights")
             n_rows, n_spare = divmod(len(table), columns.leaf_size)
-            if n_spare or leaf_rows.min() < 0 or leaf_rows.max() >= n_rows:
+            if n_spare or not np.array_equal(np.sort(leaf_rows), np.arange(n_rows)):
                 raise section.fault("leaf_weights", "does not hold a whole row for each leaf")
             values[span][is_leaf[span]] = table.reshape(n_rows, -1)[leaf_rows]
     return values
+
+
+def _lists_categories(section: Section) -> bool:
+    arrays = (section.fields.get(key, ()) for key in _CATEGORY_KEYS)
+    return any(not isinstance(array, Sized) or len(array) for array in arrays)
 
 
 def _read_codes(section: Section, is_categorical: Flags, nodes_out: Records) -> Ints:
@@ -157,6 +165,8 @@ def _read_codes(section: Section, is_categorical: Flags, nodes_out: Records) -> 
     in_range = ((ids >= 0) & (ids < len(nodes_out))).all()
     if not (in_order and in_range) or is_categorical[ids].sum() != is_categorical.sum():
         raise section.fault("categories_nodes", "must list the categorical splits in order")
+    if (~is_categorical[ids] & (nodes_out["left"][ids] != NO_CHILD)).any():
+        raise section.fault("categories_nodes", "lists a split that split_type calls numerical")
     if ((sizes < 1) | (sizes > len(codes))).any() or sizes.sum() != len(codes):
         raise section.fault("categories_sizes", "must be positive and add up to the codes given")
     if (starts != np.cumsum(sizes) - sizes).any():
@@ -170,4 +180,4 @@ def _read_codes(section: Section, is_categorical: Flags, nodes_out: Records) -> 
     in_use = is_categorical[ids]  # a split that was pruned to a leaf stays listed
     nodes_out["category_start"][ids] = starts * in_use
     nodes_out["category_count"][ids] = sizes * in_use
-    return codes.astype(np.int32)
+    return codes.astype(np.int32) if in_use.any() else _NO_CODES

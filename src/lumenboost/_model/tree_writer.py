@@ -99,3 +99,7 @@ def _move_leaves_to_table(fields: dict[str, Any], values: Floats) -> None:
     leaves = np.flatnonzero(fields["left_children"] == NO_CHILD)
     fields["right_children"][leaves] = np.arange(len(leaves))
     fields["leaf_weights"] = values[leaves].ravel()
+    # XGBoost before 3.2 knows no such table, and predicts with the base weights.
+    base_weights = fields["base_weights"].reshape(values.shape).copy()
+    base_weights[leaves] = values[leaves]
+    fields["base_weights"] = base_weights.ravel()

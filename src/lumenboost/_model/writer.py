@@ -12,8 +12,12 @@ from lumenboost._model.forest import Forest
 from lumenboost._model.layout import (
     EXTRAS_ATTRIBUTE,
     EXTRAS_VERSION,
+    LAST_WITH_UNSORTED_QUANTILES,
+    OBJECTIVE_STATE,
     PARAMETER_GROUP,
     XGBOOST_VERSION,
+    float_text,
+    list_text,
 )
 from lumenboost._model.linear import LinearModel
 from lumenboost._model.model import Model
@@ -22,28 +26,37 @@ from lumenboost._model.tree_writer import write_trees
 
 def write_model(model: Model) -> dict[str, Any]:
     booster, schema = model.booster, model.schema
+    # XGBoost before 3.1 takes 0.5 for a list, in silence. Every release reads a lone number, and
+    # a linear model uses only its first.
+    scores = model.base_score if isinstance(booster, Forest) else model.base_score[:1]
+    needs_list = len({*map(float_text, scores)}) > 1
     learner = {
         "attributes": _attributes(model),
         "feature_names": list(schema.names or ()),
         "feature_types": list(schema.types or ()),
         "gradient_booster": (
-            _forest(booster, schema) if isinstance(booster, Forest) else _linear(booster)
+            _forest(booster, schema, needs_list)
+            if isinstance(booster, Forest)
+            else _linear(booster)
         ),
         "learner_model_param": {
-            "base_score": f"[{','.join(map(_scientific, model.base_score))}]",
-            "boost_from_average": str(int(model.boost_from_average)),
-            "num_class": str(model.num_class),
-            "num_feature": str(model.n_features),
-            "num_target": str(model.num_target),
+            **write_sizes(model),
+            "base_score": list_text(scores) if needs_list else float_text(scores[0]),
         },
-        "objective": _objective(model),
+        "objective": write_objective(model),
     }
-    return {"learner": learner, "version": list(XGBOOST_VERSION)}
+    version = LAST_WITH_UNSORTED_QUANTILES if model.unsorted_quantiles else XGBOOST_VERSION
+    return {"learner": learner, "version": list(version)}
 
 
-def _scientific(value: float) -> str:
-    text = np.format_float_scientific(np.float32(value), trim="-", exp_digits=1)
-    return text.upper().replace("+", "")
+def write_sizes(model: Model) -> dict[str, str]:
+    """Return `learner_model_param`, but for `base_score`."""
+    return {
+        "boost_from_average": str(int(model.boost_from_average)),
+        "num_class": str(model.num_class),
+        "num_feature": str(model.n_features),
+        "num_target": str(model.num_target),
+    }
 
 
 def _attributes(model: Model) -> dict[str, str]:
@@ -57,16 +70,22 @@ def _attributes(model: Model) -> dict[str, str]:
     return {**model.attributes, EXTRAS_ATTRIBUTE: text}
 
 
-def _objective(model: Model) -> dict[str, Any]:
+def write_objective(model: Model) -> dict[str, Any]:
     fields: dict[str, Any] = {"name": model.objective}
     if model.objective in PARAMETER_GROUP:
         fields[PARAMETER_GROUP[model.objective]] = model.objective_params
-    for key, values in model.objective_state.items():
-        fields[key] = np.asarray(values, np.float32)
+    # XGBoost requires these of unbiased ranking, even before anything has been learned.
+    if model.objective_state or model.objective_params.get("lambdarank_unbiased") == "1":
+        for key in OBJECTIVE_STATE:
+            fields[key] = np.asarray(model.objective_state.get(key, ()), np.float32)
     return fields
 
 
-def _forest(forest: Forest, schema: Schema) -> dict[str, Any]:
+def _forest(forest: Forest, schema: Schema, needs_3_1: bool) -> dict[str, Any]:
+    trees = write_trees(forest.trees, schema.n_features)
+    if needs_3_1 and trees:
+        # Earlier releases refuse this count, and quote it. Later ones read up to the space.
+        trees[0]["tree_param"]["num_deleted"] += " (this model needs XGBoost 3.1 or later)"
     fields = {
         "cats": write_categories(schema.categories),
         "gbtree_model_param": {
@@ -75,11 +94,14 @@ def _forest(forest: Forest, schema: Schema) -> dict[str, Any]:
         },
         "iteration_indptr": forest.round_starts,
         "tree_info": forest.tree_outputs,
-        "trees": write_trees(forest.trees, schema.n_features),
+        "trees": trees,
     }
     gbtree = {"model": fields, "name": "gbtree"}
     if forest.tree_weights is None:
         return gbtree
+    if forest.has_vector_leaves:
+        # Earlier releases would predict wrongly. They check this name, and later ones do not.
+        gbtree["name"] = "gbtree (this model needs XGBoost 3.3 or later)"
     # The layout of XGBoost 3.2, which 3.4 reads too. Given 3.4's, 3.2 ignores the weights.
     return {"gbtree": gbtree, "name": "dart", "weight_drop": forest.tree_weights}
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from lumenboost._data.targets import Targets
 from lumenboost._errors import XGBoostError
+from lumenboost._model.layout import list_text
 from lumenboost._objectives.blocks import BLOCK, block_weights, count_blocks
 from lumenboost._objectives.elementary import (
     HALF,
@@ -185,6 +186,9 @@ class LevelsObjective(PointwiseObjective):
     def check_labels(self, targets: Targets) -> None:
         single_label(targets, self.name)
 
+    def saved_params(self) -> dict[str, str]:
+        return dict.fromkeys(self.saved_names, list_text(self.levels))
+
 
 @inline_kernel
 def _smooth_pinball(
@@ -226,6 +230,23 @@ class Quantile(LevelsObjective):
         ordered = margins.copy()
         _sort_columns(get_team(n_threads), count_blocks(margins.shape[1]), ordered)
         return ordered
+
+
+class UnsortedQuantile(Quantile):
+    """The loss of a model from XGBoost 3.3 or earlier: each output keeps its level, in any row."""
+
+    def __init__(self, params: Params, levels: tuple[float, ...]) -> None:
+        super().__init__(params)
+        if sorted(levels) == self.levels:  # otherwise the user has asked for other levels
+            self.levels = list(levels)
+
+    def transform(self, margins: Floats, n_threads: int) -> Floats:
+        return margins
+
+    def scores(self, margins: Floats, n_threads: int) -> Floats:
+        """Metrics take the levels from the parameters, where they ascend."""
+        is_whole = len(margins) == len(self.levels)  # if not, the metric says so
+        return margins[np.argsort(self.levels, kind="stable")] if is_whole else margins
 
 
 @parallel

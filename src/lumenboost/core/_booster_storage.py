@@ -102,6 +102,8 @@ class BoosterStorage(BoosterBase):
         """Return this model as an `xgboost.Booster`, for tools that insist on that class."""
         import xgboost
 
+        from lumenboost._model import files
+
         model = self._configured_model()
         for index, clock in model.schema.clocks.items():
             if clock.kind == "datetime":
@@ -109,7 +111,14 @@ class BoosterStorage(BoosterBase):
                     f"XGBoost cannot read the timestamps of {model.schema.describe(index)}. Give "
                     f"it their seconds since 1970 (UTC), less {clock.origin}."
                 )
-        converted = xgboost.Booster(model_file=self.save_raw())
+        if model.unsorted_quantiles:
+            warn(
+                "This model comes from XGBoost 3.3 or earlier, and its quantiles may cross. The "
+                "converted one has ascending levels, and XGBoost 3.4 sorts each row's predictions."
+            )
+            model = stored.with_ascending_quantiles(model)
+        raw = files.to_bytes(stored.with_params(model, self._params))
+        converted = xgboost.Booster(model_file=bytearray(raw))
         # XGBoost reads constraints only by position.
         params = self._params.without(stored.OF_THE_MODEL)
         by_index = params.for_features(model.schema.names, model.n_features)
