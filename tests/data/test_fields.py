@@ -125,3 +125,17 @@ def test_a_boolean_mask_selects_rows():
 def test_slicing_refuses_rows_that_do_not_exist(rows):
     with pytest.raises(XGBoostError, match="rindex"):
         DMatrix(X).slice(rows)
+
+
+@pytest.mark.parametrize("field", ["label", "base_margin"])
+@pytest.mark.parametrize("n_outputs", [1, 2])
+@pytest.mark.parametrize("shape", [(-1,), (1, -1), (-1, 1)])
+def test_a_row_or_column_vector_is_read_row_by_row(field, n_outputs, shape):
+    values = np.arange(3.0 * n_outputs)
+    matrix = DMatrix(np.ones((3, 1)), **{field: values.reshape(shape)})
+    assert matrix.get_float_info(field).tolist() == values.reshape(3, -1).squeeze().tolist()
+
+
+def test_a_transposed_margin_is_refused():
+    with pytest.raises(XGBoostError, match=r"shape \(2, 3\).*Transpose"):
+        DMatrix(np.ones((3, 1)), base_margin=np.ones((2, 3)))

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -88,3 +90,25 @@ def test_a_text_file_needs_its_format_and_must_exist(tmp_path):
         DMatrix(tmp_path / "table")
     with pytest.raises(XGBoostError, match="absent"):
         DMatrix(f"{tmp_path}/absent?format=csv")
+
+
+@pytest.mark.parametrize("end", [",\n", ", \r\n"])
+def test_a_comma_at_the_end_of_every_line_adds_no_column(load, end):
+    matrix = load(f"1,2,3{end}4,5,{end}", "csv&label_column=0")
+    assert_array_equal(cells_of(matrix), [[2, 3], [5, NAN]])
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [("1,\n2,3\n4,\n", {}), ("1,nan\n2,\n", {}), ("1,\n2,\n", {"feature_names": ["a", "b"]})],
+)
+def test_a_last_column_that_is_merely_missing_stays(load, text, options):
+    assert load(text, "csv", **options).num_col() == 2
+
+
+def test_a_model_may_have_a_column_after_the_last_comma(load):
+    matrix = load("1,2,\n", "csv")
+    for dataset in (matrix._dataset, pickle.loads(pickle.dumps(matrix))._dataset):
+        assert_array_equal(dataset.features_for(Schema(3)).rows(0, 1), [[1, 2, NAN]])
+        with pytest.raises(XGBoostError, match="too few columns"):
+            dataset.features_for(Schema(4))

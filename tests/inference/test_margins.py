@@ -16,7 +16,7 @@ from lumenboost._inference.slicing import add_sliced
 from lumenboost._inference.walk import add_walked
 from lumenboost._model.forest import Forest
 from lumenboost._model.linear import LinearModel
-from lumenboost._model.tree import NO_CHILD
+from lumenboost._model.tree import NO_CHILD, Tree
 from tests.support.random_forests import (
     as_features,
     forest_of,
@@ -63,6 +63,19 @@ def test_mixed_forests(seed, categorical, layout):
     forest = forest_of(trees, outputs, rng.random(20) if seed else None)
     table = random_table(rng, 700, 7, categorical=categorical)
     assert_all_methods_agree(forest, table, 3, layout, n_threads=1 + seed)
+
+
+@pytest.mark.parametrize("n_left_out", [0, 64, 30_000])
+def test_a_split_of_many_categories_is_kept_as_its_runs(n_left_out):
+    rng = np.random.default_rng(n_left_out)
+    left_out = rng.choice(np.arange(1, 100_000, 2), n_left_out, replace=False)
+    codes = np.delete(np.arange(100_001, dtype=np.int32), left_out)
+    stump = random_tree(rng, 2, 1, categorical=[0])
+    stump.nodes["category_count"][0] = len(codes)
+    forest = forest_of([Tree(stump.nodes, stump.values, stump.values, codes)] * 2)
+    assert len(prepare(forest, everything(forest)).packed.run_ends) == 4 * (n_left_out + 1)
+    probes = np.r_[0, 100_000, 100_001, left_out[:200], rng.integers(100_000, size=400)]
+    assert_all_methods_agree(forest, probes.astype(np.float32)[:, None])
 
 
 @pytest.mark.parametrize("n_rows", [1, 15, 16, 17, 63, 128, 129, 511, 512, 513, 1025])

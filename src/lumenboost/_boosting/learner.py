@@ -22,6 +22,7 @@ from lumenboost._errors import XGBoostError
 from lumenboost._model.forest import Forest
 from lumenboost._model.linear import LinearModel
 from lumenboost._model.model import Model
+from lumenboost._model.tree import NO_CHILD
 from lumenboost._params import Params, Settings
 from lumenboost._params.ambient import AMBIENT, with_ambient_defaults
 from lumenboost._params.values import as_pairs
@@ -51,6 +52,7 @@ class Learner:
         self._label_shape = Targets(0)
         self._margins: WeakKeyDictionary[Dataset, Margins] = WeakKeyDictionary()
         self._trainer: Trainer | None = None
+        self._trained_on: Dataset | None = None  # what the trainer serves
         self._being_revised: Forest | None = None
         self._lock = threading.RLock()
         _LIVING.add(self)
@@ -123,13 +125,15 @@ class Learner:
     def boost(self, dataset: Dataset, custom: Differentiate | None = None) -> None:
         """Do one whole round, or leave the model as it was."""
         with self._lock:
-            trainer = self._trainer_for(dataset)
-            round = self.next_round
+            round, schema = self.next_round, self.model.schema
             try:
+                trainer = self._trainer_for(dataset)
                 self._run_round(trainer, dataset, custom)
             finally:
                 if self.next_round == round:
                     self._task = None  # the objective may have learned from the broken round
+                    if not self._is_blank:
+                        self.model.schema = schema
                 else:
                     self.model.objective_state = dict(trainer.task.objective.state)
                     traps.record_training(self.model, dataset, custom is not None)
@@ -174,6 +178,8 @@ class Learner:
         if trainer is None or self._is_blank:
             self.meet(dataset)
             trainer = None
+        if self.model.schema.blank and (trainer is None or dataset is not self._trained_on):
+            self._fill_blanks(dataset)
         task = self.configure()
         margins = self._cache_for(dataset, task)
         if trainer is None or not trainer.serves(dataset, margins, self.model, task):
@@ -181,9 +187,22 @@ class Learner:
 
             self._trainer = trainer = None  # frees the old buffers before new ones are made
             self._trainer = trainer = Trainer(dataset, margins, self.model, task)
+            self._trained_on = dataset
         elif trainer.task is not task:
             trainer.adopt(task)
         return trainer
+
+    def _fill_blanks(self, dataset: Dataset) -> None:
+        """Learn the types of the columns that have been empty in all training so far."""
+        schema = self.model.schema
+        if not (places := dataset.fills(schema)):
+            return
+        # Arrays may have taught the model numbers meanwhile, and declared categories stand.
+        read = _features_read(self._being_revised or self.model.booster)
+        declared = {i for i in places if (own := schema.categories[i]) is not None and len(own)}
+        untyped = {i: at for i, at in places.items() if i not in read and i not in declared}
+        filled = schema.filled_from(dataset.schema, untyped)
+        self.model.schema, self._task = replace(filled, blank=schema.blank.difference(places)), None
 
     def evaluate(self, dataset: Dataset) -> list[tuple[str, float]]:
         """Return each metric's name and score."""
@@ -241,7 +260,7 @@ class Learner:
         """Let go of everything that only speeds up training."""
         with self._lock:
             self._margins.clear()
-            self._trainer = self._being_revised = None
+            self._trainer = self._trained_on = self._being_revised = None
 
     def copy(self, booster: Forest | None = None) -> Learner:
         """Return an independent learner, with `booster` in place of this one's if given."""
@@ -269,6 +288,13 @@ def _recover_all_from_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_recover_all_from_fork)
+
+
+def _features_read(booster: Forest | LinearModel) -> set[int]:
+    if isinstance(booster, LinearModel):
+        return set(np.flatnonzero(booster.weights.any(axis=1)).tolist())
+    splits = (tree.nodes[tree.nodes["left"] != NO_CHILD] for tree in booster.trees)
+    return {feature for nodes in splits for feature in nodes["feature"].tolist()}
 
 
 def _says_more(theirs: Schema, ours: Schema) -> bool:

@@ -2,23 +2,32 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from lumenboost._data.columns import Frame, column_from_array, is_null, with_nones
+from lumenboost._data.columns import (
+    Column,
+    Frame,
+    column_from_array,
+    column_from_objects,
+    is_null,
+    with_nones,
+)
 from lumenboost._data.dense import ArrayFeatures
 from lumenboost._data.encoding import (
     check_width,
     encode_columns,
     infer_schema,
-    match_columns,
+    match_frame,
     read_columns,
 )
 from lumenboost._data.features import Features
+from lumenboost._data.from_dicts import read_dict, read_records
+from lumenboost._data.limits import check_size
 from lumenboost._data.schema import Schema
 from lumenboost._data.sparse import from_scipy
 from lumenboost._errors import XGBoostError
@@ -41,6 +50,7 @@ def adapt(
     """
     table: Table
     if type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind == "f":
+        check_size(*data.shape)
         table = ArrayFeatures(data, missing, n_threads)
         if schema is not None and schema.n_features == table.n_columns:
             check_bare_numbers(schema)
@@ -64,7 +74,7 @@ def conform(
         check_width(table.n_columns, schema)
         check_bare_numbers(schema)
         return table
-    positions = match_columns(table.names, table.n_columns, schema, by_name)
+    positions = match_frame(table, table.names, schema, by_name)
     if table.block is not None and isinstance(positions, range) and not schema.encoded:
         return ArrayFeatures(table.block, missing, n_threads)
     return encode_columns(read_columns(table, positions), table.n_rows, schema, missing, n_threads)
@@ -90,19 +100,41 @@ def open_table(
     data: Any, missing: float, n_threads: int, *, text_allowed: bool = False, copy: bool = False
 ) -> Table:
     """Recognise any supported container. `copy` asks that a sparse result share no memory."""
-    if (read_frame := frame_reader(data.__class__)) is not None:
-        return read_frame(data)
-    if is_sparse(data):
+    if is_sparse(data):  # first, as one format is a dict
         return from_scipy(data, missing, copy)
+    if (frame := _open_frame(data)) is not None:
+        check_size(frame.n_rows, frame.n_columns)
+        return frame
     if isinstance(data, list | tuple):
+        check_size(len(data))
         data = _array_from_rows(data)
     elif not hasattr(data, "__array__") and not hasattr(data, "__array_interface__"):
         raise TypeError(
             f"data of type {type(data).__name__} is not supported. Pass a NumPy array, a SciPy "
-            "sparse matrix, a pandas, Polars or Arrow table, or a list of rows."
+            "sparse matrix, a pandas, Polars or Arrow table, a list of rows, or a dict."
         )
     array = data if isinstance(data, np.ma.MaskedArray) else np.asarray(data)
     return _open_array(array, missing, n_threads, text_allowed)
+
+
+def _open_frame(data: Any) -> Frame | None:
+    if (read_frame := frame_reader(data.__class__)) is not None:
+        return read_frame(data)
+    if isinstance(data, Mapping) and not hasattr(data, "__array__"):
+        return read_dict(data, _read_column)
+    if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
+        return read_records(data)
+    return None
+
+
+def _read_column(values: Any) -> Column:
+    if (read_frame := frame_reader(values.__class__)) is not None:
+        return read_frame(values).read(0)
+    if isinstance(values, np.ndarray):
+        return column_from_array(values)
+    if type(values).__module__.startswith("pandas"):  # an index or an array, with a type to keep
+        return _read_column(sys.modules["pandas"].Series(values))
+    return column_from_objects(list(values))
 
 
 @lru_cache(maxsize=64)
@@ -113,7 +145,7 @@ def frame_reader(cls: type) -> Callable[[Any], Frame] | None:
         if name in _FRAME_CLASSES.get(library, ()):
             return import_module(f"lumenboost._data.from_{library.removeprefix('py')}").read_frame
     if hasattr(cls, "__arrow_c_stream__"):
-        return import_module("lumenboost._data.from_polars").read_frame
+        return import_module("lumenboost._data.from_stream").read_frame
     return None
 
 
@@ -140,12 +172,14 @@ def _array_from_rows(rows: list | tuple) -> np.ndarray:
 
 def _open_array(array: np.ndarray, missing: float, n_threads: int, text_allowed: bool) -> Table:
     if (names := array.dtype.names) is not None and array.ndim == 1:
+        check_size(len(array))
         return Frame(len(array), len(names), names, lambda i: column_from_array(array[names[i]]))
     if array.ndim != 2:
         raise XGBoostError(
             f"data must be a 2-dimensional matrix, but has shape {array.shape}. Reshape your data: "
             "use reshape(-1, 1) for a single feature, or reshape(1, -1) for a single row."
         )
+    check_size(*array.shape)
     kind = array.dtype.kind
     if kind in "mM" or (kind in "OUST" and text_allowed and _holds_more_than_numbers(array)):
         return Frame(len(array), array.shape[1], None, lambda i: column_from_array(array[:, i]))

@@ -18,7 +18,8 @@ from lumenboost._data.pieces import stacked
 from lumenboost._data.schema import Schema
 from lumenboost._data.sparse import stack_sparse
 from lumenboost._data.targets import Targets
-from lumenboost._data.times import choose_clock
+from lumenboost._data.ticks import join_times
+from lumenboost._data.times import can_read, choose_clock
 from lumenboost._errors import XGBoostError
 
 # Where one column is in each batch.
@@ -90,9 +91,9 @@ def _join_schemas(parts: Sequence[Dataset]) -> tuple[Schema, Provenance]:
         for index in range(first.n_features)
     ]
     exact = {
-        index: _join_exact(column, first.describe(index))
+        index: _join_exact(column, sample, first.describe(index))
         for index, column in enumerate(sources)
-        if any(at in part.provenance.exact for part, at in column)
+        if (sample := _exact_sample(column)) is not None
     }
     inferred = frozenset(
         index
@@ -124,11 +125,8 @@ def unite_schemas(schemas: Sequence[Schema], places: Sequence[Sequence[int]]) ->
 
 
 def _join_types(column: Sequence[tuple[Schema, int]]) -> str:
-    types = {
-        schema.types[at]
-        for schema, at in column
-        if schema.types and (at not in schema.blank or schema.types[at] == "c")
-    }
+    filled = [(schema, at) for schema, at in column if at not in schema.blank] or column
+    types = {schema.types[at] for schema, at in filled if schema.types}
     return types.pop() if len(types) == 1 else "c" if "c" in types else "float"
 
 
@@ -155,20 +153,27 @@ def _places_in(part: Dataset, number: int, first: Dataset) -> Sequence[int]:
     return match_columns(own.names, own.n_features, wanted, by_name=True)
 
 
-def _join_exact(sources: Sources, name: str) -> Exact:
-    sample = next(part.provenance.exact[at] for part, at in sources if at in part.provenance.exact)
+def _exact_sample(sources: Sources) -> Exact | None:
+    """Return the unrounded part of a column that settles its type, if it has one."""
+    filled = [(part, at) for part, at in sources if at not in part.schema.blank] or sources
+    found = [part.provenance.exact[at] for part, at in filled if at in part.provenance.exact]
+    timestamps = [own for own in found if isinstance(own, Times) and own.kind == "datetime"]
+    return next(iter(timestamps or found), None)  # dates among timestamps are their midnights
+
+
+def _join_exact(sources: Sources, sample: Exact, name: str) -> Exact:
     columns = [part.source_column(at) for part, at in sources]
-    values = np.concatenate([_values_like(sample, column, name) for column in columns])
+    parts = [_values_like(sample, column, name) for column in columns]
     if isinstance(sample, Times):
-        return sample._replace(values=values)
-    return Numbers(values, np.concatenate([absent_cells(column) for column in columns]))
+        return sample._replace(values=join_times(parts))
+    return Numbers(np.concatenate(parts), np.concatenate([absent_cells(own) for own in columns]))
 
 
 def _values_like(sample: Exact, column: Column, name: str) -> np.ndarray:
     dtype = sample.values.dtype
     if is_empty(column):
         return np.full(len(column[0]), "NaT" if isinstance(sample, Times) else 0, dtype)
-    if isinstance(column, Times) and isinstance(sample, Times) and column.kind == sample.kind:
+    if isinstance(column, Times) and isinstance(sample, Times) and can_read(sample.kind, column):
         return column.values
     if not (isinstance(column, Numbers) and isinstance(sample, Numbers)):
         raise _disagreement(name)

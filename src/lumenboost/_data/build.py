@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from lumenboost._data.adapters import conform, open_table
 from lumenboost._data.checks import (
     describe_merging,
@@ -13,10 +15,16 @@ from lumenboost._data.checks import (
     large_sparse_columns,
     warn_of_merging,
 )
-from lumenboost._data.columns import Column, Exact, Frame, Levels, Numbers, Times
+from lumenboost._data.columns import Column, Exact, Frame, Levels, Numbers, Times, is_empty
 from lumenboost._data.dataset import Dataset, Provenance
 from lumenboost._data.dense import ArrayFeatures, snapshot
-from lumenboost._data.encoding import encode_columns, infer_schema, match_columns, read_columns
+from lumenboost._data.encoding import (
+    encode_columns,
+    infer_schema,
+    match_columns,
+    match_frame,
+    read_columns,
+)
 from lumenboost._data.features import DenseFeatures, Features, SparseFeatures
 from lumenboost._data.schema import Schema
 from lumenboost._data.sparse import select_columns
@@ -100,10 +108,11 @@ def _read_frame(frame: Frame, reading: Reading) -> tuple[Features, Schema, Prove
         schema = schema if reading.types is None else schema.with_types(reading.types)
         in_place = True
     else:
-        positions = match_columns(names, frame.n_columns, reference, by_name=True)
+        positions = match_frame(frame, names, reference, by_name=True)
         _check_types_agree(reading, positions, reference, frame.n_columns)
         columns, schema = read_columns(frame, positions), _named(reference, names)
         in_place = isinstance(positions, range)
+        _warn_of_unread_times(columns, schema)
     features: Features
     if frame.block is not None and in_place and not schema.encoded:
         features = ArrayFeatures(frame.block, reading.missing, reading.n_threads)
@@ -112,7 +121,7 @@ def _read_frame(frame: Frame, reading: Reading) -> tuple[Features, Schema, Prove
         features = encode_columns(columns, frame.n_rows, schema, reading.missing, reading.n_threads)
         exact = dict(_inspect_columns(columns, schema, reading))
     inferred = (i for i, c in enumerate(columns) if isinstance(c, Levels) and not c.declared)
-    return features, schema, Provenance(exact, frozenset(inferred), typed=True)
+    return features, schema, Provenance(exact, frozenset(inferred), True, frame.open_ended)
 
 
 def _inspect_columns(
@@ -127,6 +136,16 @@ def _inspect_columns(
                 yield index, large
 
 
+def _warn_of_unread_times(columns: Sequence[Column], reference: Schema) -> None:
+    """The matrix may be for further training, which could have learned from them."""
+    for index in sorted(reference.blank - reference.encoded):
+        if isinstance(columns[index], Times) and not is_empty(columns[index]):
+            reference.warn_once(
+                f"The {reference.describe(index)} was empty in the data that ref or feature_types "
+                "came from, so its times count as missing. To train on them, pass neither."
+            )
+
+
 def _named(reference: Schema, names: tuple[str, ...] | None) -> Schema:
     return replace(reference, names=names) if names and not reference.names else reference
 
@@ -135,8 +154,9 @@ def _check_types_agree(
     reading: Reading, positions: Sequence[int], reference: Schema, n_columns: int
 ) -> None:
     if reading.types is not None:
-        declared = Schema(n_columns).with_types(reading.types).is_categorical[list(positions)]
-        if (differs := declared != reference.is_categorical).any():
+        places = np.array(positions, dtype=np.int64)
+        declared = np.append(Schema(n_columns).with_types(reading.types).is_categorical, False)
+        if (differs := (declared[places] != reference.is_categorical) & (places < n_columns)).any():
             raise XGBoostError(
                 f"feature_types and ref disagree on whether "
                 f"{reference.describe(int(differs.argmax()))} is categorical."

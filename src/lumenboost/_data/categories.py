@@ -1,7 +1,8 @@
 """Choose a column's categories, and find the code of each value among a model's.
 
 Model files hold categories as integers or as text. A value is known by its text, so that 3, 3.0
-and "3" are one category, whichever of them a file reader happened to produce.
+and "3" are one category, whichever of them a file reader happened to produce. A time is
+also known by the moment that its text spells.
 """
 
 import math
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from lumenboost._data.columns import FEW_ROWS, Levels, is_null, is_whole, object_array
+from lumenboost._data.moments import Moment, moment_of, spell_span
 from lumenboost._data.schema import Schema
 from lumenboost._errors import warn
 from lumenboost._types import Floats
@@ -51,9 +53,12 @@ def encode_levels(column: Levels, schema: Schema, index: int, unseen: dict[int, 
 
     def code_of(level: Any) -> float:
         code = codes_by_text.get(level if type(level) is str else _text_of(level))
-        if code is None:
-            return math.nan if is_null(level) else _UNSEEN
-        return code
+        if code is not None:
+            return code
+        if is_null(level):
+            return math.nan
+        moment = moment_of(level)
+        return _UNSEEN if moment is None else _codes_by_moment(schema, index).get(moment, _UNSEEN)
 
     if len(column.codes) <= FEW_ROWS:
         found = [math.nan if c < 0 else code_of(column.levels[c]) for c in column.codes.tolist()]
@@ -96,6 +101,14 @@ def _codes_by_text(schema: Schema, index: int) -> dict[str, float]:
     return table
 
 
+def _codes_by_moment(schema: Schema, index: int) -> dict[Moment | None, float]:
+    table = schema.cache.get(("moments", index))
+    if table is None:
+        table = {moment_of(text): code for text, code in _codes_by_text(schema, index).items()}
+        schema.cache["moments", index] = table
+    return table
+
+
 def _sorted(values: np.ndarray) -> np.ndarray:
     return np.array(sorted(values.tolist()), dtype=values.dtype)
 
@@ -105,6 +118,8 @@ def _text_of(value: Any) -> str:
         return value.decode(errors="backslashreplace")
     if is_whole(value):
         return str(int(value))
+    if isinstance(value, np.timedelta64) and not np.isnat(value):
+        return spell_span(value)
     # A float32 0.1 must meet a float64 0.1, even after it has been widened.
     if isinstance(value, float) and abs(value) < 2**24 and float(np.float32(value)) == value:
         return str(np.float32(value))

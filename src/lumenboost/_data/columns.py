@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
+from lumenboost._data.ticks import join_times
 from lumenboost._errors import XGBoostError
 from lumenboost._types import Flags
 
@@ -40,6 +41,7 @@ class Times(NamedTuple):
     values: np.ndarray
     kind: str  # one of schema.TIME_KINDS
     zone: str = ""  # the one that timestamps came in, if any; their values are UTC
+    period: str = ""  # the frequency, if the timestamps are the starts of pandas' periods
 
 
 Exact: TypeAlias = Numbers | Times  # the kinds that float32 may round
@@ -55,10 +57,15 @@ class Frame(NamedTuple):
     names: tuple[str, ...] | None
     read: Callable[[int], Column]
     block: np.ndarray | None = None  # the whole table, if it is one array of numbers already
+    open_ended: bool = False  # whether a column that it does not name is merely empty
 
 
 class UnsupportedColumn(XGBoostError):
     """Raised by a reader with the column's type; the caller knows the column's name."""
+
+
+def empty_column(n_rows: int) -> Numbers:
+    return Numbers(np.full(n_rows, np.nan, dtype=np.float32))
 
 
 def absent_cells(column: Column) -> Flags:
@@ -165,14 +172,18 @@ def column_from_levels(codes: np.ndarray, levels: Sequence[Any]) -> Column:
     """Classify Python objects that have been reduced to codes and distinct, non-null values."""
     kinds = {_kind_of(cls) for cls in set(map(type, levels))}
     if not kinds:
-        return Numbers(np.full(len(codes), np.nan, dtype=np.float32))
+        return empty_column(len(codes))
     if kinds <= {"bool", "int", "float"}:
         return Numbers(_numbers_from(levels, kinds)[codes], codes < 0)
     if kinds in ({"date"}, {"datetime"}, {"date", "datetime"}, {"time"}, {"duration"}):
         kind = max(kinds, key=len)
-        ticks = np.array([_as_numpy_time(level) for level in levels])
+        ticks = _as_numpy_times(levels)
         zone = str(getattr(levels[0], "tzinfo", None) or "") if kind == "datetime" else ""
         return Times(np.append(ticks, np.array("NaT", dtype=ticks.dtype))[codes], kind, zone)
+    if kinds == {"period"} and len({level.freqstr for level in levels}) == 1:
+        from lumenboost._data.from_pandas import read_periods
+
+        return take_rows(read_periods([*levels, None], levels[0].freqstr), codes)
     mixed = not kinds.isdisjoint(("int", "float"))
     return Levels(codes, object_array(levels), mixed=mixed)
 
@@ -213,6 +224,8 @@ def _kind_of(cls: type) -> str:
     for kind, bases in _KINDS:
         if issubclass(cls, bases):
             return kind
+    if cls is getattr(sys.modules.get("pandas"), "Period", None):
+        return "period"
     # A category is stored as its text, which must not be an address or a rendered container.
     if issubclass(cls, complex) or cls.__str__ is object.__str__:
         raise UnsupportedColumn(cls.__name__)
@@ -231,15 +244,23 @@ def _numbers_from(levels: Sequence[Any], kinds: set[str]) -> np.ndarray:
     return np.array([decimal.Decimal(v) if type(v) is int else v for v in levels], dtype=np.float64)
 
 
+def _as_numpy_times(levels: Sequence[Any]) -> np.ndarray:
+    times = [_as_numpy_time(level) for level in levels]
+    if len({time.dtype for time in times}) == 1:
+        return np.array(times)
+    return join_times([np.array([time]) for time in times])
+
+
 def _as_numpy_time(value: Any) -> np.datetime64 | np.timedelta64:
     if hasattr(value, "to_numpy"):  # pandas' scalars, which have nanoseconds
         return value.to_numpy()
     if isinstance(value, datetime.time):
         value = datetime.datetime.combine(datetime.date.min, value, None) - datetime.datetime.min
     if isinstance(value, datetime.timedelta) and abs(value.days) > 10**8:  # NumPy would wrap it
-        raise UnsupportedColumn(f"timedelta, as long as {value.days:,} days")
+        return np.timedelta64(value // datetime.timedelta(seconds=1), "s")
     if isinstance(value, datetime.timedelta | np.timedelta64):
         return np.timedelta64(value)
-    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
-        value = value.astimezone(datetime.UTC).replace(tzinfo=None)
+    if isinstance(value, datetime.datetime) and (offset := value.utcoffset()) is not None:
+        # In UTC, the first and last hours of Python's calendar may lie outside it.
+        return np.datetime64(value.replace(tzinfo=None)) - np.timedelta64(offset)
     return np.datetime64(value)

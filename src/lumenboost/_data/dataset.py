@@ -12,10 +12,10 @@ import numpy as np
 from lumenboost._data.adapters import check_bare_numbers
 from lumenboost._data.binning import Binned
 from lumenboost._data.checks import check_category_codes
-from lumenboost._data.columns import Column, Exact, Levels, Numbers, take_rows
+from lumenboost._data.columns import Column, Exact, Levels, Numbers, empty_column, take_rows
 from lumenboost._data.cuts import Cuts
 from lumenboost._data.dense import ArrayFeatures
-from lumenboost._data.encoding import encode_column_views, match_columns
+from lumenboost._data.encoding import encode_column_views, match_columns, match_open_ended
 from lumenboost._data.features import DenseFeatures, Features, SparseFeatures
 from lumenboost._data.page_store import PagedBins, Paging
 from lumenboost._data.pieces import piecewise, read_run
@@ -38,7 +38,8 @@ class Provenance:
     inferred: frozenset[int] = frozenset()
     # Whether the columns had types. In a bare array, categories are given by their codes.
     typed: bool = False
-    # A LIBSVM file does not say how wide it is: its last columns may merely be empty.
+    # Whether columns that it lacks may merely be empty: the last ones of a LIBSVM file, one after
+    # the comma that ends each line of a CSV file, or any key that no dict has.
     open_ended: bool = False
 
     def moved(self, positions: Sequence[int], schema: Schema) -> "Provenance":
@@ -172,8 +173,13 @@ class Dataset:
                 f"The training data had feature names ({', '.join(schema.names[:3])}, ...), but "
                 "this data has none. Set its feature_names, or pass validate_features=False."
             )
-        if self.provenance.open_ended and own.names is None and own.n_features < schema.n_features:
-            return range(schema.n_features)
+        if self.provenance.open_ended and self.provenance.typed:
+            if own.names is not None:
+                return match_open_ended(own.names, schema)
+        elif self.provenance.open_ended and own.names is None:
+            n_lacking = schema.n_features - own.n_features
+            if n_lacking > 0 if self.was_sparse else n_lacking == 1:
+                return range(schema.n_features)
         return match_columns(own.names, own.n_features, schema, validate)
 
     def _conformed(self, schema: Schema, validate: bool) -> Features:
@@ -190,10 +196,13 @@ class Dataset:
             as_wide = features.n_columns == schema.n_features
             return features if as_wide else CsrFeatures(compress(features), schema.n_features)
         differing = self._differing(schema, positions)
-        if in_place and not differing:
+        if in_place and not differing and features.n_columns == schema.n_features:
             return features
         sources = {index: self.source_column(positions[index]) for index in differing}
-        numbers = [self.column(position) for position in positions]
+        numbers = [
+            self.column(at) if at < features.n_columns else empty_column(self.n_rows).values
+            for at in positions
+        ]
         return encode_column_views(numbers, sources, self.n_rows, schema, self.n_threads)
 
     def _conformed_by_page(self, schema: Schema, validate: bool) -> Features:
@@ -216,7 +225,17 @@ class Dataset:
         own = self.schema
         if not self.provenance.typed or not (own.encoded or schema.encoded):
             return []
-        return [i for i, at in enumerate(positions) if not schema.encodes_like(i, own, at)]
+        present = ((index, at) for index, at in enumerate(positions) if at < own.n_features)
+        return [index for index, at in present if not schema.encodes_like(index, own, at)]
+
+    def fills(self, model_schema: Schema) -> dict[int, int]:
+        """Return where this table has values for the columns that a model has only seen empty."""
+        own = self.schema
+        if not (model_schema.blank and self.provenance.typed):
+            return {}
+        positions = self._positions(model_schema, True)
+        places = ((index, positions[index]) for index in model_schema.blank)
+        return {index: at for index, at in places if at < own.n_features and at not in own.blank}
 
     def column(self, index: int) -> np.ndarray:
         """Return one feature's float32 values."""

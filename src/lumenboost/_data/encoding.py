@@ -1,7 +1,9 @@
 """From columns to a schema, and from columns and a schema to the numbers that trees compare."""
 
+import contextlib
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +17,15 @@ from lumenboost._data.columns import (
     Times,
     UnsupportedColumn,
     column_from_objects,
+    empty_column,
     is_empty,
+    object_array,
     take_rows,
 )
 from lumenboost._data.dense import ColumnFeatures
 from lumenboost._data.disguises import warn_of_values_as_text
-from lumenboost._data.schema import Schema
+from lumenboost._data.moments import times_from_text, zone_of
+from lumenboost._data.schema import Clock, Schema
 from lumenboost._data.times import can_read, choose_clock, encode_times, zones_clash
 from lumenboost._errors import XGBoostError, did_you_mean, warn
 
@@ -31,7 +36,8 @@ def read_columns(frame: Frame, positions: Sequence[int]) -> list[Column]:
     columns = []
     for position in positions:
         try:
-            columns.append(frame.read(position))
+            is_absent = position == frame.n_columns
+            columns.append(empty_column(frame.n_rows) if is_absent else frame.read(position))
         except UnsupportedColumn as error:
             name = repr(frame.names[position]) if frame.names else position
             raise XGBoostError(
@@ -84,6 +90,30 @@ def match_columns(
             raise _absent_columns_error(names, schema.names) from None
     check_width(n_columns, schema)
     return range(n_columns)
+
+
+def match_open_ended(names: tuple[str, ...], schema: Schema) -> Sequence[int]:
+    """Like `match_columns`, but place the features that the table lacks just past its end."""
+    if schema.names is None or names == schema.names:
+        return match_columns(names, len(names), schema, by_name=True)
+    positions = {name: position for position, name in enumerate(names)}
+    if absent := [name for name in schema.names if name not in positions]:
+        unknown = sorted(positions.keys() - schema.names)
+        if unknown and len(absent) == schema.n_features:
+            raise _absent_columns_error(names, schema.names)
+        for name in unknown:
+            if hint := did_you_mean(name, absent):
+                schema.warn_once(f"The key {name!r} is not a feature, and is ignored.{hint}")
+    return [positions.get(name, len(names)) for name in schema.names]
+
+
+def match_frame(
+    frame: Frame, names: tuple[str, ...] | None, schema: Schema, by_name: bool
+) -> Sequence[int]:
+    """The keys of a row have no order to go by, so they are always matched by name."""
+    if frame.open_ended and names is not None:
+        return match_open_ended(names, schema)
+    return match_columns(names, frame.n_columns, schema, by_name)
 
 
 def check_width(n_columns: int, schema: Schema) -> None:
@@ -150,6 +180,8 @@ def _encode(
 ) -> np.ndarray:
     clock = schema.clocks.get(index)
     if schema.categories[index] is not None:
+        if (zone := _zone_of_categories(schema, index)) is not None:
+            _compare_zones(column, zone, schema, index)
         if isinstance(column, Numbers):
             column = _numbers_as_levels(column, missing)
         elif isinstance(column, Times):
@@ -159,14 +191,9 @@ def _encode(
         if schema.is_categorical[index]:
             # The model was trained on bare codes, so the user's own order is all there is.
             return to_float32(column.codes, -1.0)
-        column = _levels_as_values(column)
-    if isinstance(column, Times) and clock is not None and can_read(clock, column):
-        if zones_clash(clock, column) and not is_empty(column):
-            schema.warn_once(
-                f"The {schema.describe(index)} has {_describe_zone(column.zone)}, but in the "
-                f"training data it had {_describe_zone(clock.zone)}. A time without a zone counts "
-                "as UTC: if it is local time, give it its zone."
-            )
+        column = _levels_as_values(column, clock)
+    if isinstance(column, Times) and clock is not None and can_read(clock.kind, column):
+        _compare_zones(column, clock.zone, schema, index)
         return encode_times(column.values, clock)
     if isinstance(column, Numbers) and clock is None:
         return _encode_numbers(column, missing)
@@ -179,6 +206,30 @@ def _encode(
         f"The {schema.describe(index)} holds {_describe_values(column)}, but in the training data "
         f"it held {f'{clock.kind} values' if clock else expected}."
     )
+
+
+def _compare_zones(column: Column, trained: str, schema: Schema, index: int) -> None:
+    if isinstance(column, Levels):
+        zone = _zone_among(column.levels) if column.declared else None
+    else:
+        zone = column.zone if isinstance(column, Times) else None
+    if zone is not None and zones_clash(trained, zone) and not is_empty(column):
+        schema.warn_once(
+            f"The {schema.describe(index)} has {_describe_zone(zone)}, but in the training data "
+            f"it had {_describe_zone(trained)}. A time without a zone counts as UTC: if it is "
+            "local time, give it its zone."
+        )
+
+
+def _zone_of_categories(schema: Schema, index: int) -> str | None:
+    if ("zone", index) not in schema.cache:
+        schema.cache["zone", index] = _zone_among(schema.categories[index])
+    return schema.cache["zone", index]
+
+
+def _zone_among(levels: Any) -> str | None:
+    """Return the zone of categories that are timestamps, or None if they are something else."""
+    return zone_of(levels[0]) if len(levels) else None
 
 
 def _describe_zone(zone: str) -> str:
@@ -199,15 +250,35 @@ def _numbers_as_levels(column: Numbers, missing: float) -> Levels:
 
 
 def _times_as_levels(column: Times) -> Levels:
-    levels, codes = np.unique(column.values, return_inverse=True)
-    unit = "D" if column.kind == "date" else "us"
-    return Levels(codes, levels.astype(f"{levels.dtype.kind}8[{unit}]").astype(object))
+    # A category that is a time of day has passed through Python's type, which ends at microseconds.
+    values = column.values.astype("m8[us]") if column.kind == "time" else column.values
+    levels, codes = np.unique(values, return_inverse=True)
+    if column.period:  # only their text tells a month from its first day
+        from lumenboost._data.from_pandas import periods_from
+
+        return Levels(codes, object_array(periods_from(levels, column.period)))
+    return Levels(codes, object_array(list(levels)))
 
 
-def _levels_as_values(column: Levels) -> Column:
+def _levels_as_values(column: Levels, clock: Clock | None) -> Column:
     """Undo a categorical type that was put on numbers or times."""
     try:
         values = column_from_objects([*column.levels.tolist(), None])
     except UnsupportedColumn:
         return column
+    if isinstance(values, Levels) and clock is not None:  # a matrix keeps categories as text
+        values = _read_times(column.levels.tolist(), clock) or values
     return column if isinstance(values, Levels) else take_rows(values, column.codes)
+
+
+def _read_times(texts: list[Any], clock: Clock) -> Times | None:
+    """Return the times that the texts spell and then a missing one, or None."""
+    times = times_from_text(texts, clock.kind)
+    if times is not None:
+        return times._replace(values=np.append(times.values, np.array("NaT", times.values.dtype)))
+    if clock.period:
+        from lumenboost._data.from_pandas import read_periods
+
+        with contextlib.suppress(ValueError):
+            return read_periods([*texts, None], clock.period)
+    return None

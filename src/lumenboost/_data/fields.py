@@ -11,6 +11,7 @@ from lumenboost._data.adapters import frame_reader, is_sparse, numbers_from_obje
 from lumenboost._data.blocks import to_float32
 from lumenboost._data.columns import Column, Levels, Numbers, is_null, with_nones
 from lumenboost._data.encoding import read_columns
+from lumenboost._data.limits import check_size
 from lumenboost._data.sparse import starts_from_counts
 from lumenboost._data.targets import Targets
 from lumenboost._errors import XGBoostError
@@ -138,13 +139,15 @@ def _as_vector(array: np.ndarray, name: str) -> np.ndarray:
 def _as_rows(array: np.ndarray, name: str, n_rows: int) -> np.ndarray:
     if array.ndim == 2 and len(array) == n_rows:
         return array
-    if array.shape in ((array.size,), (1, array.size)):
+    if array.shape in ((array.size,), (1, array.size), (array.size, 1)):
         # A flat array may hold several outputs for each row, row by row.
         width = array.size // n_rows if n_rows else 1
         if width and width * n_rows == array.size:
             return array.reshape(n_rows, width)
         raise _length_error(name, f"{array.size} values", n_rows)
-    raise _length_error(name, f"shape {array.shape}", n_rows)
+    error = _length_error(name, f"shape {array.shape}", n_rows)
+    is_transposed = array.ndim == 2 and array.shape[1] == n_rows
+    raise XGBoostError(f"{error} Transpose it.") if is_transposed else error
 
 
 def _length_error(name: str, found: str, size: int) -> XGBoostError:
@@ -196,6 +199,7 @@ def read_rows(value: Any, n_rows: int) -> Longs:
         if len(rows) != n_rows:
             raise _length_error("The mask rindex", f"{len(rows)} values", n_rows)
         return np.flatnonzero(rows).astype(np.int64)
+    check_size(len(rows), subject="rindex")
     rows = _as_numbers(rows, "rindex")
     valid = (rows >= 0) & (rows < n_rows) & (rows == np.floor(rows))
     if not valid.all():

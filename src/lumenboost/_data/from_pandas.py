@@ -63,10 +63,20 @@ def _read(array: Any) -> Column:
     if isinstance(dtype, pd.DatetimeTZDtype):
         return Times(array.tz_convert(None).to_numpy(), "datetime", str(dtype.tz))
     if isinstance(dtype, pd.PeriodDtype):
-        return Times(array.to_timestamp().to_numpy(), "datetime")
+        return read_periods(array, array.freqstr)
     if isinstance(dtype, pd.StringDtype | pd.IntervalDtype):
         return _factorize(array)
     return _read(np.asarray(array))
+
+
+def read_periods(periods: Any, frequency: str) -> Times:
+    """Read periods, or their text, as the times at which they start."""
+    starts = pd.PeriodIndex(periods, freq=frequency).to_timestamp()
+    return Times(starts.to_numpy(), "datetime", period=frequency)
+
+
+def periods_from(starts: np.ndarray, frequency: str) -> list[Any]:
+    return pd.DatetimeIndex(starts).to_period(frequency).tolist()
 
 
 def _factorize(array: Any) -> Column:

@@ -1,4 +1,4 @@
-"""Read a Polars DataFrame, LazyFrame or Series, or any table that exports an Arrow stream."""
+"""Read a Polars DataFrame, LazyFrame or Series."""
 
 import contextlib
 from typing import Any
@@ -38,8 +38,10 @@ def read_frame(data: Any) -> Frame:
 
 def _one_row_of_numbers(data: pl.DataFrame) -> np.ndarray | None:
     """Fetch the row in one call, several times faster than column by column."""
-    row = data.row(0)
-    return np.array([row], dtype=np.float64) if set(map(type, row)) <= {float, int, bool} else None
+    # Types come first: Polars panics at a time that Python's calendar lacks.
+    if not _NUMPY_TYPES.issuperset(map(type, data.dtypes)):
+        return None
+    return np.array([data.row(0)], dtype=np.float64)
 
 
 def _read(series: pl.Series) -> Column:

@@ -23,9 +23,11 @@ from lumenboost._data.dataset import Dataset, Provenance
 from lumenboost._data.dense import ArrayFeatures
 from lumenboost._data.features import Features, SparseFeatures
 from lumenboost._data.fields import FIELDS, FLOAT_FIELDS, with_fields
+from lumenboost._data.limits import MAX_COLUMNS, check_size
 from lumenboost._data.schema import Schema
-from lumenboost._data.sparse import MAX_COLUMNS, compress, from_scipy
+from lumenboost._data.sparse import compress, from_scipy
 from lumenboost._data.targets import Targets
+from lumenboost._data.ticks import in_plain_unit
 from lumenboost._errors import XGBoostError
 from lumenboost._paths import accessing
 from lumenboost._runtime.files import atomic_writer
@@ -106,7 +108,8 @@ def _arrays_of(dataset: Dataset) -> Iterator[tuple[str, np.ndarray]]:
 def _storable(array: np.ndarray) -> np.ndarray:
     dtype = array.dtype.newbyteorder("<")
     if dtype.str not in _DTYPES:  # long doubles, and odd units of time
-        dtype = np.dtype("<f8" if dtype.kind == "f" else f"<{dtype.kind}8[ns]")
+        array = array.astype(np.float64) if dtype.kind == "f" else in_plain_unit(array)
+        dtype = array.dtype.newbyteorder("<")
     return np.ascontiguousarray(array, dtype=dtype)
 
 
@@ -147,6 +150,7 @@ def _read_arrays(listing: list, room: memoryview) -> Arrays:
 def _assemble(header: dict[str, Any], arrays: Arrays, n_threads: int) -> Dataset:
     n_rows, n_columns = header["shape"]
     _expect(_is_count(n_rows) and _is_count(n_columns) and n_columns <= MAX_COLUMNS, "shape")
+    check_size(n_rows, subject="It")
     features = _read_features(arrays, n_rows, n_columns, n_threads)
     categories: list[np.ndarray | None] = [None] * n_columns if header["categories"] else []
     for key, stored in header["categories"].items():
@@ -164,7 +168,7 @@ def _assemble(header: dict[str, Any], arrays: Arrays, n_threads: int) -> Dataset
         dict(_read_exact_columns(dataset, arrays)),
         frozenset(header["inferred"]),
         bool(header["typed"]),
-        bool(header["open_ended"]) and was_sparse,
+        bool(header["open_ended"]),
     )
     for index, values in enumerate(categories):
         if values is not None and dataset.provenance.typed:
@@ -201,7 +205,10 @@ def _read_exact_columns(dataset: Dataset, arrays: Arrays) -> Iterator[tuple[int,
             _expect(values.shape == (dataset.n_rows,), "column length")
             _expect((values.dtype.kind in "mM") == (clock is not None), "column type")
             absent = np.isnan(dataset.column(index))
-            yield index, Times(values, clock.kind, clock.zone) if clock else Numbers(values, absent)
+            if clock is None:
+                yield index, Numbers(values, absent)
+            else:
+                yield index, Times(values, clock.kind, clock.zone, clock.period)
 
 
 def _is_count(value: Any) -> bool:

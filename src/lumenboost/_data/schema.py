@@ -21,6 +21,7 @@ class Clock(NamedTuple):
     kind: str  # one of TIME_KINDS
     origin: int = 0  # seconds since 1970 (UTC) for a datetime; 0 for the other kinds
     zone: str = ""  # of the training timestamps, if they had one; it changes no number
+    period: str = ""  # their frequency, if they were pandas' periods; nor does this
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +62,9 @@ class Schema:
     def extras(self) -> dict[str, Any]:
         """Return what XGBoost's fields cannot hold, ready for JSON."""
         clocks = [{"feature": index, **clock._asdict()} for index, clock in self.clocks.items()]
+        for entry in clocks:
+            if not entry["period"]:
+                del entry["period"]
         extras = {"clocks": clocks, "blank": sorted(self.blank)}
         return {key: entries for key, entries in extras.items() if entries}
 
@@ -88,6 +92,23 @@ class Schema:
                     f"the choices are {', '.join(FEATURE_TYPES)}."
                 )
         return replace(self, types=checked)
+
+    def filled_from(self, other: "Schema", places: Mapping[int, int]) -> "Schema":
+        """Give some blank columns the types that they have at `places` in another schema."""
+        types, categories = list(self.types or ["float"] * self.n_features), list(self.categories)
+        clocks = {index: clock for index, clock in self.clocks.items() if index not in places}
+        for index, at in places.items():
+            types[index] = other.types[at] if other.types else "float"
+            categories[index] = other.categories[at]
+            if at in other.clocks:
+                clocks[index] = other.clocks[at]
+        return replace(
+            self,
+            types=tuple(types),
+            categories=tuple(categories),
+            clocks=dict(sorted(clocks.items())),
+            blank=self.blank.difference(places),
+        )
 
     def describe(self, index: int) -> str:
         """Name a column for a message."""
@@ -150,13 +171,18 @@ def _one_string_per_feature(values: Iterable[str], count: int, argument: str) ->
 def _parse_extras(extras: Any, n_features: int) -> tuple[dict[int, Clock], frozenset[int]]:
     try:
         clocks = {
-            entry["feature"]: Clock(entry["kind"], entry["origin"], entry.get("zone", ""))
+            entry["feature"]: Clock(
+                entry["kind"], entry["origin"], entry.get("zone", ""), entry.get("period", "")
+            )
             for entry in extras.get("clocks", ())
         }
         blank = frozenset(extras.get("blank", ()))
         if all(type(i) is int and 0 <= i < n_features for i in (*clocks, *blank)) and all(
-            kind in TIME_KINDS and type(origin) is int and abs(origin) < 2**63 and type(zone) is str
-            for kind, origin, zone in clocks.values()
+            kind in TIME_KINDS
+            and type(origin) is int
+            and abs(origin) < 2**63
+            and type(zone) is type(period) is str
+            for kind, origin, zone, period in clocks.values()
         ):
             return clocks, blank
     except (AttributeError, LookupError, TypeError):

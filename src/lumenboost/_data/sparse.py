@@ -8,11 +8,11 @@ import numpy as np
 
 from lumenboost._data.blocks import to_float32
 from lumenboost._data.features import DenseFeatures, Features, SparseFeatures, SparseRows
+from lumenboost._data.limits import MAX_COLUMNS as MAX_COLUMNS
+from lumenboost._data.limits import check_size
 from lumenboost._errors import XGBoostError
 from lumenboost._runtime.arrays import read_only
 from lumenboost._types import Flags, Longs
-
-MAX_COLUMNS = 2**26  # a schema takes 8 bytes for each
 
 
 class CsrFeatures(SparseFeatures):
@@ -40,8 +40,7 @@ def from_scipy(matrix: Any, missing: float, copy: bool) -> CsrFeatures:
         raise XGBoostError(f"data must be a 2-dimensional matrix, but has shape {matrix.shape}.")
     if matrix.dtype.kind not in "fiub":
         raise XGBoostError(f"data holds values of type {matrix.dtype}, which cannot be features.")
-    if matrix.shape[1] > MAX_COLUMNS:
-        raise XGBoostError(f"data has {matrix.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}.")
+    check_size(*matrix.shape)
     # SciPy's conversions trust the indices, and would write out of bounds.
     _check_structure(matrix)
     csr = matrix.tocsr()

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from lumenboost._data.sparse import MAX_COLUMNS, starts_from_counts
+from lumenboost._data.limits import MAX_COLUMNS, MAX_ROWS, check_size
+from lumenboost._data.sparse import starts_from_counts
 from lumenboost._errors import XGBoostError
 
 # Text is split this much at a time, because its tokens take many times the room of their numbers.
@@ -17,6 +18,7 @@ _BOM = b"\xef\xbb\xbf"
 class ParsedFile(NamedTuple):
     data: Any  # an array or a SciPy matrix
     fields: dict[str, np.ndarray]  # labels and the like, by argument name
+    open_ended: bool  # whether it may have more columns, which are empty
 
 
 def parse_libsvm(text: bytes, indexing_mode: int = 0) -> ParsedFile:
@@ -41,7 +43,8 @@ def parse_libsvm(text: bytes, indexing_mode: int = 0) -> ParsedFile:
     if rows["qid"].count():
         _refuse(rows, pl.col("qid").is_null(), "it has no qid, though other lines do")
         fields["qid"] = rows["qid"].to_numpy()
-    return ParsedFile(csr_matrix((entries["value"].to_numpy(), columns, starts), shape), fields)
+    matrix = csr_matrix((entries["value"].to_numpy(), columns, starts), shape)
+    return ParsedFile(matrix, fields, open_ended=True)
 
 
 def _parse_libsvm_lines(lines: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -80,24 +83,38 @@ def _split_pairs(tokens: pl.DataFrame) -> pl.DataFrame:
     return tokens.with_columns(halves=halves).unnest("halves")
 
 
-def parse_csv(text: bytes, delimiter: str, columns: dict[str, int]) -> ParsedFile:
-    """Parse rows of numbers, with no header. `columns` places the label and the weight."""
+def parse_csv(
+    text: bytes, delimiter: str, columns: dict[str, int], n_features: int | None = None
+) -> ParsedFile:
+    """Parse rows of numbers, with no header. `columns` places the label and the weight.
+
+    A delimiter that ends every line starts no column, unless `n_features` counts on one.
+    """
     blocks: list[np.ndarray] = []
+    open_ended = True
     for lines in _chunks_of_lines(text):
         lines = lines.filter(pl.col("text").str.strip_chars(" \r") != "")
         if lines.height:
-            blocks.append(
-                _parse_csv_lines(lines, delimiter, blocks[0].shape[1] if blocks else None)
+            block, ends_empty = _parse_csv_lines(
+                lines, delimiter, blocks[0].shape[1] if blocks else None
             )
+            blocks.append(block)
+            open_ended &= ends_empty
     table = np.concatenate(blocks) if blocks else np.empty((0, 0))
+    width = table.shape[1]
+    open_ended &= width > 1 and width - len(set(columns.values())) != n_features
+    table = table[:, :-1] if open_ended else table
     for name, position in columns.items():
         if position >= table.shape[1]:
             raise XGBoostError(f"{name}_column is {position}, of {table.shape[1]} columns.")
     fields = {name: table[:, position] for name, position in columns.items()}
-    return ParsedFile(np.delete(table, list(columns.values()), axis=1), fields)
+    return ParsedFile(np.delete(table, list(columns.values()), axis=1), fields, open_ended)
 
 
-def _parse_csv_lines(lines: pl.DataFrame, delimiter: str, width: int | None) -> np.ndarray:
+def _parse_csv_lines(
+    lines: pl.DataFrame, delimiter: str, width: int | None
+) -> tuple[np.ndarray, bool]:
+    """Return the values, and whether the last field of every line is empty."""
     text = pl.col("text")
     cells = lines.with_columns(text.str.split(delimiter))
     width = width or len(cells["text"][0])
@@ -107,13 +124,16 @@ def _parse_csv_lines(lines: pl.DataFrame, delimiter: str, width: int | None) -> 
     cells = cells.with_columns(value=text.cast(pl.Float64, strict=False))
     rule = "is not a number. For a header or text, read the file into a dataframe"
     _refuse(cells, pl.col("value").is_null() & (text != ""), rule)
-    return cells["value"].to_numpy().reshape(-1, width)
+    last_fields = cells["text"].gather_every(width, offset=width - 1)
+    return cells["value"].to_numpy().reshape(-1, width), bool((last_fields == "").all())
 
 
 def _chunks_of_lines(text: bytes) -> Iterator[pl.DataFrame]:
     """Yield tables of `line` (counted from 1) and `text`: at least one, though it be empty."""
     text = text.removeprefix(_BOM)
     line_end = b"\n" if b"\n" in text else b"\r"
+    if len(text) > MAX_ROWS:
+        check_size(text.count(line_end) + (not text.endswith(line_end)), subject="It")
     start, first_line = 0, 1
     while start <= len(text):
         stop = text.find(line_end, start + _CHUNK_BYTES)

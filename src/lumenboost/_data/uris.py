@@ -1,6 +1,7 @@
 """Read a matrix from a path: a saved matrix, or `path?format=libsvm` or `path?format=csv`."""
 
 import math
+from collections.abc import Sized
 from dataclasses import replace
 from urllib.parse import unquote
 
@@ -71,15 +72,23 @@ def _read_text(content: bytes, options: dict[str, str], reading: Reading) -> Dat
     if options["format"] == "csv":
         places = {name: _integer(options, f"{name}_column", -1) for name in ("label", "weight")}
         columns = {name: place for name, place in places.items() if place >= 0}
-        data, fields = parse_csv(content, options.get("delimiter") or ",", columns)
+        delimiter = options.get("delimiter") or ","
+        data, fields, open_ended = parse_csv(content, delimiter, columns, _stated_width(reading))
     else:
-        data, fields = parse_libsvm(content, _integer(options, "indexing_mode", 0))
+        data, fields, open_ended = parse_libsvm(content, _integer(options, "indexing_mode", 0))
         if reading.reference is not None and data.shape[1] < reading.reference.n_features:
             data.resize(data.shape[0], reading.reference.n_features)
     dataset = build_dataset(data, reading, copy=True)
-    dataset.provenance = replace(dataset.provenance, open_ended=dataset.was_sparse)
+    dataset.provenance = replace(dataset.provenance, open_ended=open_ended)
     dataset.targets = with_fields(dataset.given, fields, dataset.schema.n_features)
     return dataset
+
+
+def _stated_width(reading: Reading) -> int | None:
+    for labels in (reading.names, reading.types):
+        if isinstance(labels, Sized) and not isinstance(labels, str):
+            return len(labels)
+    return None if reading.reference is None else reading.reference.n_features
 
 
 def _integer(options: dict[str, str], name: str, default: int) -> int:

@@ -24,19 +24,19 @@ def agree_on_columns(dataset: Dataset, communicator: Communicator) -> Dataset:
     _, schemas, sparse = zip(*([own for own in outlines if own[0]] or outlines), strict=True)
     places = [match_columns(own.names, own.n_features, schemas[0], True) for own in schemas]
     schema = unite_schemas(schemas, places) if schemas[0].types else schemas[0]
-    zones = {
-        (index, own.clocks[at].kind): own.clocks[at].zone
+    found = {
+        (index, own.clocks[at].kind): own.clocks[at]
         for own, positions in zip(schemas, places, strict=True)
         for index, at in enumerate(positions)
-        if at in own.clocks
+        if at in own.clocks and (at not in own.blank or index in schema.blank)
     }
     clocks: dict[int, Clock] = {}
-    for (index, kind), zone in sorted(zones.items()):
+    for (index, kind), clock in sorted(found.items()):
         if index in clocks:
             raise XGBoostError(f"The partitions disagree on the type of {schema.describe(index)}.")
         is_timestamp = kind == "datetime"
         origin = _median(_seconds(dataset, schema, index), communicator) if is_timestamp else 0
-        clocks[index] = Clock(kind, origin, zone)
+        clocks[index] = clock._replace(origin=origin)
     return _under(replace(schema, clocks=clocks), dataset, any(sparse))
 
 

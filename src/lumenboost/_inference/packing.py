@@ -16,6 +16,8 @@ from lumenboost._types import Floats, Ints, Longs, Record, Records
 
 CODE_BITS = 24  # category codes are the integers that float32 can count
 BITMAP_CODES = 1024  # a split finds smaller codes in a bitmap, and larger ones by bisection
+SET_SHIFT = 32
+_ENDS_EXPECTED = 130  # for a split, at the default max_cat_threshold; no result depends on it
 
 # A leaf sends every row to its "right child", which is itself, so a walk can overshoot harmlessly.
 _NODE = np.dtype(
@@ -43,10 +45,13 @@ _TREE = np.dtype(
 
 
 class CategorySets(NamedTuple):
-    """The codes that go right at each categorical split. Set 0 is empty."""
+    """The codes that go right at each categorical split. Set 0 is empty.
+
+    A split may list nearly all of a column's codes, but leaves out few, so they form few runs.
+    """
 
     bitmaps: NDArray[np.uint32]  # [n_sets, BITMAP_CODES / 32]
-    members: Longs  # set << CODE_BITS | code, ascending
+    run_ends: Longs  # set << SET_SHIFT | code, ascending: each run's first, and one past its last
 
 
 class PackedTrees(NamedTuple):
@@ -62,6 +67,10 @@ class PackedTrees(NamedTuple):
     @property
     def splits_per_tree(self) -> Longs:
         return (self.trees["stop"] - self.trees["root"]).astype(np.int64) // 2
+
+    @property
+    def run_ends(self) -> Longs:
+        return np.empty(0, np.int64) if self.categories is None else self.categories.run_ends
 
     @property
     def split_positions(self) -> Longs:
@@ -139,15 +148,16 @@ def _pack(
 def _pack_categories(
     trees: Sequence[Tree], sources: Records, records: Records, nodes: Records, node_ids: Ints
 ) -> CategorySets:
-    counts = sources["category_count"]
-    bitmaps = np.zeros((np.count_nonzero(counts) + 1, BITMAP_CODES // 32), np.uint32)
-    members = np.empty(counts.sum(dtype=np.int64), np.int64)
+    n_sets = np.count_nonzero(sources["category_count"]) + 1
+    bitmaps = np.zeros((n_sets, BITMAP_CODES // 32), np.uint32)
     codes = join([tree.categories for tree in trees])
     n_codes = np.array([len(tree.categories) for tree in trees], np.int64)
-    n_members = _fill_categories(
-        sources, codes, n_codes, records, node_ids, nodes, bitmaps, members
-    )
-    return CategorySets(bitmaps, members[:n_members])
+    arguments = sources, codes, n_codes, records, node_ids, nodes, bitmaps
+    run_ends = np.empty(min(2 * len(codes), _ENDS_EXPECTED * n_sets), np.int64)
+    if (n_ends := _fill_categories(*arguments, run_ends)) > len(run_ends):
+        run_ends = np.empty(n_ends, np.int64)
+        _fill_categories(*arguments, run_ends)
+    return CategorySets(bitmaps, run_ends[:n_ends])
 
 
 @kernel
@@ -159,9 +169,10 @@ def _fill_categories(
     node_ids: Ints,
     nodes_out: Records,
     bitmaps_out: NDArray[np.uint32],
-    members_out: Longs,
+    run_ends_out: Longs,
 ) -> int:
-    n_sets = n_members = first_code = 0
+    """Return the number of run ends, and write as many of them as there is room for."""
+    n_sets = n_ends = first_code = 0
     for index in range(len(trees)):
         tree = trees[index]
         for position in range(tree.root, tree.stop):
@@ -170,15 +181,30 @@ def _fill_categories(
                 continue
             n_sets += 1
             nodes_out[position].threshold = np.nan
-            nodes_out[position].flags += 2 * n_sets
-            for offset in range(source.category_count):
-                code = codes[first_code + source.category_start + offset]
-                members_out[n_members] = n_sets << CODE_BITS | code
-                n_members += 1
+            nodes_out[position].flags = 2 * n_sets + (not source.default_left)
+            start = first_code + source.category_start
+            own = codes[start : start + source.category_count]
+            for code in own[:BITMAP_CODES]:
                 if code < BITMAP_CODES:
                     bitmaps_out[n_sets, code >> 5] |= 1 << (code & 31)
+            first = 0
+            while first < len(own):
+                stop = _run_stop(own, first)
+                if n_ends + 2 <= len(run_ends_out):
+                    run_ends_out[n_ends] = n_sets << SET_SHIFT | own[first]
+                    run_ends_out[n_ends + 1] = n_sets << SET_SHIFT | own[stop - 1] + 1
+                n_ends, first = n_ends + 2, stop
         first_code += n_codes[index]
-    return n_members
+    return n_ends
+
+
+@inline_kernel
+def _run_stop(codes: Ints, first: int) -> int:
+    """Return the position after the run of consecutive codes that starts at `first`."""
+    stop = first + 1
+    while stop < len(codes) and codes[stop] - codes[stop - 1] <= 1:
+        stop += 1
+    return stop
 
 
 @inline_kernel

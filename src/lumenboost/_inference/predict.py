@@ -23,7 +23,7 @@ from lumenboost._types import Floats, Ints
 
 _KERNEL_DTYPES = frozenset(map(np.dtype, (np.float32, np.float64)))
 _FEWEST_ROWS_TO_SLICE = 32
-_CYCLES_TO_INDEX = 250  # for each node
+_CYCLES_TO_INDEX = 250  # for each node, and each end of a run of category codes
 _CYCLES_TO_START_SLICING = 30_000_000  # so that small jobs never compile or load its kernels
 
 
@@ -91,7 +91,8 @@ def _price_slicing(trees: PreparedTrees, features: Features) -> float | None:
     walking = walking_cycles(packed, features) * features.n_rows
     # Rent or buy: walk until that has cost as much as preparing to slice would.
     trees.cycles_walked += walking
-    if trees.cycles_walked < max(_CYCLES_TO_START_SLICING, _CYCLES_TO_INDEX * len(packed.nodes)):
+    indexing = _CYCLES_TO_INDEX * (len(packed.nodes) + len(packed.run_ends))
+    if trees.cycles_walked < max(_CYCLES_TO_START_SLICING, indexing):
         return None
     n_splits = packed.splits_per_tree
     if n_splits.max() >= MAX_LEAVES:

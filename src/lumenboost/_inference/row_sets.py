@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lumenboost._data.features import DenseFeatures, Features, SparseRows
-from lumenboost._inference.packing import CODE_BITS, PackedTrees
+from lumenboost._inference.packing import SET_SHIFT, PackedTrees
 from lumenboost._inference.rows import Rows, by_layout
 from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._runtime.arrays import aligned_zeros
@@ -81,9 +81,8 @@ def index_splits(packed: PackedTrees) -> tuple[SetIndex, SplitSets]:
     columns = splits["feature"].astype(np.int64)
     is_numerical = splits["flags"] < 2
     thresholds = _edge_keys(columns[is_numerical], splits["threshold"][is_numerical])
-    members = np.empty(0, np.int64) if packed.categories is None else packed.categories.members
-    unions, codes = _run_ends(members)
-    run_ends = _edge_keys(columns[~is_numerical][unions], codes)
+    unions, codes = np.divmod(packed.run_ends - (1 << SET_SHIFT), 1 << SET_SHIFT)
+    run_ends = _edge_keys(columns[~is_numerical][unions], codes.astype(np.float32))
     keys, edge_ids = np.unique(np.concatenate([thresholds, run_ends]), return_inverse=True)
     used, first_edges, owners = np.unique(keys >> 32, return_index=True, return_inverse=True)
 
@@ -106,14 +105,6 @@ def index_splits(packed: PackedTrees) -> tuple[SetIndex, SplitSets]:
     union_terms = edge_sets[len(thresholds) :].astype(np.int32)
     index = SetIndex(features, slots, search, union_starts, union_terms, first_union)
     return index, SplitSets(present, missing)
-
-
-def _run_ends(members: Longs) -> tuple[Longs, Floats]:
-    """Return the union and the code at both ends of each run of consecutive codes."""
-    unions, codes = np.divmod(members, 1 << CODE_BITS)
-    starts = ((unions - 1) << 32) + codes
-    ends = np.setxor1d(starts, starts + 1)
-    return ends >> 32, (ends & 0xFFFF_FFFF).astype(np.float32)
 
 
 def _edge_keys(columns: Longs, values: Floats) -> Longs:

@@ -13,6 +13,7 @@ from lumenboost._data.features import Features, SparseFeatures, SparseRows
 from lumenboost._inference.packing import (
     BITMAP_CODES,
     CODE_BITS,
+    SET_SHIFT,
     CategorySets,
     PackedTrees,
     value_index,
@@ -84,14 +85,21 @@ def _run(
 
 
 @inline_kernel
-def _bisect(items: Ints | Longs, start: int, stop: int, wanted: int) -> int:
-    """Return the position of `wanted` in an ascending run, or -1."""
+def _last_at_most(items: Ints | Longs, start: int, stop: int, wanted: int) -> int:
+    """Return the last position of an ascending run that holds at most `wanted`, or else `start`."""
     count = stop - start
     while count > 1:
         half = count >> 1
         start = choose(items[start + half] <= wanted, start + half, start)
         count -= half
-    return start if count and items[start] == wanted else -1
+    return start
+
+
+@inline_kernel
+def _bisect(items: Ints, start: int, stop: int, wanted: int) -> int:
+    """Return the position of `wanted` in an ascending run, or -1."""
+    found = _last_at_most(items, start, stop, wanted)
+    return found if stop > start and items[found] == wanted else -1
 
 
 @inline_kernel
@@ -115,9 +123,9 @@ def _is_member(categories: CategorySets, category_set: int, value: np.float32) -
     code = int(min(max(value, np.float32(-1)), np.float32(1 << CODE_BITS)))
     wanted = code * (category_set > 0)
     if wanted >= BITMAP_CODES:
-        key = category_set << CODE_BITS | wanted
-        members = categories.members
-        return wanted < 1 << CODE_BITS and _bisect(members, 0, len(members), key) >= 0
+        key, ends = category_set << SET_SHIFT | wanted, categories.run_ends
+        end = _last_at_most(ends, 0, len(ends), key)
+        return end & 1 == 0 and ends[end] <= key  # runs begin at even positions
     word = categories.bitmaps[category_set, (code & (BITMAP_CODES - 1)) >> 5]
     return ((word >> (code & 31)) & 1 == 1) & (value >= 0)
 

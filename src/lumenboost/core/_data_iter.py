@@ -16,6 +16,7 @@ from lumenboost._data.dataset import Dataset
 from lumenboost._data.dense import snapshot
 from lumenboost._data.features import DenseFeatures
 from lumenboost._data.fields import FIELDS
+from lumenboost._data.limits import check_size
 from lumenboost._data.replay import first_pass
 from lumenboost._data.spill import PAGE_BYTES, spill_batches
 from lumenboost._errors import XGBoostError, did_you_mean
@@ -108,6 +109,7 @@ def each_batch(iterator: DataIter, reading: Reading) -> Iterator[Batch]:
             raise TypeError(f"input_data takes no argument {name!r}.{did_you_mean(name, FIELDS)}")
         handed.append(read_batch(data, fields, _reading_for(reading, feature_names, feature_types)))
 
+    n_rows = 0
     iterator.reset()
     try:
         while iterator.next(input_data):
@@ -116,6 +118,8 @@ def each_batch(iterator: DataIter, reading: Reading) -> Iterator[Batch]:
                     f"DataIter.next returned True after calling input_data {len(handed)} times; "
                     "it must call it once for each batch."
                 )
+            n_rows += handed[0].dataset.n_rows
+            check_size(n_rows, subject="So far the DataIter")
             yield handed.pop()
         if handed:
             raise XGBoostError(

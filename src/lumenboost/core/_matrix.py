@@ -28,8 +28,9 @@ class DMatrix:
     ----------
     data
         A NumPy array or a list of rows; a SciPy sparse matrix, whose absent entries are missing;
-        a pandas, Polars or Arrow table; a `DataIter`; the path of a file from `save_binary`; or
-        the path of a text file followed by ``?format=libsvm`` or ``?format=csv``.
+        a pandas, Polars or Arrow table; a list of dicts, or a dict of columns; a `DataIter`; the
+        path of a file from `save_binary`; or the path of a text file followed by
+        ``?format=libsvm`` or ``?format=csv``.
     label
         One value for each row, or one column for each target.
     weight
