@@ -151,7 +151,7 @@ def test_an_infinity_is_refused_by_place(kind, value):
         ([[1, 2], [3, "four"]], ValueError, "row 1, column 1.*'four'"),
         (np.array([[1, {}]], dtype=object), TypeError, "row 0, column 1"),
         (np.ones((2, 2), dtype=complex), ValueError, "Complex"),
-        ({"a": [1]}, TypeError, "dict"),
+        ({1, 2}, TypeError, "set"),
         (None, TypeError, "NoneType"),
     ],
 )

@@ -211,8 +211,8 @@ def test_a_nested_column_is_refused_by_name(library, cell, n_rows):
 def test_other_refusals_name_the_column():
     with pytest.raises(XGBoostError, match="column 'b', row 1"):
         DMatrix(pd.DataFrame({"a": [1, 2], "b": [0, np.inf]}))
-    with pytest.raises(XGBoostError, match="'b' holds values of type timedelta"):
-        DMatrix(pd.DataFrame({"b": [dt.timedelta.max]}, dtype=object))
+    with pytest.raises(XGBoostError, match="'b' holds values of type complex"):
+        DMatrix(pd.DataFrame({"b": [1j]}, dtype=object))
     with pytest.raises(XGBoostError, match=r"'b'.*enable_categorical"):
         DMatrix(pd.DataFrame({"a": [1], "b": ["x"]}), enable_categorical=False)
 

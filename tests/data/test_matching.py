@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 from lumenboost import DMatrix
 from lumenboost._data.adapters import adapt
-from lumenboost._data.schema import Schema
+from lumenboost._data.schema import Clock, Schema
 from lumenboost.core import XGBoostError
 from tests.support.matrices import FRAME_LIBRARIES, cells_of, read_under, schema_of
 
@@ -175,7 +175,7 @@ def test_a_schema_survives_storage():
     schema = schema_of(pd.DataFrame({"at": [dt.datetime(2025, 1, 1)], "no": [None], "c": ["a"]}))
     extras = json.loads(json.dumps(schema.extras()))
     stored = Schema.from_stored(3, schema.names, schema.types, schema.categories, extras)
-    assert (stored.clocks, stored.blank) == ({0: ("datetime", 1_735_689_600, "")}, {1})
+    assert (stored.clocks, stored.blank) == ({0: Clock("datetime", 1_735_689_600)}, {1})
     assert schema_of(pd.DataFrame({"n": [1], "c": ["a"]})).extras() == {}
 
 

@@ -176,7 +176,7 @@ def test_arguments_by_position_warn():
     "call",
     [
         lambda m: m.DMatrix(None),
-        lambda m: m.DMatrix({"a": [1]}),
+        lambda m: m.DMatrix(object()),
         lambda m: m.DMatrix(m.DMatrix(X)),
         lambda m: m.DMatrix(Y),
         lambda m: m.DMatrix(X[None]),

@@ -1,4 +1,4 @@
-"""Every kind of date and time, over its whole range: as categories, in batches, and arriving late."""
+"""Every kind of date and time, over its whole range: as categories, in batches, arriving late."""
 
 import datetime as dt
 import pickle

@@ -38,10 +38,11 @@ def read_frame(data: Any) -> Frame:
 
 def _one_row_of_numbers(data: pl.DataFrame) -> np.ndarray | None:
     """Fetch the row in one call, several times faster than column by column."""
-    # Types come first: Polars panics at a time that Python's calendar lacks.
-    if not _NUMPY_TYPES.issuperset(map(type, data.dtypes)):
-        return None
-    return np.array([data.row(0)], dtype=np.float64)
+    try:
+        row = data.row(0)
+    except (pl.exceptions.PanicException, OverflowError, ValueError):
+        return None  # a time that Python's calendar lacks
+    return np.array([row], dtype=np.float64) if set(map(type, row)) <= {float, int, bool} else None
 
 
 def _read(series: pl.Series) -> Column:
