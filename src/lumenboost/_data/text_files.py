@@ -18,7 +18,6 @@ _BOM = b"\xef\xbb\xbf"
 class ParsedFile(NamedTuple):
     data: Any  # an array or a SciPy matrix
     fields: dict[str, np.ndarray]  # labels and the like, by argument name
-    open_ended: bool  # whether it may have more columns, which are empty
 
 
 def parse_libsvm(text: bytes, indexing_mode: int = 0) -> ParsedFile:
@@ -43,8 +42,7 @@ def parse_libsvm(text: bytes, indexing_mode: int = 0) -> ParsedFile:
     if rows["qid"].count():
         _refuse(rows, pl.col("qid").is_null(), "it has no qid, though other lines do")
         fields["qid"] = rows["qid"].to_numpy()
-    matrix = csr_matrix((entries["value"].to_numpy(), columns, starts), shape)
-    return ParsedFile(matrix, fields, open_ended=True)
+    return ParsedFile(csr_matrix((entries["value"].to_numpy(), columns, starts), shape), fields)
 
 
 def _parse_libsvm_lines(lines: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -85,10 +83,11 @@ def _split_pairs(tokens: pl.DataFrame) -> pl.DataFrame:
 
 def parse_csv(
     text: bytes, delimiter: str, columns: dict[str, int], n_features: int | None = None
-) -> ParsedFile:
+) -> tuple[ParsedFile, bool]:
     """Parse rows of numbers, with no header. `columns` places the label and the weight.
 
     A delimiter that ends every line starts no column, unless `n_features` counts on one.
+    The flag tells whether such a delimiter was passed over.
     """
     blocks: list[np.ndarray] = []
     open_ended = True
@@ -108,7 +107,7 @@ def parse_csv(
         if position >= table.shape[1]:
             raise XGBoostError(f"{name}_column is {position}, of {table.shape[1]} columns.")
     fields = {name: table[:, position] for name, position in columns.items()}
-    return ParsedFile(np.delete(table, list(columns.values()), axis=1), fields, open_ended)
+    return ParsedFile(np.delete(table, list(columns.values()), axis=1), fields), open_ended
 
 
 def _parse_csv_lines(

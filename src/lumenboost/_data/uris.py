@@ -73,9 +73,10 @@ def _read_text(content: bytes, options: dict[str, str], reading: Reading) -> Dat
         places = {name: _integer(options, f"{name}_column", -1) for name in ("label", "weight")}
         columns = {name: place for name, place in places.items() if place >= 0}
         delimiter = options.get("delimiter") or ","
-        data, fields, open_ended = parse_csv(content, delimiter, columns, _stated_width(reading))
+        (data, fields), open_ended = parse_csv(content, delimiter, columns, _stated_width(reading))
     else:
-        data, fields, open_ended = parse_libsvm(content, _integer(options, "indexing_mode", 0))
+        data, fields = parse_libsvm(content, _integer(options, "indexing_mode", 0))
+        open_ended = True
         if reading.reference is not None and data.shape[1] < reading.reference.n_features:
             data.resize(data.shape[0], reading.reference.n_features)
     dataset = build_dataset(data, reading, copy=True)

@@ -148,7 +148,7 @@ def _pack(
 def _pack_categories(
     trees: Sequence[Tree], sources: Records, records: Records, nodes: Records, node_ids: Ints
 ) -> CategorySets:
-    n_sets = np.count_nonzero(sources["category_count"]) + 1
+    n_sets = int(np.count_nonzero(sources["category_count"])) + 1
     bitmaps = np.zeros((n_sets, BITMAP_CODES // 32), np.uint32)
     codes = join([tree.categories for tree in trees])
     n_codes = np.array([len(tree.categories) for tree in trees], np.int64)
