@@ -208,3 +208,13 @@ def test_a_time_limit_cuts_the_work_short(monkeypatch, fit):
 def test_mistakes_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         fitted(**arguments)
+
+
+@pytest.mark.parametrize("generator", [np.random.RandomState, np.random.default_rng])
+def test_a_generator_decides_the_folds(generator, few_folds, few_rounds):
+    for estimator, y in (AutoBoostRegressor, Y), (AutoBoostClassifier, grades(Y)):
+        first, same, other = (
+            estimator(random_state=generator(seed), n_jobs=1).fit(X, y).oof_score_
+            for seed in (1, 1, 2)
+        )
+        assert first == same != other

@@ -43,7 +43,9 @@ def test_only_errors_that_folds_do_not_share_are_taken_off(own_noise, is_ordered
         members=[SimpleNamespace(margins=m, checked=rows[k::15]) for k, m in enumerate(margins)],
         objective=make_objective(Params.parse({})),
         table=SimpleNamespace(
-            targets=SimpleNamespace(labels=labels), blocks=SimpleNamespace(is_ordered=is_ordered)
+            targets=SimpleNamespace(labels=labels),
+            scale=None,
+            blocks=SimpleNamespace(is_ordered=is_ordered),
         ),
     )
     assert _share_left_by_averaging(committee) == pytest.approx(expected, abs=0.01)

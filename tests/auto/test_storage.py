@@ -69,7 +69,7 @@ def test_other_kinds_of_model_are_refused(regressor):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda stored: stored.update(version=2), "later release"),
+        (lambda stored: stored.update(version=3), "later release"),
         (lambda stored: stored.pop("score"), "damaged"),
         (lambda stored: stored["encodings"][0].update(column=0), "damaged"),
         (lambda stored: stored["encodings"][0].update(column=-2), "damaged"),

@@ -55,7 +55,7 @@ class AutoBoostClassifier(ClassifierMixin, AutoBoost):
         super()._adopt(booster)
         self.classes_ = classes
 
-    def _shaped(self, predictions: Floats) -> Floats:
+    def _shaped(self, predictions: np.ndarray) -> np.ndarray:
         is_binary = predictions.shape[1] == 1
         return np.concatenate([1 - predictions, predictions], axis=1) if is_binary else predictions
 

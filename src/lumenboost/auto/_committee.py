@@ -12,7 +12,7 @@ from lumenboost._metrics import make_metric
 from lumenboost._model.batches import join_nodes
 from lumenboost._model.forest import Forest
 from lumenboost._model.model import Model
-from lumenboost._model.tree import NO_CHILD, Tree
+from lumenboost._model.tree import NO_CHILD, NODE, Tree
 from lumenboost._objectives import make_objective
 from lumenboost._params import Params
 from lumenboost._runtime.pool import ThreadPool
@@ -21,11 +21,13 @@ from lumenboost._trees.hist import HistGrower
 from lumenboost._types import Floats, Longs
 from lumenboost.auto._deadline import Deadline
 from lumenboost.auto._folds import Fold
+from lumenboost.auto._model import Intercept
 from lumenboost.auto._recipe import Recipe
 from lumenboost.auto._table import Table
 
 # The loss counts as still falling if it loses this share of itself, and this share of its start.
 _PROGRESS, _LEAST_PROGRESS = 0.0005, 0.00005
+_NEARLY_ZERO = 20  # how far below the mean's logarithm a label of zero is put
 # Folds run side by side between these sizes. Below, they would wait for the interpreter; above,
 # a single tree keeps every thread busy.
 _FEWEST_CELLS_TO_SHARE, _MOST_ROWS_TO_SHARE = 20_000, 200_000
@@ -72,6 +74,7 @@ class Committee:
             {**table.constraints(), "nthread": params.nthread // self._n_workers}
         )
         self._learning_rate = 1.0
+        self.losses: dict[int, float] = {}  # out of fold, by rounds grown, in the last `boost`
         self.members = [self.new_member(fold) for fold in folds]
 
     def new_member(self, fold: Fold) -> Member:
@@ -100,19 +103,29 @@ class Committee:
         loss, step = self.judge(members), recipe.rounds_per_check
         best_margins = [member.start for member in members]
         lowest = last_progress = loss(best_margins)
-        best_round, progress_round, least = 0, 0, _LEAST_PROGRESS * abs(lowest)
+        floor = self._least_loss(loss, len(members))
+        best_round, progress_round, least = 0, 0, _LEAST_PROGRESS * abs(lowest - floor)
+        self.losses = {0: lowest}
         for done in self.grow(members, recipe, deadline):
-            current = loss([member.margins for member in members])
+            self.losses[done] = current = loss([member.margins for member in members])
             if current < lowest:
                 lowest, best_round = current, done
                 best_margins = [member.margins.copy() for member in members]
-            if current < last_progress - max(_PROGRESS * abs(last_progress), least):
+            if current < last_progress - max(_PROGRESS * abs(last_progress - floor), least):
                 last_progress, progress_round = current, done
             elif done - progress_round >= recipe.patience * step:
                 break
         for member, margins in zip(members, best_margins, strict=True):
             member.margins, member.trees = margins, member.trees[: best_round * len(margins)]
         return best_round
+
+    def _least_loss(self, loss: Callable[[Sequence[Floats]], float], n_members: int) -> float:
+        """Return the loss of perfect predictions. Where it is not 0, it grows with the labels."""
+        if self.objective.name not in ("count:poisson", "reg:tweedie"):
+            return 0.0
+        labels: Any = self.table.targets.labels
+        perfect = np.log(labels, out=self.start - _NEARLY_ZERO, where=labels > 0)
+        return loss([perfect] * n_members)
 
     def grow(self, members: Sequence[Member], recipe: Recipe, deadline: Deadline) -> Iterator[int]:
         """Grow members from their start, and yield the rounds so far at each check."""
@@ -139,20 +152,32 @@ class Committee:
             margins[:, member.checked] = member.margins[:, member.checked]
         return margins
 
+    @property
+    def intercept(self) -> Intercept | None:
+        """What the averaged model adds last, if its labels need that."""
+        if (scale := self.table.scale) is None:
+            return None
+        return Intercept(scale.margins(self.start[0, :1]).item(), scale.unit)
+
     def averaged(self, first_trees: Sequence[Tree] = ()) -> Model:
-        """Return one model: `first_trees`, and then the mean of the members."""
+        """Return one model: `first_trees`, the mean of the members, and any `intercept`."""
         table, n_outputs, forest = self.table, len(self.start), Forest()
+        base_score, intercept = self.base_score, self.intercept
+        unit = 1.0 if intercept is None else intercept.unit
         grown = [tree for member in self.members for tree in member.trees]
         # A shrunken step realises only part of its gain, and `first_trees` are not shrunk.
         share, realised = 1 / len(self.members), self._learning_rate * (2 - self._learning_rate)
-        trees = _moved(first_trees, table.positions, 1, 1)
-        trees += _moved(grown, table.positions, share, share * realised)
+        trees = _moved(first_trees, table.positions, unit, 1)
+        trees += _moved(grown, table.positions, unit * share, share * realised)
+        if intercept is not None:
+            trees.append(_leaf(intercept.value, self.row_hessian))
+            base_score = self.objective.transform(np.zeros((1, 1), np.float32), 1)[0]
         for first in range(0, len(trees), n_outputs):
             forest.add_round(trees[first : first + n_outputs], range(n_outputs))
         return Model(
             forest,
             table.model_schema,
-            self.base_score,
+            base_score,
             self.objective.name,
             num_class=table.params.num_class,
             objective_params=self.objective.saved_params(),
@@ -166,6 +191,14 @@ def _mapping(n_workers: int) -> Iterator[Any]:
         return
     with ThreadPool(n_workers) as pool:
         yield pool.map
+
+
+def _leaf(value: float, cover: float) -> Tree:
+    """Return a tree that adds the same to every row."""
+    nodes, values = np.zeros(1, NODE), np.full((1, 1), value, np.float32)
+    nodes["left"] = nodes["right"] = NO_CHILD
+    nodes["cover"] = cover
+    return Tree(nodes, values, values, np.empty(0, np.int32))
 
 
 def _moved(trees: Sequence[Tree], positions: Longs, share: float, gain_share: float) -> list[Tree]:

@@ -9,17 +9,16 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from lumenboost._data.adapters import adapt
-from lumenboost._data.features import Features
 from lumenboost._errors import XGBoostError
 from lumenboost._params import Params
 from lumenboost._params.ambient import AMBIENT, with_ambient_defaults
 from lumenboost._runtime import resolve_threads
-from lumenboost._types import Doubles, Floats
+from lumenboost._types import Doubles
 from lumenboost.auto._deadline import Deadline
 from lumenboost.auto._model import AutoModel
 from lumenboost.auto._training import train_automatically
 from lumenboost.core import Booster, DMatrix
+from lumenboost.sklearn._hyperparameters import as_seed
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags
@@ -29,8 +28,8 @@ _PICKLE_KEY, _PICKLE_VERSION = "_lumenboost_auto", 1
 
 class AutoBoost(BaseEstimator):
     _classifies: ClassVar[bool]
-    _fitted: AutoModel
-    oof_predictions_: Floats
+    _auto_model: AutoModel  # `plotting` and `interpret` know us by it
+    oof_predictions_: np.ndarray
 
     def __init__(
         self,
@@ -54,7 +53,7 @@ class AutoBoost(BaseEstimator):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_fitted")
+        return hasattr(self, "_auto_model")
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, time: Any = None
@@ -81,12 +80,12 @@ class AutoBoost(BaseEstimator):
         settings |= {
             "monotone_constraints": self.monotone_constraints,
             "interaction_constraints": self.interaction_constraints,
-            "seed": self.random_state,
+            "seed": as_seed(self.random_state),
             "nthread": self._n_threads,
         }
         params = Params.parse({name: v for name, v in settings.items() if v is not None})
-        matrix = DMatrix(X, labels, weight=sample_weight, nthread=params.nthread)
-        booster, predictions = train_automatically(matrix._dataset, params, deadline, groups, time)
+        dataset = DMatrix(X, labels, weight=sample_weight, nthread=params.nthread)._dataset
+        booster, predictions = train_automatically(dataset, params, deadline, groups, time, labels)
         booster._model.extras.update(extras)
         self._adopt(booster)
         self.oof_predictions_ = self._shaped(predictions)
@@ -96,12 +95,12 @@ class AutoBoost(BaseEstimator):
         """Return the labels as numbers, the objective's parameters, and extras for the model."""
         raise NotImplementedError
 
-    def _shaped(self, predictions: Floats) -> Floats:
+    def _shaped(self, predictions: np.ndarray) -> np.ndarray:
         """Turn [rows, outputs] predictions into what the user expects."""
         raise NotImplementedError
 
     def _adopt(self, booster: Booster) -> None:
-        self._fitted = AutoModel(booster)
+        self._auto_model = AutoModel(booster)
         self.__dict__.pop("oof_predictions_", None)
 
     @property
@@ -109,30 +108,26 @@ class AutoBoost(BaseEstimator):
         if not self.__sklearn_is_fitted__():
             message = f"This {type(self).__name__} is not fitted: call fit or load_model first."
             raise NotFittedError(message)
-        return self._fitted
+        return self._auto_model
 
     @property
     def _n_threads(self) -> int:
         params = Params({}).merged({} if self.n_jobs is None else {"n_jobs": self.n_jobs})
         return resolve_threads(with_ambient_defaults(params, AMBIENT.get()).nthread)
 
-    def _features(self, X: Any, n_threads: int) -> Features:
-        return adapt(X, schema=self._model.schema, n_threads=n_threads)[0]
-
-    def _predict(self, X: Any) -> Floats:
+    def _predict(self, X: Any) -> np.ndarray:
         model, n_threads = self._model, self._n_threads
-        margins = model.margins(self._features(X, n_threads), n_threads)
-        return self._shaped(model.transform(margins, n_threads))
+        return self._shaped(model.predictions(model.read(X, n_threads), n_threads))
 
-    def shap_values(self, X: Any) -> Floats:
+    def shap_values(self, X: Any) -> np.ndarray:
         """Return each original column's effect on each row, and the base value last.
 
         They add up to the margin: the prediction, its logarithm, or the log-odds of the second
         class. The shape is (n_rows, n_features + 1); with more than two classes it is
         (n_rows, n_classes, n_features + 1).
         """
-        n_threads = self._n_threads
-        values = self._model.contributions(self._features(X, n_threads), n_threads)
+        model, n_threads = self._model, self._n_threads
+        values = model.contributions(model.read(X, n_threads), n_threads)
         return values[:, 0] if values.shape[1] == 1 else values
 
     @property
@@ -169,6 +164,14 @@ class AutoBoost(BaseEstimator):
         """What the fit chose."""
         return dict(self._model.summary.settings)
 
+    def get_booster(self) -> Booster:
+        """Return the averaged forest. It reads X's columns, and then any statistics of them."""
+        return self._model.booster
+
+    def to_xgboost(self) -> Any:
+        """Return the forest as an `xgboost.Booster`. `interpret.xgboost_frame` makes its input."""
+        return self.get_booster().to_xgboost()
+
     def save_model(self, fname: str | os.PathLike[str]) -> None:
         """Write the model with its encodings: JSON for a `.json` name, UBJSON for `.ubj`."""
         self._model.booster.save_model(fname)
@@ -184,7 +187,7 @@ class AutoBoost(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
-        fitted = state.pop("_fitted", None)
+        fitted = state.pop("_auto_model", None)
         booster = None if fitted is None else fitted.booster
         return state | {_PICKLE_KEY: {"version": _PICKLE_VERSION, "booster": booster}}
 
@@ -196,4 +199,4 @@ class AutoBoost(BaseEstimator):
         # Parameters that were added after the pickle was made take their defaults.
         super().__setstate__(vars(type(self)()) | fields)
         if ours["booster"] is not None:
-            self._fitted = AutoModel(ours["booster"])
+            self._auto_model = AutoModel(ours["booster"])

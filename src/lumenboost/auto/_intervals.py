@@ -11,7 +11,7 @@ from lumenboost._data.targets import Targets
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._objectives.links import LOG
 from lumenboost._params import Params
-from lumenboost._types import Doubles, Floats
+from lumenboost._types import Doubles, Floats, Longs
 from lumenboost.auto._committee import Committee
 from lumenboost.auto._deadline import Deadline
 from lumenboost.auto._folds import FEW_FOLDS, Blocks
@@ -30,9 +30,9 @@ def calibrate(committee: Committee, deadline: Deadline) -> Calibration:
     table, members, n_threads = committee.table, committee.members, committee.table.params.nthread
     checked = np.concatenate([member.checked for member in members])
     margins = committee.out_of_fold()[:, checked]
-    predictions = committee.objective.transform(margins.T.copy(), n_threads)[:, 0]
-    assert table.targets.labels is not None
-    errors = np.abs(table.targets.labels[0, checked].astype(np.float64) - predictions)
+    errors = np.abs(_errors(committee, margins, checked))[0]
+    if table.scale is not None:  # the stored model's margins lack its intercept
+        margins = (margins - committee.start[0, 0]) * np.float32(table.scale.unit)
     sizes = np.maximum(errors / (errors.mean() or 1), _SMALLEST_ERROR).astype(np.float32)
 
     columns = np.vstack([np.hstack([m.columns[:, m.checked] for m in members]), margins])
@@ -56,6 +56,16 @@ def calibrate(committee: Committee, deadline: Deadline) -> Calibration:
     return Calibration(as_booster(spread.averaged()), _thinned(ratios))
 
 
+def _errors(committee: Committee, margins: Floats, rows: Longs) -> Doubles:
+    """Return the errors of [any number, rows] margins, in the user's units."""
+    table = committee.table
+    if table.scale is not None:
+        return table.scale.predictions(margins) - table.scale.labels[rows]
+    assert table.targets.labels is not None
+    predictions = committee.objective.transform(margins.reshape(-1, 1).copy(), 1)
+    return predictions.reshape(margins.shape).astype(np.float64) - table.targets.labels[0, rows]
+
+
 def _share_left_by_averaging(committee: Committee) -> float:
     """Return how large the errors of the members' mean are, as a share of a single member's.
 
@@ -65,12 +75,10 @@ def _share_left_by_averaging(committee: Committee) -> float:
     table, members = committee.table, committee.members
     if table.blocks.is_ordered or len(members) < FEW_FOLDS:
         return 1.0
-    assert table.targets.labels is not None
     together = alone = 0.0
     for member in members:
-        margins = np.hstack([m.margins[:, member.checked] for m in members if m is not member])
-        predictions = committee.objective.transform(margins.T.copy(), 1).astype(np.float64)
-        errors = predictions.reshape(len(members) - 1, -1) - table.targets.labels[:, member.checked]
+        margins = np.vstack([m.margins[:, member.checked] for m in members if m is not member])
+        errors = _errors(committee, margins, member.checked)
         together += np.abs(errors.mean(axis=0)).sum()
         alone += np.abs(errors).mean(axis=0).sum()
     return max(together / alone, _LEAST_SHARE_LEFT) if alone else 1.0
@@ -85,22 +93,22 @@ def _thinned(ratios: Doubles) -> Doubles:
 
 def predict_interval(
     model: AutoModel, features: Features, coverage: float, n_threads: int
-) -> Floats:
+) -> Floats | Doubles:
     if not isinstance(coverage, Real) or not 0 < coverage < 1:
         raise XGBoostError(f"coverage must be a number between 0 and 1, not {coverage!r}.")
     rows, calibration = model.widen(features), model.calibration
-    margins = margins_of(model.booster, rows, n_threads)
+    sums = model.sums(rows, n_threads)
     count = 0 if calibration is None else len(calibration.ratios)
     rank = math.ceil(round(coverage * (count + 1), 9)) or 1
     if calibration is not None and rank <= count:
-        sizes = np.exp(margins_of(calibration.spread, np.hstack([rows, margins]), n_threads))
+        sizes = np.exp(margins_of(calibration.spread, np.hstack([rows, sums]), n_threads))
         reach = sizes * np.float32(calibration.ratios[rank - 1])
     else:
         warn(
             f"The model's {count:,} recorded errors support a coverage of at most "
             f"{count / (count + 1):.4g}, so the intervals are unbounded."
         )
-        reach = np.full_like(margins, np.inf)
-    predictions = model.transform(margins, n_threads)
+        reach = np.full_like(sums, np.inf)
+    predictions = model.predictions_from(sums, n_threads)
     bounds = np.hstack([predictions - reach, predictions + reach])
     return bounds.clip(min=0) if model.objective.link_function is LOG else bounds

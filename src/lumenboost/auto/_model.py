@@ -4,12 +4,16 @@
 
 The derived columns are features like any other, so a reader that knows nothing of the encodings
 finds columns absent, and cannot predict wrongly in silence.
+
+Version 2 is written only for labels that need a `Scale`. The last tree is then a single leaf that
+holds the intercept, as nearly as float32 can, for readers that know nothing of the extras.
 """
 
 from __future__ import annotations
 
 import base64
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -18,6 +22,7 @@ import numpy as np
 from lumenboost._boosting.learner import Learner
 from lumenboost._boosting.margins import starting_margins
 from lumenboost._boosting.stored import take_params
+from lumenboost._data.adapters import adapt
 from lumenboost._data.dense import ArrayFeatures
 from lumenboost._data.features import DenseFeatures, Features
 from lumenboost._data.schema import Schema
@@ -26,11 +31,12 @@ from lumenboost._inference.predict import add_margins
 from lumenboost._model.forest import Forest
 from lumenboost._model.importance import importance_array
 from lumenboost._model.model import Model
+from lumenboost._objectives.links import LOG
 from lumenboost._types import Doubles, Floats
 from lumenboost.auto._statistics import Encoding, slots_of
-from lumenboost.core import Booster
+from lumenboost.core import Booster, DMatrix
 
-KEY, _VERSION = "auto", 1
+KEY, _VERSION = "auto", 2
 
 
 class Summary(NamedTuple):
@@ -41,10 +47,17 @@ class Summary(NamedTuple):
     settings: dict[str, Any]
 
 
+class Intercept(NamedTuple):
+    """What is added to the sum of the other trees, in float64."""
+
+    value: float
+    unit: float  # the trees' gains are counted in its square
+
+
 class Calibration(NamedTuple):
     """The size of error to expect in a row, and how many times that size past errors were."""
 
-    spread: Booster  # reads the main booster's features, then its margin
+    spread: Booster  # reads the main booster's features, then what `AutoModel.sums` gives
     ratios: Doubles  # ascending
 
 
@@ -79,6 +92,14 @@ class AutoModel:
         for column, values in self.encodings:
             categories: Any = self.schema.categories[column]
             checks += [column >= 0, values.shape == (len(categories) + 1,)]
+        self.losses = {int(rounds): float(loss) for rounds, loss in stored.get("losses", ())}
+        self.intercept, self._rounds = None, range(model.n_rounds)
+        if stored.get("intercept") is not None:
+            self.intercept = Intercept(*(float(stored["intercept"][k]) for k in Intercept._fields))
+            self._rounds = self._rounds[:-1]
+            forest: Any = model.booster
+            checks += [forest.trees[-1].values.tolist() == [[np.float32(self.intercept.value)]]]
+            checks += [0 < self.intercept.unit < math.inf]
         self.calibration = None
         if (intervals := stored["intervals"]) is not None:
             spread = Booster(model_file=bytearray(base64.b64decode(intervals["spread"])))
@@ -89,30 +110,66 @@ class AutoModel:
         if not all(checks):
             raise ValueError
 
+    def read(
+        self, data: Any, n_threads: int, missing: float = math.nan, by_name: bool = True
+    ) -> DenseFeatures:
+        """Return the original columns of a table or a matrix."""
+        if isinstance(data, DMatrix):
+            by_name = by_name and data.feature_names is not None
+            return require_dense(data._dataset.features_for(self.schema, by_name))
+        return require_dense(adapt(data, missing, self.schema, by_name, n_threads)[0])
+
     def widen(self, features: Features) -> Floats:
         """Return the rows that the booster reads, from features that follow `schema`."""
         rows = require_dense(features).strided_rows(0, features.n_rows)
         return with_derived_columns(rows, self.encodings)
 
+    def sums(self, rows: Floats, n_threads: int) -> Floats:
+        """Return the [rows, outputs] margins of widened rows, short of any `intercept`."""
+        return margins_of(self.booster, rows, n_threads, self._rounds)
+
+    def predictions_from(self, sums: Floats, n_threads: int) -> Floats | Doubles:
+        """Finish `sums`, which may be overwritten: in float64 if there is an `intercept`."""
+        if self.intercept is None:
+            return self.transform(sums, n_threads)
+        margins = sums.astype(np.float64) + self.intercept.value
+        return np.exp(margins) if self.objective.link_function is LOG else margins
+
+    def predictions(self, features: Features, n_threads: int) -> Floats | Doubles:
+        return self.predictions_from(self.sums(self.widen(features), n_threads), n_threads)
+
     def margins(self, features: Features, n_threads: int) -> Floats:
+        """Return the booster's own margins, which are float32 whatever the labels."""
         return margins_of(self.booster, self.widen(features), n_threads)
 
     def transform(self, margins: Floats, n_threads: int) -> Floats:
         """Turn margins, which may be overwritten, into predictions."""
         return self.objective.transform(margins, n_threads)
 
-    def contributions(self, features: Features, n_threads: int) -> Floats:
+    def contributions(self, features: Features, n_threads: int) -> np.ndarray:
         """Return SHAP values as [rows, outputs, original columns + 1], the base value last."""
         from lumenboost._inference.shap import contributions
 
         model, rows = self.booster._model, ArrayFeatures(self.widen(features))
         start = _starting_margins(self.booster, features.n_rows)
-        values = contributions(model.booster, rows, start, range(model.n_rounds), n_threads)
+        values = contributions(model.booster, rows, start, self._rounds, n_threads)
+        if self.intercept is not None:
+            values = values.astype(np.float64)
+            values[..., -1] += self.intercept.value
         return np.concatenate([self._credited(values[..., :-1]), values[..., -1:]], axis=-1)
 
     def gains(self) -> Doubles:
         """Return the total gain of each original column."""
-        return self._credited(importance_array(self.booster._model, "total_gain"))
+        return self.importances("total_gain")
+
+    def importances(self, importance_type: str) -> Doubles:
+        """Score each original column as `Booster.get_score` would, with its statistics' splits."""
+        if importance_type in ("gain", "cover"):
+            return self.importances(f"total_{importance_type}") / self.importances("weight").clip(1)
+        scores = self._credited(importance_array(self.booster._model, importance_type))
+        if importance_type == "total_gain" and self.intercept is not None:
+            return scores * self.intercept.unit**2
+        return scores
 
     def _credited(self, values: np.ndarray) -> np.ndarray:
         """Add each derived column's values, along the last axis, to its original's."""
@@ -122,7 +179,11 @@ class AutoModel:
 
 
 def stored_form(
-    encodings: Sequence[Encoding], summary: Summary, calibration: Calibration | None
+    encodings: Sequence[Encoding],
+    summary: Summary,
+    losses: Mapping[int, float],
+    calibration: Calibration | None,
+    intercept: Intercept | None,
 ) -> dict[str, Any]:
     """Return what `AutoModel` expects in a model's extras, under `KEY`."""
     intervals = calibration and {
@@ -130,7 +191,11 @@ def stored_form(
         "ratios": _short(calibration.ratios),
     }
     tables = [{"column": column, "values": _short(values)} for column, values in encodings]
-    return {"version": _VERSION, "encodings": tables, "intervals": intervals, **summary._asdict()}
+    stored = {"version": 1, "encodings": tables, "intervals": intervals, **summary._asdict()}
+    stored["losses"] = [list(pair) for pair in losses.items()]
+    return (
+        stored if intercept is None else stored | {"version": 2, "intercept": intercept._asdict()}
+    )
 
 
 def _short(values: np.ndarray) -> list[float]:
@@ -144,10 +209,13 @@ def as_booster(model: Model) -> Booster:
     return booster
 
 
-def margins_of(booster: Booster, rows: Floats, n_threads: int) -> Floats:
+def margins_of(
+    booster: Booster, rows: Floats, n_threads: int, rounds: range | None = None
+) -> Floats:
     """Return [rows, outputs] margins, for rows that are encoded already."""
     model, margins = booster._model, _starting_margins(booster, len(rows))
-    add_margins(model.booster, ArrayFeatures(rows), margins, range(model.n_rounds), n_threads)
+    rounds = range(model.n_rounds) if rounds is None else rounds
+    add_margins(model.booster, ArrayFeatures(rows), margins, rounds, n_threads)
     return margins
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 
+from lumenboost._data.fields import as_array
 from lumenboost._errors import XGBoostError
-from lumenboost._types import Floats
 from lumenboost.auto._estimator import AutoBoost
 from lumenboost.auto._intervals import predict_interval
 from lumenboost.auto._recipe import REGRESSION_OBJECTIVES
@@ -54,19 +54,19 @@ class AutoBoostRegressor(RegressorMixin, AutoBoost):
         if self.objective not in REGRESSION_OBJECTIVES:
             choices = ", ".join(REGRESSION_OBJECTIVES)
             raise XGBoostError(f"objective must be one of {choices}, not {self.objective!r}.")
-        return y, {"objective": self.objective}, {}
+        return as_array(y, "label"), {"objective": self.objective}, {}
 
-    def _shaped(self, predictions: Floats) -> Floats:
+    def _shaped(self, predictions: np.ndarray) -> np.ndarray:
         return predictions[:, 0]
 
-    def predict(self, X: Any) -> Floats:
-        """Return float32 predictions of shape (n_rows,)."""
+    def predict(self, X: Any) -> np.ndarray:
+        """Return predictions of shape (n_rows,): float32, or float64 if the labels need it."""
         return self._predict(X)
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Return (n_rows, 2) bounds that hold the true value in about `coverage` of new rows.
 
         Each interval holds the prediction, and is wider where errors tend to be larger.
         """
         n_threads = self._n_threads
-        return predict_interval(self._model, self._features(X, n_threads), coverage, n_threads)
+        return predict_interval(self._model, self._model.read(X, n_threads), coverage, n_threads)

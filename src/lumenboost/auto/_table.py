@@ -16,6 +16,7 @@ from lumenboost._types import Floats
 from lumenboost.auto._cuts import scattered
 from lumenboost.auto._folds import FEW_FOLDS, MANY_FOLDS, Blocks, Fold
 from lumenboost.auto._model import with_derived_names
+from lumenboost.auto._scale import Scale
 from lumenboost.auto._statistics import Census, Encoding, Tally, slots_of
 
 MOST_TO_SPLIT = 8  # categories that trees may sort for themselves without fitting noise
@@ -28,9 +29,15 @@ class Table:
     """The original columns that trees can use as they are, and then the statistics."""
 
     def __init__(
-        self, rows: Floats, schema: Schema, targets: Targets, blocks: Blocks, params: Params
+        self,
+        rows: Floats,
+        schema: Schema,
+        targets: Targets,
+        blocks: Blocks,
+        params: Params,
+        scale: Scale | None = None,  # that `targets` are on
     ) -> None:
-        self.targets, self.blocks, self.params = targets, blocks, params
+        self.targets, self.blocks, self.params, self.scale = targets, blocks, params, scale
         self._original = schema
         self._statistics = list(_statistics(rows, schema, targets, blocks, params))
         sizes = [0 if each is None else len(each) for each in schema.categories]

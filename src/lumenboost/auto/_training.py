@@ -18,7 +18,7 @@ from lumenboost._data.targets import Targets
 from lumenboost._errors import XGBoostError
 from lumenboost._objectives import make_objective
 from lumenboost._params import Params
-from lumenboost._types import Floats, Longs
+from lumenboost._types import Doubles, Floats, Longs
 from lumenboost.auto._committee import Committee, Member
 from lumenboost.auto._deadline import Deadline
 from lumenboost.auto._folds import FEW_FOLDS, deal, read_keys
@@ -26,22 +26,31 @@ from lumenboost.auto._intervals import calibrate
 from lumenboost.auto._linear import Ridge
 from lumenboost.auto._model import KEY, Summary, as_booster, require_dense, stored_form
 from lumenboost.auto._recipe import PILOT, REGRESSION_OBJECTIVES, Findings, Recipe, choose
+from lumenboost.auto._scale import choose_scale
 from lumenboost.auto._table import Table
 from lumenboost.core import Booster
 
 
 def train_automatically(
-    dataset: Dataset, params: Params, deadline: Deadline, groups: Any = None, time: Any = None
-) -> tuple[Booster, Floats]:
+    dataset: Dataset,
+    params: Params,
+    deadline: Deadline,
+    groups: Any = None,
+    time: Any = None,
+    labels: np.ndarray | None = None,
+) -> tuple[Booster, Floats | Doubles]:
     """Return a booster that `AutoModel` reads, and [rows, outputs] out-of-fold predictions.
 
-    `params` holds the objective, the constraints, the seed and the number of threads.
+    `params` holds the objective, the constraints, the seed and the number of threads. `labels` are
+    the dataset's, with the digits that float32 lost.
     """
-    table, used_rows = _make_table(dataset, params, groups, time)
+    table, used_rows = _make_table(dataset, params, groups, time, labels)
     folds, is_ordered = table.folds(), table.blocks.is_ordered
     committee = Committee(table, folds or [table.blocks.whole()])
     ridge, summary, calibration = Ridge(committee), Summary(committee.metric.name, None, {}), None
-    predictions = np.full((dataset.n_rows, len(committee.start)), np.nan, np.float32)
+    unit, dtype = (1.0, np.float32) if table.scale is None else (table.scale.unit, np.float64)
+    predictions = np.full((dataset.n_rows, len(committee.start)), np.nan, dtype)
+    losses: dict[int, float] = {}
     if folds:
         penalty = ridge.choose_penalty(deadline.part(0.15))
         # What is left over is for the intervals and, with time-ordered rows, for a second fit.
@@ -54,7 +63,8 @@ def train_automatically(
         recipe = choose(found, table.targets.n_rows, len(folds))
         ridge.apply(penalty)
         rounds = committee.boost(committee.members, recipe, deadline.part(share))
-        score = committee.judge(committee.members)([m.margins for m in committee.members])
+        losses = {done: unit * loss for done, loss in committee.losses.items()}
+        score = losses[rounds]
         predictions[used_rows] = _out_of_fold_predictions(committee)
         if params.objective in REGRESSION_OBJECTIVES:
             calibration = calibrate(committee, deadline.part(share))
@@ -65,11 +75,15 @@ def train_automatically(
         settings |= _describe(recipe, rounds, committee) | table.describe()
         summary = summary._replace(score=score, settings=settings)
     model = committee.averaged(ridge.trees())
-    model.extras[KEY] = stored_form(table.encodings(), summary, calibration)
+    model.extras[KEY] = stored_form(
+        table.encodings(), summary, losses, calibration, committee.intercept
+    )
     return as_booster(model), predictions
 
 
-def _make_table(dataset: Dataset, params: Params, groups: Any, time: Any) -> tuple[Table, Longs]:
+def _make_table(
+    dataset: Dataset, params: Params, groups: Any, time: Any, labels: np.ndarray | None = None
+) -> tuple[Table, Longs]:
     """Check the data. Return the table of the rows that have weight, and their numbers."""
     if groups is not None and time is not None:
         raise XGBoostError("Give either groups or time, not both.")
@@ -85,6 +99,10 @@ def _make_table(dataset: Dataset, params: Params, groups: Any, time: Any) -> tup
         if (ranks := read_keys(value, name, dataset.n_rows)) is not None:
             keys[name] = ranks[used]
     assert targets.labels is not None
+    exact = targets.labels[0] if labels is None else labels.ravel()[used]
+    if (scale := choose_scale(exact.astype(np.float64), params)) is not None:
+        targets = scale.applied_to(targets)
+    assert targets.labels is not None
     blocks = deal(targets.labels[0], keys["groups"], keys["time"], params.seed % 2**64)
     for name, value in keys.items():
         if value is not None and blocks.count < 2:
@@ -92,7 +110,7 @@ def _make_table(dataset: Dataset, params: Params, groups: Any, time: Any) -> tup
     rows = features.strided_rows(0, dataset.n_rows)
     rows = rows if len(used) == len(rows) else rows[used]
     resolved = params.for_features(schema.names, schema.n_features)
-    return Table(rows, schema, targets, blocks, resolved), used
+    return Table(rows, schema, targets, blocks, resolved, scale), used
 
 
 def _counted_targets(dataset: Dataset, params: Params) -> tuple[Targets, Longs]:
@@ -143,8 +161,10 @@ def _refit(
     return committee, ridge, max(checks, default=0)
 
 
-def _out_of_fold_predictions(committee: Committee) -> Floats:
+def _out_of_fold_predictions(committee: Committee) -> Floats | Doubles:
     by_row = np.ascontiguousarray(committee.out_of_fold().T)
+    if (scale := committee.table.scale) is not None:
+        return scale.predictions(by_row)
     is_checked = ~np.isnan(by_row[:, 0])
     by_row[is_checked] = committee.objective.transform(by_row[is_checked], 1)
     return by_row

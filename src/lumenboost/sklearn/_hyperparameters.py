@@ -165,7 +165,7 @@ class Hyperparameters(BaseEstimator):
         metric_names, metric_functions = split_metrics(params.get("eval_metric"))
         if metric_functions:
             params["eval_metric"] = metric_names or None
-        params["random_state"] = _as_seed(params.get("random_state"))
+        params["random_state"] = as_seed(params.get("random_state"))
         return params
 
     def get_num_boosting_rounds(self) -> int:
@@ -192,7 +192,8 @@ class Hyperparameters(BaseEstimator):
         return f"{type(self).__name__}({arguments})"
 
 
-def _as_seed(random_state: Any) -> Any:
+def as_seed(random_state: Any) -> Any:
+    """Draw a seed from a generator. Anything else is left for the engine to check."""
     bound = np.iinfo(np.int32).max
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(bound))
