@@ -123,7 +123,7 @@ CALLS = {
     ),
     "linear": lambda lib: [
         getattr(lib.module.XGBRegressor(booster="gblinear", n_jobs=1).fit(X, Y), name)
-        for name in ("coef_", "intercept_", "feature_importances_")
+        for name in ("coef_", "feature_importances_")
     ],
 }
 

@@ -1,11 +1,13 @@
 """Estimators come back whole from model files and pickles, old ones included."""
 
 import io
+import json
 import pickle
 from pathlib import Path
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 
@@ -138,3 +140,54 @@ def test_a_pickle_gains_newer_parameters_but_a_newer_format_is_refused():
     assert vars(model).keys() == vars(XGBClassifier()).keys()
     with pytest.raises(ValueError, match="later lumenboost"):
         model.__setstate__(state | {"_lumenboost_pickle_version": 2})
+
+
+def test_feature_types_come_from_the_file_but_do_not_bind_other_tables(tmp_path):
+    rng = np.random.default_rng(0)
+    codes, y = rng.integers(4, size=(40, 2)), rng.normal(size=40)
+    model = reloaded(XGBRegressor(**SMALL, feature_types=["c", "q"]).fit(codes, y), tmp_path)
+    assert model.feature_types == ["c", "q"]
+    for each in clone(model), model:
+        assert each.fit(codes, y).get_booster().feature_types == ["c", "q"]
+        assert each.fit(codes[:, :1], y).get_booster().feature_types is None
+        assert "c" not in each.fit(pd.DataFrame(codes), y).get_booster().feature_types
+    model.load_model(XGBRegressor(**SMALL).fit(codes, y).get_booster().save_raw())
+    assert model.feature_types is None
+
+
+def old_estimator(release, kind, **params):
+    model = {"regressor": XGBRegressor, "classifier": XGBClassifier}[kind](**params)
+    model.load_model(Path(__file__).parent / f"fixtures/xgboost-{release}-{kind}.ubj")
+    return model
+
+
+@pytest.mark.parametrize("release", ["1.6", "1.7"])
+def test_old_xgboost_estimators_predict_as_they_did_and_can_be_saved_again(release, tmp_path):
+    stored = Path(__file__).parent / f"fixtures/xgboost-{release}.expected.json"
+    expected = json.loads(stored.read_text())
+    X, regressor = np.array(expected["X"]), old_estimator(release, "regressor")
+    for model in regressor, reloaded(regressor, tmp_path):
+        np.testing.assert_allclose(model.predict(X), expected["regressor"], rtol=1e-6)
+        assert (model.missing, model.best_iteration) == (0, expected["best_iteration"])
+    classifier = old_estimator(release, "classifier")
+    for model in classifier, reloaded(classifier, tmp_path):
+        assert model.predict(X).tolist() == expected["classifier"]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("release", ["1.6", "1.7"])
+def test_old_xgboost_estimators_bring_their_parameters_and_scores(release):
+    model = old_estimator(release, "regressor", max_depth=5)
+    assert (model.learning_rate, model.n_estimators, model.max_depth) == (0.9, 9, 5)
+    assert (model.importance_type, model.n_jobs) == ("cover", None)
+    scores = model.evals_result()["validation_0"]["rmse"]
+    assert scores[model.best_iteration] == pytest.approx(model.best_score)
+    assert model.fit(*tables.regression()).get_booster().num_boosted_rounds() == 9
+
+
+@pytest.mark.parametrize("stored", ['{"missing": "none"}', '{"_le": 3}', '{"evals_result_": [1]}'])
+def test_damaged_attributes_of_an_old_estimator_are_refused(stored):
+    booster = old_estimator("1.7", "regressor").get_booster()
+    booster.set_attr(scikit_learn=stored)
+    with pytest.raises(ValueError, match="scikit_learn attribute is damaged"):
+        XGBRegressor().load_model(booster.save_raw())

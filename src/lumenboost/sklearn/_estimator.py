@@ -141,7 +141,7 @@ class XGBModel(Storage):
         matrix, watched = job.matrices(
             self.validation_fraction,
             self._feature_weights(feature_weights),
-            feature_types=self.feature_types,
+            feature_types=self._types_for(job.training.data),
             missing=self.missing,
             enable_categorical=self.enable_categorical,
         )

@@ -110,10 +110,14 @@ class FittedState(Hyperparameters):
 
     @property
     def intercept_(self) -> Floats:
-        """For each output, `base_score`; or, for `booster="gblinear"`, the bias added to it."""
+        """For each output, `base_score`; or, for `booster="gblinear"`, the margin at zero.
+
+        A linear model's margin is `X @ coef_.T + intercept_`, with missing values as zeros.
+        """
         model = self._model
-        linear = model.booster
-        return (linear.bias if isinstance(linear, LinearModel) else model.base_score).copy()
+        if not isinstance(model.booster, LinearModel):
+            return model.base_score.copy()
+        return model.booster.bias + self.get_booster()._learner.configure().intercepts
 
     def _rounds(self, iteration_range: tuple[int, int] | None = None) -> tuple[int, int]:
         """Return the rounds to predict with: a range with an open end stops at the best round."""

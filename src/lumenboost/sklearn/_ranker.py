@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from lumenboost._errors import XGBoostError
@@ -124,7 +124,12 @@ def _with_groups(sample: Sample, is_training: bool) -> Sample:
 
 
 def _split_off_qid(X: Any) -> tuple[Any, Any]:
-    """Return the features, and the query ids if X is a dataframe that has them."""
+    """Return the features, and the query ids if X is a table that has them by name."""
+    if isinstance(X, Mapping):
+        return ({k: v for k, v in X.items() if k != _QID}, X[_QID]) if _QID in X else (X, None)
+    if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
+        rows, qid = zip(*map(_split_off_qid, X), strict=True)
+        return (list(rows), list(qid)) if any(_QID in row for row in X) else (X, None)
     is_arrow, is_pandas = hasattr(X, "column_names"), hasattr(X, "iloc")
     if _QID not in (X.column_names if is_arrow else getattr(X, "columns", ())):
         return X, None

@@ -1,0 +1,84 @@
+"""The `scikit_learn` attribute, which XGBoost's estimators put in their model files.
+
+It says which kind of estimator wrote the file. Up to XGBoost 1.7 it also holds the estimator's own
+attributes, and is the only place that has `missing`.
+"""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lumenboost._data.labels import classes_to_json
+from lumenboost._errors import XGBoostError
+from lumenboost._params import BY_ANY_NAME, Params
+from lumenboost.core import Booster
+from lumenboost.sklearn._fitted import RUNTIME_PARAMS, History
+
+_ATTRIBUTE, _KIND = "scikit_learn", "_estimator_type"
+_OWN_PARAMS = {"n_estimators": int, "importance_type": str}
+# The model itself says what these were.
+_OF_THE_MODEL = ("objective", "booster", "base_score", "num_class")
+
+
+class Metadata(NamedTuple):
+    kind: str | None
+    params: dict[str, Any]  # under the constructor's names
+    history: History
+
+
+def write_metadata(booster: Booster, kind: str | None) -> None:
+    stored: dict[str, Any] = {_KIND: kind}
+    missing = booster._model.extras.get("missing")
+    if isinstance(missing, float) and not math.isnan(missing):
+        stored["missing"] = missing  # or XGBoost 1.7 would take it for a value
+    booster.set_attr(**{_ATTRIBUTE: json.dumps(stored)})
+
+
+def take_metadata(booster: Booster) -> Metadata:
+    """Remove the attribute. What it says of the model goes into the model's extras."""
+    try:
+        stored = json.loads(booster.attr(_ATTRIBUTE) or "{}")
+        metadata = Metadata(stored.get(_KIND), _params(stored), _history(stored))
+        extras = _extras(stored)
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
+        raise XGBoostError(f"The model's {_ATTRIBUTE} attribute is damaged.") from None
+    booster._model.extras = extras | booster._model.extras
+    booster.set_attr(**{_ATTRIBUTE: None})
+    return metadata
+
+
+def _extras(stored: Mapping[str, Any]) -> dict[str, Any]:
+    extras: dict[str, Any] = {}
+    if stored.get("missing") is not None:
+        extras["missing"] = float(stored["missing"])
+    if "_le" in stored:  # a label encoder. Without one, predictions were 0, 1, 2...
+        extras["classes"] = classes_to_json(np.array(stored["_le"]["classes_"]))
+    return extras
+
+
+def _params(stored: Mapping[str, Any]) -> dict[str, Any]:
+    given = {**stored, **(stored.get("kwargs") or {})}
+    return {name: value for name, value in given.items() if _is_of_use(name, value)}
+
+
+def _is_of_use(name: str, value: Any) -> bool:
+    """Tell whether another fit could take this parameter. A retired one is no fault of the file."""
+    if name in _OWN_PARAMS:
+        return isinstance(value, _OWN_PARAMS[name])
+    if value is None or name not in BY_ANY_NAME:
+        return False
+    try:
+        Params({}).merged({name: value})
+    except (TypeError, ValueError):
+        return False
+    return BY_ANY_NAME[name].name not in RUNTIME_PARAMS + _OF_THE_MODEL
+
+
+def _history(stored: Mapping[str, Any]) -> History:
+    return {
+        name: {metric: [float(score) for score in scores] for metric, scores in by_metric.items()}
+        for name, by_metric in stored.get("evals_result_", {}).items()
+    }
