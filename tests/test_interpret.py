@@ -1,4 +1,4 @@
-"""`interpret.shap_values` on boosters and estimators."""
+"""`interpret` on boosters and estimators."""
 
 import inspect
 
@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import lumenboost
-from lumenboost.interpret import shap_values
+from lumenboost.interpret import shap_values, xgboost_frame
+from tests.support.shops import grades, shops
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(200, 3)).astype(np.float32)
@@ -78,3 +79,85 @@ def test_it_matches_xgboost(booster):
     expected = theirs(xgboost.Booster(model_file=booster.save_raw()), X)
     for found, wanted in zip(shap_values(booster, X), expected, strict=True):
         np.testing.assert_allclose(found, wanted, atol=2e-6, strict=True)
+
+
+def shops_of_every_type(n_rows, seed):
+    table, y = shops(n_rows, seed)
+    table.index = table.index[::-1]
+    return table.assign(
+        date=table["day"].dt.date,
+        wait=pd.to_timedelta(table["size"], "h"),
+        band=pd.Categorical(np.where(y > 2, 70, 5)),
+        cut=pd.cut(y, [-99, 0, 1, 99]),
+        town=np.where(table["age"].isna(), None, np.where(y > 1, "Zürich", "Århus")),
+        is_big=table["size"] > 0.5,
+        stock=np.where(y > 3, -1, 4),
+    ), y
+
+
+SHOPS, SALES = shops_of_every_type(200, 0)
+SMALL = {"n_estimators": 8, "max_depth": 4, "colsample_bynode": 0.3, "missing": -1, "n_jobs": 1}
+MODELS = {
+    "regressor": lambda: lumenboost.XGBRegressor(**SMALL).fit(SHOPS, SALES),
+    "classifier": lambda: lumenboost.XGBClassifier(**SMALL).fit(SHOPS, grades(SALES)),
+    "stopped early": lambda: lumenboost.XGBRegressor(
+        learning_rate=1, validation_fraction=0.3, n_jobs=1
+    ).fit(SHOPS, SALES),
+    "booster": lambda: lumenboost.train({}, lumenboost.DMatrix(SHOPS, SALES), 3),
+    "auto": lambda: lumenboost.AutoBoostRegressor(n_jobs=1).fit(SHOPS, SALES),
+    "auto, far": lambda: lumenboost.AutoBoostRegressor(n_jobs=1).fit(SHOPS, SALES + 3e5),
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # of timestamps, labels and the unseen category
+@pytest.mark.parametrize("name", MODELS)
+def test_shap_agrees_with_us_on_the_frame_made_for_xgboost(name):
+    pytest.importorskip("xgboost")
+    shap, model = pytest.importorskip("shap"), MODELS[name]()
+    rows = shops_of_every_type(20, 1)[0].iloc[:, ::-1].replace({"colour": {"red": "mauve"}})
+    frame = xgboost_frame(model, rows)
+    assert frame.index.equals(rows.index)
+    theirs = shap.TreeExplainer(model.to_xgboost())(frame).values
+    theirs = theirs.transpose(0, 2, 1) if theirs.ndim == 3 else theirs
+    sources = np.array([column.partition(" (")[0] for column in frame])
+    credited = theirs @ (sources[:, None] == SHOPS.columns.to_numpy(str))
+    np.testing.assert_allclose(credited, shap_values(model, rows)[0], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "column", [{"age<3 [years]": SHOPS["size"]}, {"empty": pd.Categorical([None] * len(SHOPS))}]
+)
+def test_columns_that_xgboost_refuses_in_any_type_are_explained_too(column):
+    pytest.importorskip("xgboost")
+    table = SHOPS[["colour", "shop"]].assign(**column)
+    shap, model = pytest.importorskip("shap"), lumenboost.XGBRegressor(**SMALL).fit(table, SALES)
+    theirs = shap.TreeExplainer(model.to_xgboost())(xgboost_frame(model, table)).values
+    np.testing.assert_allclose(theirs, shap_values(model, table)[0], atol=1e-4)
+
+
+def test_a_marker_of_missing_that_is_also_a_code_is_warned_of():
+    pytest.importorskip("xgboost")
+    table = SHOPS[["colour", "size"]]
+    model = lumenboost.XGBRegressor(n_estimators=3, missing=0).fit(table, SALES)
+    with pytest.warns(UserWarning, match="some values of column 'colour' for missing"):
+        model.to_xgboost()
+    advised = model.get_booster().to_xgboost().inplace_predict(xgboost_frame(model, table))
+    np.testing.assert_allclose(advised, model.predict(table), atol=1e-5)
+
+
+def test_the_frame_of_an_array_has_the_models_names():
+    model = lumenboost.XGBRegressor(n_estimators=1).fit(pd.DataFrame(X, columns=list("abc")), Y)
+    frame = xgboost_frame(model, X)
+    pd.testing.assert_frame_equal(frame, pd.DataFrame(X, columns=list("abc")))
+    assert not np.shares_memory(frame["a"].to_numpy(), X)
+
+
+def test_autoboost_is_explained_by_the_original_columns():
+    model, rows = MODELS["auto"](), SHOPS[:9]
+    for data in rows, lumenboost.DMatrix(rows):
+        assert_sums_to(shap_values(model, data), model.predict(rows))
+        assert np.array_equal(shap_values(model, data)[0], model.shap_values(rows)[:, :-1])
+    marked = shap_values(model, rows.assign(size=-7.0), missing=-7)[0]
+    assert np.array_equal(marked, shap_values(model, rows.assign(size=np.nan))[0])
+    with pytest.raises(ValueError, match="iteration_range"):
+        shap_values(model, rows, iteration_range=(0, 2))

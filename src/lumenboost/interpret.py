@@ -1,12 +1,17 @@
 """Explaining predictions."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from lumenboost._data.adapters import adapt
+from lumenboost._data.features import DenseFeatures
 from lumenboost.core import Booster, DMatrix
 
-__all__ = ["shap_values"]
+__all__ = ["shap_values", "xgboost_frame"]
+
+_ALLOWED_IN_NAMES = str.maketrans("[]<", "()\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}")
 
 
 def shap_values(
@@ -27,6 +32,7 @@ def shap_values(
     Parameters
     ----------
     model : Booster or fitted estimator
+        AutoBoost is explained by the columns of X, in the dtype of its predictions.
     X : DMatrix, array, sparse matrix or dataframe
     X_background : None
         Averaging over a background table is not supported: any other value is an error.
@@ -51,10 +57,15 @@ def shap_values(
             "X_background is not supported. Leave it out to get path-dependent SHAP values."
         )
     booster = _booster_of(model)
-    if not isinstance(X, DMatrix):
-        X = _matrix_for(model, X, missing)
-    elif missing is not None:
+    if isinstance(X, DMatrix) and missing is not None:
         raise ValueError("`missing` cannot be given with a DMatrix: pass it to DMatrix() instead.")
+    if hasattr(model, "_auto_model"):
+        if iteration_range is not None and any(iteration_range):
+            raise ValueError("iteration_range does not apply to AutoBoost, which averages folds.")
+        return _auto_shap_values(model, X, _marker(model, missing), validate_features)
+    if not isinstance(X, DMatrix):
+        n_threads = getattr(model, "n_jobs", None)
+        X = DMatrix(_features_of(model, X), missing=_marker(model, missing), nthread=n_threads)
     if hasattr(model, "_rounds"):
         iteration_range = model._rounds(iteration_range)
     contributions = booster.predict(
@@ -64,6 +75,51 @@ def shap_values(
         iteration_range=(0, 0) if iteration_range is None else iteration_range,
     )
     return contributions[..., :-1], contributions[..., -1]
+
+
+def _auto_shap_values(
+    model: Any, X: Any, missing: float, by_name: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    auto, n_threads = model._auto_model, model._n_threads
+    values = auto.contributions(auto.read(X, n_threads, missing, by_name), n_threads)
+    values = values[:, 0] if values.shape[1] == 1 else values
+    return values[..., :-1], values[..., -1]
+
+
+def xgboost_frame(model: object, X: Any) -> Any:
+    """Return X as the pandas frame that `model.to_xgboost()` reads, for shap and other tools.
+
+    XGBoost takes no text, dates or unseen categories. Here the columns come in the model's order,
+    text becomes the model's own categories, times become the numbers that its trees compare, and
+    whatever the model counts as missing becomes NaN. AutoBoost's statistics follow the other
+    columns. A pandas frame keeps its index. In names, `[`, `]` and `<`, which XGBoost refuses, give
+    way to signs that look like them.
+
+    Parameters
+    ----------
+    model : Booster or fitted estimator
+    X : dataframe or dense array
+    """
+    import pandas as pd
+
+    schema = _booster_of(model)._model.schema
+    if (auto := getattr(model, "_auto_model", None)) is not None:
+        rows = auto.widen(auto.read(X, 1))
+    else:
+        features = adapt(_features_of(model, X), _marker(model, None), schema)[0]
+        if not isinstance(features, DenseFeatures):
+            raise TypeError("X is sparse, and XGBoost reads it as it is: it needs no frame.")
+        rows = features.strided_rows(0, features.n_rows)
+    frame = pd.DataFrame(rows, X.index if isinstance(X, pd.DataFrame) else None, copy=True)
+    listed = {i: values for i, values in enumerate(schema.categories) if values is not None}
+    # XGBoost refuses an empty list of categories, and takes bare codes only if all columns are so.
+    if all(map(len, listed.values())):
+        for index, values in listed.items():
+            codes = frame[index].where(frame[index].between(0, len(values) - 1), -1)
+            frame[index] = pd.Categorical.from_codes(codes.astype(np.int32), values)
+    if schema.names is not None:
+        frame.columns = [name.translate(_ALLOWED_IN_NAMES) for name in schema.names]
+    return frame
 
 
 def _booster_of(model: object) -> Booster:
@@ -77,11 +133,12 @@ def _booster_of(model: object) -> Booster:
     return booster
 
 
-def _matrix_for(model: object, X: Any, missing: float | None) -> DMatrix:
-    if hasattr(model, "_features"):  # a ranker sets its column of query ids aside
-        X = model._features(X)
-    return DMatrix(
-        X,
-        missing=getattr(model, "missing", None) if missing is None else missing,
-        nthread=getattr(model, "n_jobs", None),
-    )
+def _features_of(model: object, X: Any) -> Any:
+    # A ranker sets its column of query ids aside.
+    return model._features(X) if hasattr(model, "_features") else X
+
+
+def _marker(model: object, missing: float | None) -> float:
+    """Return the value that means missing: the one given, or else the estimator's."""
+    marker = getattr(model, "missing", None) if missing is None else missing
+    return math.nan if marker is None else marker

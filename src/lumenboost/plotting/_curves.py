@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lumenboost._errors import did_you_mean
-from lumenboost._types import Doubles
+from lumenboost._types import Doubles, Longs
 from lumenboost.plotting import _style
+from lumenboost.plotting._models import auto_model_of
 from lumenboost.plotting._wording import rounded
 
 _CV_COLUMN = re.compile(r"(train|test)-(.+)-mean")
@@ -17,6 +18,11 @@ _CV_COLUMN = re.compile(r"(train|test)-(.+)-mean")
 class _Curve(NamedTuple):
     values: Doubles
     spread: Doubles | None = None
+    checks: Longs | None = None  # if not every round has a value
+
+    @property
+    def rounds(self) -> Longs:
+        return np.arange(len(self.values)) if self.checks is None else self.checks
 
 
 def plot_learning_curves(
@@ -32,18 +38,16 @@ def plot_learning_curves(
     ----------
     history : dict, fitted estimator or table
         The `evals_result` that `train` filled in, an estimator that was fitted with an `eval_set`,
-        or the result of `cv`, whose lines get a band of one standard deviation.
+        or the result of `cv`, whose lines get a band of one standard deviation. AutoBoost shows
+        its out-of-fold loss, against the rounds that each fold had grown.
     metric : str, optional
         By default the last one, which is the one that early stopping watches.
     best_iteration : int, optional
         A round to mark. An estimator that stopped early supplies its own.
     ax : matplotlib Axes, optional
     """
-    if hasattr(history, "evals_result"):
-        if best_iteration is None:
-            best_iteration = getattr(history, "best_iteration", None)
-        history = history.evals_result()
-    by_metric = _curves_by_metric(getattr(history, "history", history))
+    by_metric, own_best = _read(history)
+    best_iteration = own_best if best_iteration is None else best_iteration
     metric = next(reversed(by_metric)) if metric is None else metric
     if metric not in by_metric:
         raise ValueError(
@@ -54,7 +58,7 @@ def plot_learning_curves(
     ax = _style.axes_or_new(ax, 7.0, 4.2)
     lines = [_draw(ax, curve, index, name) for index, (name, curve) in enumerate(curves.items())]
     if best_iteration is not None:
-        lines.append(_mark_best(ax, best_iteration, [*curves.values()][-1].values))
+        lines.append(_mark_best(ax, best_iteration, [*curves.values()][-1]))
     legend = ax.legend(lines, [line.get_label() for line in lines], edgecolor="none")
     for text in legend.get_texts():
         text.set(**_style.PLAIN_TEXT)
@@ -63,6 +67,20 @@ def plot_learning_curves(
     ax.set_ylabel(metric, **_style.PLAIN_TEXT)
     _style.tidy(ax, "y")
     return ax
+
+
+def _read(source: Any) -> tuple[dict[str, dict[str, _Curve]], int | None]:
+    """Return the curves by metric and data set, and the best round if the source knows it."""
+    if (auto := auto_model_of(source)) is not None:
+        if not (losses := auto.losses):
+            raise ValueError(
+                "This AutoBoost model has no record of its losses. Fit it again, on several rows."
+            )
+        curve = _Curve(np.array([*losses.values()]), checks=np.array([*losses]))
+        return {auto.summary.metric: {"out of fold": curve}}, min(losses, key=losses.__getitem__)
+    if hasattr(source, "evals_result"):
+        return _curves_by_metric(source.evals_result()), getattr(source, "best_iteration", None)
+    return _curves_by_metric(getattr(source, "history", source)), None
 
 
 def _curves_by_metric(history: Any) -> dict[str, dict[str, _Curve]]:
@@ -90,7 +108,7 @@ def _curves_by_metric(history: Any) -> dict[str, dict[str, _Curve]]:
 
 def _draw(ax: Any, curve: _Curve, index: int, name: str) -> Any:
     color = _style.LINE_COLORS[index % len(_style.LINE_COLORS)]
-    values, rounds = curve.values, np.arange(len(curve.values))
+    values, rounds = curve.values, curve.rounds
     if curve.spread is not None:
         low, high = values - curve.spread, values + curve.spread
         ax.fill_between(rounds, low, high, color=color, alpha=0.18, linewidth=0)
@@ -98,8 +116,8 @@ def _draw(ax: Any, curve: _Curve, index: int, name: str) -> Any:
     return ax.plot(rounds, values, color=color, linewidth=1.8, marker=marker, label=name)[0]
 
 
-def _mark_best(ax: Any, best: int, watched: Doubles) -> Any:
+def _mark_best(ax: Any, best: int, watched: _Curve) -> Any:
     label = f"best round: {best}"
-    if 0 <= best < len(watched):
-        label += f" ({rounded(watched[best])})"
+    if len(reached := watched.values[watched.rounds == best]):
+        label += f" ({rounded(reached[0])})"
     return ax.axvline(best, color=_style.GREY, linestyle="--", linewidth=1, label=label)

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lumenboost._data.dense import ArrayFeatures
 from lumenboost._data.features import DenseFeatures, Features, SparseFeatures
 from lumenboost._data.schema import Schema
 from lumenboost._model.feature_map import feature_map
 from lumenboost._model.model import Model
 from lumenboost._types import Doubles, Floats, Longs
 from lumenboost.core import DMatrix
-from lumenboost.plotting._models import booster_of
+from lumenboost.plotting._models import auto_model_of, booster_of
 
 _LOG_ODDS_OBJECTIVES = ("binary:logistic", "binary:logitraw", "reg:logistic")
 _LOG_OBJECTIVES = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:aft", "survival:cox")
@@ -55,13 +56,14 @@ def explain(model: Any, data: Any, output: int, choose_rows: Callable[[int], Lon
     fitted, is_estimator = booster._model, booster is not model
     if not 0 <= output < fitted.n_outputs:
         raise IndexError(f"output is {output}, but the model has {fitted.n_outputs} outputs.")
+    unit = _unit(fitted, output)
+    if auto_model_of(model) is not None:
+        return _explain_auto(model, data, output, choose_rows, unit)
     if isinstance(data, DMatrix):
         matrix = data
     else:
         matrix = model._matrix(model._features(data)) if is_estimator else DMatrix(data)
-    if matrix.num_row() == 0:
-        raise ValueError("data has no rows to explain.")
-    rows = choose_rows(matrix.num_row())
+    rows = choose_rows(_some(matrix.num_row()))
     if matrix._dataset.binned is None:  # a QuantileDMatrix cannot be sliced
         matrix, rows = matrix.slice(rows, allow_groups=True), np.arange(len(rows))
     # An array has no names, and is matched by position.
@@ -75,8 +77,25 @@ def explain(model: Any, data: Any, output: int, choose_rows: Callable[[int], Lon
     )[rows, output].astype(np.float64)
     features = matrix._dataset.features_for(fitted.schema, by_name)
     contributions = values[:, : features.n_columns]
-    unit = _unit(fitted, output)
     return Explanation(contributions, values[:, -1], fitted.schema, features, rows, unit)
+
+
+def _explain_auto(
+    model: Any, data: Any, output: int, choose_rows: Callable[[int], Longs], unit: str
+) -> Explanation:
+    auto, n_threads = auto_model_of(model), model._n_threads
+    assert auto is not None
+    features = auto.read(data, n_threads)
+    rows = choose_rows(_some(features.n_rows))
+    chosen = ArrayFeatures(features.strided_rows(0, features.n_rows)[rows])
+    values = auto.contributions(chosen, n_threads)[:, output].astype(np.float64)
+    return Explanation(values[:, :-1], values[:, -1], auto.schema, features, rows, unit)
+
+
+def _some(n_rows: int) -> int:
+    if n_rows == 0:
+        raise ValueError("data has no rows to explain.")
+    return n_rows
 
 
 def _unit(model: Model, output: int) -> str:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from lumenboost._keywords import tolerates_positional
+from lumenboost._model.feature_map import feature_map
 from lumenboost.plotting import _style
-from lumenboost.plotting._models import booster_of
+from lumenboost.plotting._models import auto_model_of, booster_of
 from lumenboost.plotting._wording import rounded
 
 _PLAIN_VALUE = "{v}"
@@ -45,7 +46,7 @@ def plot_importance(
     title, xlabel, ylabel : str or None
     fmap, importance_type
         As for `Booster.get_score`. A linear model shows its coefficients; with several outputs,
-        the sum of their sizes.
+        the sum of their sizes. AutoBoost's statistics count towards the columns they come from.
     max_num_features : int, optional
         Show only this many.
     grid, show_values : bool
@@ -81,7 +82,10 @@ def _ranked(
     """Return names and scores, from the least important to the most."""
     if most is not None and most < 1:
         raise ValueError(f"max_num_features must be at least 1, not {most}.")
-    if not isinstance(model, Mapping):
+    if (auto := auto_model_of(model)) is not None:
+        features, values = feature_map(auto.schema, fmap), auto.importances(importance_type)
+        model = {features.name(i): values[i] for i in np.flatnonzero(values).tolist()}
+    elif not isinstance(model, Mapping):
         model = booster_of(model, "booster").get_score(fmap, importance_type)
     if not model:
         raise ValueError("There are no importances to draw: no tree of the model has a split.")

@@ -1,8 +1,18 @@
 """Takes a booster or an estimator, whichever the user has."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from lumenboost.core import Booster
+
+if TYPE_CHECKING:
+    from lumenboost.auto._model import AutoModel
+
+
+def auto_model_of(model: Any) -> AutoModel | None:
+    """Return what answers for the user's own columns, if this is a fitted AutoBoost estimator."""
+    return getattr(model, "_auto_model", None)
 
 
 def booster_of(model: Any, argument: str) -> Booster:
