@@ -26,7 +26,7 @@ def test_dicts_give_what_the_frame_gives(model, y, methods):
         assert np.array_equal(method(RECORDS[:3]), method(X[:3]))
         assert np.array_equal(method(RECORDS[0]), method(X[:1]))
     with pytest.raises(ValueError, match="'colour'"):
-        model.predict([{key: value for key, value in RECORDS[0].items() if key != "colour"}])
+        model.predict([{"other": 1}])
 
 
 def test_a_ranker_learns_from_dicts_with_query_ids():
