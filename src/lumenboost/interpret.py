@@ -81,7 +81,7 @@ def _auto_shap_values(
     model: Any, X: Any, missing: float, by_name: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     auto, n_threads = model._auto_model, model._n_threads
-    values = auto.contributions(auto.read(X, n_threads, missing, by_name), n_threads)
+    values = auto.shap_values(auto.read(X, n_threads, missing, by_name), n_threads)
     values = values[:, 0] if values.shape[1] == 1 else values
     return values[..., :-1], values[..., -1]
 

@@ -2,6 +2,9 @@
 
 import json
 import pickle
+import re
+import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -117,6 +120,22 @@ def test_ordinary_labels_keep_float32_and_the_first_format():
 def test_labels_too_small_for_a_leaf_are_refused():
     with pytest.raises(ValueError, match="Multiply y"):
         fitted(0, 1e-50)
+
+
+def test_the_command_lines_baseline_is_the_mean(tmp_path):
+    X.assign(y=3e5 + SIGNAL).to_csv(tmp_path / "t.csv", index=False)
+    command = [
+        "train",
+        tmp_path / "t.csv",
+        "--target",
+        "y",
+        "--auto",
+        "--output",
+        tmp_path / "m.ubj",
+    ]
+    report = subprocess.check_output([sys.executable, "-m", "lumenboost", *command], text=True)
+    ours, baseline = re.search(r"rmse +(\S+) +(\S+)", report.replace(",", "")).groups()
+    assert 2 * float(ours) < float(baseline) < 1.3 * SIGNAL.std()
 
 
 def test_the_second_format_still_opens_but_not_without_its_last_tree():

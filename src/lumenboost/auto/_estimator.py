@@ -127,7 +127,7 @@ class AutoBoost(BaseEstimator):
         (n_rows, n_classes, n_features + 1).
         """
         model, n_threads = self._model, self._n_threads
-        values = model.contributions(model.read(X, n_threads), n_threads)
+        values = model.shap_values(model.read(X, n_threads), n_threads)
         return values[:, 0] if values.shape[1] == 1 else values
 
     @property

@@ -146,7 +146,16 @@ class AutoModel:
         """Turn margins, which may be overwritten, into predictions."""
         return self.objective.transform(margins, n_threads)
 
-    def contributions(self, features: Features, n_threads: int) -> np.ndarray:
+    def intercepts(self) -> Floats:
+        """Return each output's margin before any round, which `base_score` may not hold."""
+        last = 0.0 if self.intercept is None else self.intercept.value
+        return _starting_margins(self.booster, 1)[0] + np.float32(last)
+
+    def contributions(self, features: Features, n_threads: int) -> Floats:
+        """Return `shap_values` in float32, like `margins`."""
+        return self.shap_values(features, n_threads).astype(np.float32, copy=False)
+
+    def shap_values(self, features: Features, n_threads: int) -> np.ndarray:
         """Return SHAP values as [rows, outputs, original columns + 1], the base value last."""
         from lumenboost._inference.shap import contributions
 

@@ -42,13 +42,14 @@ def train_automatically(
     """Return a booster that `AutoModel` reads, and [rows, outputs] out-of-fold predictions.
 
     `params` holds the objective, the constraints, the seed and the number of threads. `labels` are
-    the dataset's, with the digits that float32 lost.
+    the dataset's, with the digits that float32 lost; only with them can predictions be float64.
     """
     table, used_rows = _make_table(dataset, params, groups, time, labels)
     folds, is_ordered = table.folds(), table.blocks.is_ordered
     committee = Committee(table, folds or [table.blocks.whole()])
     ridge, summary, calibration = Ridge(committee), Summary(committee.metric.name, None, {}), None
-    unit, dtype = (1.0, np.float32) if table.scale is None else (table.scale.unit, np.float64)
+    unit = 1.0 if table.scale is None else table.scale.unit
+    dtype = np.float32 if table.scale is None or labels is None else np.float64
     predictions = np.full((dataset.n_rows, len(committee.start)), np.nan, dtype)
     losses: dict[int, float] = {}
     if folds:

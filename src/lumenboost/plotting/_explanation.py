@@ -88,7 +88,7 @@ def _explain_auto(
     features = auto.read(data, n_threads)
     rows = choose_rows(_some(features.n_rows))
     chosen = ArrayFeatures(features.strided_rows(0, features.n_rows)[rows])
-    values = auto.contributions(chosen, n_threads)[:, output].astype(np.float64)
+    values = auto.shap_values(chosen, n_threads)[:, output].astype(np.float64)
     return Explanation(values[:, :-1], values[:, -1], auto.schema, features, rows, unit)
 
 
