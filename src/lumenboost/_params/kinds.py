@@ -7,6 +7,7 @@ hold nothing else. `parse` raises ValueError or TypeError; the caller adds the p
 import json
 import math
 import operator
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
@@ -125,6 +126,17 @@ class Choice(Kind):
 
     def hint(self, value: Any) -> str:
         return did_you_mean(value, self.choices) if isinstance(value, str) else ""
+
+
+class Device(Kind):
+    """The CPU, or a GPU with an optional ordinal."""
+
+    description = "cpu, cuda, gpu, cuda:N or gpu:N"
+
+    def parse(self, value: Any) -> str:
+        if not re.fullmatch("cpu|(cuda|gpu)(:[0-9]+)?", value):
+            raise ValueError
+        return str(value)
 
 
 class Words(Kind):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from lumenboost._params.kinds import (
     Choice,
+    Device,
     Directions,
     FeatureGroups,
     Flag,
@@ -62,7 +63,9 @@ class Table:
         Choice("gbtree", "dart", "gblinear"),
         "Trees or a linear model. dart is gbtree, whose dropout parameters work under either name.",
     )
-    device: str = _general("cpu", Choice("cpu"), "Where the work is done.")
+    device: str = _general(
+        "cpu", Device(), "The work is done on the CPU; asking for a GPU gives a warning."
+    )
     nthread: int = _general(
         0, Integer(), "Threads; 0 or less means all cores. Results do not depend on it.", "n_jobs"
     )

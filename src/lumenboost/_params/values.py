@@ -6,7 +6,7 @@ from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 
-from lumenboost._errors import XGBoostError
+from lumenboost._errors import XGBoostError, warn
 from lumenboost._params.combinations import check_combinations, warn_of_unused
 from lumenboost._params.constraints import directions_by_index, groups_by_index
 from lumenboost._params.kinds import Real
@@ -81,7 +81,10 @@ class Params(Table):
         changes, unknown = _read(as_pairs(settings))
         if "eval_metric" in changes:
             changes["eval_metric"] = tuple(dict.fromkeys(self.eval_metric + changes["eval_metric"]))
-        return type(self)({**self.given, **changes}, tuple(dict.fromkeys(self.unknown + unknown)))
+        given = {**self.given, **changes}
+        if given.get("device", "cpu") != "cpu":
+            _fall_back_to_cpu(given)
+        return type(self)(given, tuple(dict.fromkeys(self.unknown + unknown)))
 
     def without(self, names: Iterable[str]) -> Self:
         """Return these parameters with some back at their defaults."""
@@ -163,6 +166,15 @@ def _parse(row: Parameter, name: str, value: Any) -> Any:
         on_gpu = isinstance(value, str) and value.startswith(("cuda", "gpu"))
         hint = " This release runs on CPUs only." if on_gpu else row.kind.hint(value)
         raise XGBoostError(f"{name} must be {row.kind.description}, not {value!r}.{hint}") from None
+
+
+def _fall_back_to_cpu(given: dict[str, Any]) -> None:
+    """Do as XGBoost does on a machine with no GPU, so that scripts written for one run."""
+    from lumenboost._params.ambient import AMBIENT
+
+    asked, given["device"] = given["device"], "cpu"
+    if given.get("verbosity", AMBIENT.get()["verbosity"]) > 0:
+        warn(f"device={asked!r} asks for a GPU, but lumenboost has no GPU code. Using the CPU.")
 
 
 def _refuse_impossible_name(name: Any) -> None:
