@@ -23,7 +23,7 @@ class Mailbox:
 
     def __init__(self, worker: Any, job: str, addresses: Sequence[str]) -> None:
         self.rank, self.size = addresses.index(worker.address), len(addresses)
-        self.is_closed = False
+        self.is_claimed = self.is_closed = False
         self._worker, self._job, self._addresses = worker, job, addresses
         self._loop = asyncio.get_running_loop()
         self._incoming: list[SimpleQueue[bytes | None]] = [SimpleQueue() for _ in addresses]
@@ -84,10 +84,17 @@ def open_mailbox(job: str, addresses: Sequence[str], dask_worker: Any) -> None:
     dask_worker.handlers[job] = Mailbox(dask_worker, job, addresses).listen
 
 
-def find_mailbox(job: str, worker: Any) -> Mailbox:
+def claim_mailbox(job: str, worker: Any) -> Mailbox:
     if job not in worker.handlers:
         raise PeerLost(f"The worker at {worker.address} has been restarted.")
-    return worker.handlers[job].__self__
+    mailbox = worker.handlers[job].__self__
+    mailbox.is_claimed = True
+    return mailbox
+
+
+def is_mailbox_claimed(job: str, dask_worker: Any) -> bool:
+    """For `Client.run`. Tells whether this worker has begun its part of the job."""
+    return job in dask_worker.handlers and dask_worker.handlers[job].__self__.is_claimed
 
 
 def close_mailbox(job: str, dask_worker: Any) -> None:

@@ -16,7 +16,7 @@ from lumenboost.dask._collectives import PeerCommunicator
 from lumenboost.dask._local_matrix import Recipe, local_matrix
 from lumenboost.dask._partitions import Part
 from lumenboost.dask._progress import Progress
-from lumenboost.dask._transport import PeerLost, find_mailbox
+from lumenboost.dask._transport import PeerLost, claim_mailbox
 from lumenboost.training import train
 
 
@@ -41,7 +41,7 @@ def work(job: str, pickled_order: bytes, bundles: list[list[list[Part]]]) -> byt
     worker = get_worker()
     secede()  # waiting for peers must not keep their tasks, or another job's, from starting
     try:
-        with closing(find_mailbox(job, worker)) as mailbox:
+        with closing(claim_mailbox(job, worker)) as mailbox:
             communicator = PeerCommunicator(mailbox)
             with using_communicator(communicator), config_context(**order.config):
                 _train(order, bundles, worker.state.nthreads)

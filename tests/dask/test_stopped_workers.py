@@ -1,0 +1,104 @@
+"""Workers that are alive but start no task: paused, or retired and not closed."""
+
+import time
+
+import dask
+import dask.array as da
+import pytest
+from distributed import Client, LocalCluster, get_worker, wait
+from distributed.core import Status
+
+from lumenboost import dask as dxgb
+from lumenboost.callback import TrainingCallback
+from lumenboost.dask import _attempt, _train
+from tests.support.big_jobs import SAMPLED, awkward_table, in_memory
+
+X, SIGNAL = awkward_table()
+Y = SIGNAL > 0
+
+
+@pytest.fixture
+def client(monkeypatch):
+    monkeypatch.setattr(_attempt, "_SECONDS_TO_RESUME", 0.2)
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "memory_limit": 0}
+    with (
+        dask.config.set({"distributed.worker.profile.enabled": False}),
+        LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def matrix(client):
+    """With half of the rows on each worker."""
+
+    def halves(values):
+        pairs = zip((values[:1500], values[1500:]), client.nthreads(), strict=True)
+        futures = [client.scatter(half, workers=[at], hash=False) for half, at in pairs]
+        shape = (1500, *values.shape[1:])
+        return da.concatenate([da.from_delayed(half, shape, values.dtype) for half in futures])
+
+    matrix = dxgb.DaskDMatrix(client, halves(X), halves(Y))
+    wait(matrix._parts.bundles)
+    assert len(_attempt.place(client, [matrix._parts.bundles])) == 2
+    return matrix
+
+
+def retire(client, address):
+    assert client.retire_workers([address], close_workers=False, remove=False)
+
+
+def pause(client, address):
+    client.run(lambda dask_worker: setattr(dask_worker, "status", Status.paused), workers=[address])
+    while _attempt._workers(client)[address]:
+        pass
+
+
+def assert_trains(client, matrix, params=SAMPLED, **options):
+    booster = dxgb.train(client, params, matrix, 3, **options)["booster"]
+    assert booster.get_dump() == in_memory(SAMPLED, X, 3, label=Y).get_dump()
+
+
+@pytest.mark.filterwarnings("error:A worker was lost")
+@pytest.mark.parametrize("stop", [retire, pause])
+def test_the_others_train_on_the_rows_of_a_stopped_worker(client, matrix, stop):
+    stop(client, min(client.nthreads()))
+    assert_trains(client, matrix)
+
+
+@pytest.mark.parametrize("stop", [retire, pause])
+def test_a_worker_that_stops_just_as_it_is_chosen_is_replaced(client, matrix, stop, monkeypatch):
+    def place_then_stop(*arguments):
+        monkeypatch.setattr(_train, "place", _attempt.place)
+        shares = _attempt.place(*arguments)
+        stop(client, min(shares))
+        return shares
+
+    monkeypatch.setattr(_train, "place", place_then_stop)
+    with pytest.warns(UserWarning, match="A worker was lost after 0 whole rounds"):
+        assert_trains(client, matrix)
+
+
+@pytest.mark.filterwarnings("error:A worker was lost")
+def test_workers_that_pause_while_training_carry_on(client, matrix):
+    class Pause(TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            worker = get_worker()
+            worker.loop.add_callback(setattr, worker, "status", Status.paused)
+            time.sleep(0.2)  # for the client to notice
+
+    assert_trains(client, matrix, callbacks=[Pause()])
+
+
+def test_a_cluster_that_stays_paused_is_named(client, matrix, monkeypatch):
+    monkeypatch.setattr(_attempt, "_SECONDS_WITHOUT_WORKERS", 0.2)
+    for address in client.nthreads():
+        pause(client, address)
+    with pytest.raises(dxgb.WorkerLostError, match="paused"):
+        dxgb.train(client, SAMPLED, matrix)
+
+
+def test_asking_for_a_gpu_warns_on_the_client(client, matrix):
+    with pytest.warns(UserWarning, match="Using the CPU"):
+        assert_trains(client, matrix, SAMPLED | {"device": "cuda"})
