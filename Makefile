@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+TOOLS_VENV := $(VENV)-tools
 
 # The tests that drive kernels hardest.
 KERNEL_TESTS := tests/runtime tests/trees/test_hist_trees.py tests/trees/test_exact.py \
@@ -15,7 +16,7 @@ KERNEL_TESTS := tests/runtime tests/trees/test_hist_trees.py tests/trees/test_ex
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-checked lint bench
+.PHONY: demo test test-checked test-tools lint bench
 
 demo: $(VENV)/.has-demo
 	$(BIN)/lumenboost demo
@@ -27,6 +28,11 @@ test: $(VENV)/.has-test
 test-checked: $(VENV)/.has-test
 	LUMENBOOST_BOUNDSCHECK=1 LUMENBOOST_PORTABLE=1 \
 		$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(KERNEL_TESTS)
+
+# skforecast, darts and MLflow under `patch_xgboost`, where XGBoost itself is not installed.
+test-tools:
+	$(MAKE) $(TOOLS_VENV)/.has-tools VENV=$(TOOLS_VENV)
+	$(TOOLS_VENV)/bin/pytest -q tests/test_forecasting_and_serving.py
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check

@@ -1,9 +1,11 @@
 """shap, Optuna and onnxmltools accept our models, by conversion or after `patch_xgboost`."""
 
+import pickle
 import subprocess
 import sys
 import textwrap
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -110,3 +112,68 @@ def test_a_tool_that_wraps_train_sees_every_fit():
         lumenboost.XGBClassifier(n_estimators=1).fit(X, y)
         assert seen == ["xgboost", "xgboost.sklearn"], seen
     """)
+
+
+def test_pickles_made_under_the_patch_open_without_it(tmp_path):
+    path = tmp_path / "objects.pickle"
+    run_patched(f"""
+        import copy, pathlib, pickle
+        model = xgboost.XGBClassifier(n_estimators=2).fit(X, np.array(["no", "yes"])[y])
+        stored = pickle.dumps([copy.deepcopy(model), copy.copy(data), X, model.predict(X)])
+        assert type(pickle.loads(stored)[0]) is xgboost.XGBClassifier
+        pathlib.Path({str(path)!r}).write_bytes(stored)
+    """)
+    assert b"xgboost." not in path.read_bytes()
+    model, data, rows, expected = pickle.loads(path.read_bytes())
+    assert (type(model), type(data)) == (lumenboost.XGBClassifier, lumenboost.DMatrix)
+    np.testing.assert_array_equal(model.predict(rows), expected)
+
+
+def test_stored_pickles_open_with_and_without_the_patch():
+    tests = Path(__file__).parent
+    patched = tests / "fixtures" / "patched-regressor-1.pickle"
+    model, rows, expected = pickle.loads(patched.read_bytes())
+    np.testing.assert_array_equal(model.predict(rows), expected)
+    paths = [str(path) for path in tests.glob("**/fixtures/*.p*kl*")]
+    assert len(paths) >= 4
+    run_patched(f"""
+        import pathlib, pickle
+        for path in {paths}:
+            pickle.loads(pathlib.Path(path).read_bytes())
+    """)
+
+
+def test_the_patch_holds_in_spawned_workers():
+    run_patched("""
+        import multiprocessing
+        from operator import attrgetter
+        from joblib.externals.loky import ProcessPoolExecutor
+        # One worker's first sight of the library is a model, and the other's is a class.
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            home = pool.apply(attrgetter("__class__.__module__"), [xgboost.XGBRegressor()])
+        assert home == "xgboost.sklearn"
+        with ProcessPoolExecutor(1) as pool:
+            assert pool.submit(hasattr, xgboost.Booster, "to_xgboost").result()
+    """)
+
+
+IS_PATCHED = "from xgboost.core import Booster; import lumenboost as l; assert Booster is l.Booster"
+
+
+def test_the_patch_holds_in_subprocesses_on_request():
+    run_patched(f"""
+        import os, subprocess, sys
+        assert "_patch" not in os.environ.get("PYTHONPATH", "")
+        lumenboost.patch_xgboost(subprocesses=True)
+        subprocess.run([sys.executable, "-c", {IS_PATCHED!r}], check=True)
+    """)
+
+
+def test_a_command_can_be_started_patched():
+    def launch(*command):
+        launcher = [sys.executable, "-m", "lumenboost.patch"]
+        return subprocess.run([*launcher, *command], capture_output=True, text=True, timeout=600)
+
+    assert launch(sys.executable, "-c", f"{IS_PATCHED}; raise SystemExit(7)").returncode == 7
+    assert "usage" in launch().stderr
+    assert "Cannot run no-such-program" in launch("no-such-program").stderr

@@ -7,7 +7,10 @@ import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+import pandas as pd
 import pytest
+from scipy import sparse
 
 import lumenboost
 from tests.support.differential import assert_same_error, assert_same_result
@@ -148,6 +151,34 @@ def test_patching_makes_xgboost_resolve_to_lumenboost():
         assert xgboost.__version__ == "3.4.1" != lumenboost.__version__
         assert importlib.util.find_spec("xgboost.spark") is None
     """)
+
+
+def test_the_patch_has_xgboosts_metadata_and_class_names():
+    run_script("""
+        from importlib import metadata
+        import lumenboost
+        lumenboost.patch_xgboost()
+        import xgboost
+        from xgboost.compat import lazy_isinstance
+        assert metadata.version("xgboost") == xgboost.__version__
+        assert metadata.distribution("xgboost").name == "xgboost"
+        assert "xgboost" in metadata.packages_distributions()["xgboost"]
+        assert lazy_isinstance(xgboost.Booster(), "xgboost.core", "Booster")
+        assert lazy_isinstance(xgboost.XGBRanker(), "xgboost.sklearn", "XGBRanker")
+    """)
+
+
+def test_compat_behaves_as_xgboosts():
+    theirs = pytest.importorskip("xgboost.compat")
+    ours, rows = lumenboost.compat, np.arange(6.0).reshape(3, 2)
+    assert set(ours.__all__) <= set(dir(theirs))
+    for kind in (np.array, pd.DataFrame, sparse.csr_matrix, sparse.csc_matrix, sparse.coo_matrix):
+        found, expected = (module.concat([kind(rows), kind(-rows)]) for module in (ours, theirs))
+        assert type(found) is type(expected)
+        assert (found != expected).sum().sum() == 0
+        assert ours.is_dataframe(found) == theirs.is_dataframe(expected)
+    with pytest.raises(TypeError, match="not list"):
+        ours.concat([[1], [2]])
 
 
 def test_patching_too_late_is_refused(monkeypatch):

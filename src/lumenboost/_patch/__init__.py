@@ -1,11 +1,14 @@
 """Lets tools that import XGBoost by name find lumenboost instead."""
 
+import copyreg
 import importlib
 import importlib.abc
 import importlib.util
+import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -14,25 +17,72 @@ _THEIRS, _OURS = "xgboost", "lumenboost"
 _VERSION = "3.4.1"
 # MLflow's autologging replaces `train` in these modules. The values are where our callers find it.
 _HOMES_OF_TRAIN = {_THEIRS: _OURS, f"{_THEIRS}.sklearn": f"{_OURS}.sklearn._estimator"}
+# Holds XGBoost's package metadata, and a module `xgboost` that applies the patch when imported.
+_SITE = str(Path(__file__).with_name("site"))
+# Tools tell these classes by their `__module__`.
+_RENAMED = {
+    "core": ("Booster", "DMatrix", "QuantileDMatrix", "ExtMemQuantileDMatrix"),
+    "sklearn": (
+        *("XGBModel", "XGBClassifier", "XGBRegressor"),
+        *("XGBRanker", "XGBRFClassifier", "XGBRFRegressor"),
+    ),
+}
 
 
-def patch_xgboost() -> None:
+def patch_xgboost(*, subprocesses: bool = False) -> None:
     """Make `import xgboost`, and imports of its submodules, give lumenboost in this process.
 
     Tools such as shap, Optuna and MLflow recognise a model by XGBoost's classes. Call this before
     they are imported. To convert a single model instead, use its `to_xgboost` method.
+
+    The patch holds in the workers that multiprocessing, joblib or Dask start from here on. With
+    `subprocesses`, it also holds in any Python program started from here, through `PYTHONPATH`.
     """
-    if any(isinstance(finder, _Alias) for finder in sys.meta_path):
-        return
+    if not any(isinstance(finder, _Alias) for finder in sys.meta_path):
+        _patch_this_process()
+    if subprocesses:
+        os.environ["PYTHONPATH"] = patched_python_path()
+
+
+def patched_python_path() -> str:
+    """Return the `PYTHONPATH` under which a new interpreter is patched."""
+    folders = [_SITE, *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    return os.pathsep.join(dict.fromkeys(filter(None, folders)))
+
+
+def _patch_this_process() -> None:
     if _THEIRS in sys.modules:
         raise RuntimeError(
             "XGBoost is already imported, so parts of this process would keep using it. Call "
             "patch_xgboost() before anything imports xgboost, or use the model's to_xgboost()."
         )
     sys.meta_path.insert(0, _Alias())
+    sys.path.insert(0, _SITE)  # which spawned workers inherit
     # Some tools only look in sys.modules, where importing XGBoost would have put all of these.
-    for name in ("core", "sklearn", "training", "callback"):
-        importlib.import_module(f"{_THEIRS}.{name}")
+    for name in ("core", "sklearn", "training", "callback", "compat"):
+        module = importlib.import_module(f"{_THEIRS}.{name}")
+        for class_name in _RENAMED.get(name, ()):
+            cls = getattr(module, class_name)
+            cls.__module__ = module.__name__
+            copyreg.pickle(cls, _reduce)
+
+
+def _reduce(instance: Any) -> Any:
+    """Pickle an instance under our name, so that it opens with or without the patch."""
+    make, arguments, *state = instance.__reduce_ex__(2)
+    # darts refuses to load classes that it does not know, so its own files name XGBoost's.
+    if sys._getframe(1).f_globals.get("__name__", "").startswith("darts."):
+        return make, arguments, *state
+    cls = type(instance)
+    return _new, (_our_name(cls.__module__), cls.__name__), *state
+
+
+def _new(module: str, name: str) -> Any:
+    """Stored pickles name this function, so it must stay here."""
+    if _SITE in sys.path:  # a patched process's worker, where a tool may look at the class next
+        importlib.import_module(_THEIRS)
+    cls = getattr(importlib.import_module(module), name)
+    return cls.__new__(cls)
 
 
 class _AliasModule(ModuleType):
