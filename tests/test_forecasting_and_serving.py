@@ -101,13 +101,12 @@ def test_mlflow_serves_a_logged_booster(tmp_path):
         mlflow.xgboost.autolog(log_models=False, log_datasets=False, importance_types=[])
         with mlflow.start_run() as run:
             booster = xgboost.train({"max_depth": 2}, xgboost.DMatrix(X, X[:, 0]), 3)
-            # To infer the requirements, MLflow may consult a package index.
-            needed = [*mlflow.xgboost.get_default_pip_requirements(), "lumenboost"]
-            logged = mlflow.xgboost.log_model(booster, name="model", pip_requirements=needed)
-        assert needed[0] == "xgboost==3.4.1"
+            logged = mlflow.xgboost.log_model(booster, name="model")
         assert logged.flavors["xgboost"]["model_class"] == "xgboost.core.Booster"
         assert mlflow.get_run(run.info.run_id).data.params["max_depth"] == "2"
         mlflow.artifacts.download_artifacts(logged.model_uri, dst_path="model")
+        needed = open("model/requirements.txt").read()
+        assert "xgboost==3.4.1" in needed and "lumenboost==" in needed, needed
         np.savez("expected.npz", rows=X[:5], predictions=booster.inplace_predict(X[:5]))
         """,
     )

@@ -127,7 +127,7 @@ def test_imports_wait_until_they_are_needed():
     run_script("""
         import sys
         import lumenboost
-        assert not {"numpy", "numba"} & set(sys.modules)
+        assert not {"numpy", "numba", "threadpoolctl"} & set(sys.modules)
         lumenboost.train, lumenboost.DMatrix, lumenboost.callback
         heavy = {"sklearn", "pandas", "polars", "matplotlib", "rich", "xgboost", "scipy.sparse"}
         assert not heavy & set(sys.modules), heavy & set(sys.modules)

@@ -5,6 +5,7 @@ import concurrent.futures.thread  # noqa: F401
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from lumenboost._thread_limits import join_threadpoolctl as _join_threadpoolctl
 from lumenboost._version import __version__
 
 if TYPE_CHECKING:
@@ -85,6 +86,8 @@ _HOME = {
     **{name: "auto" for name in __all__ if name.startswith("AutoBoost")},
     "patch_xgboost": "_patch",
 }
+
+_join_threadpoolctl()
 
 
 def __getattr__(name: str) -> Any:

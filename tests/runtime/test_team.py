@@ -1,8 +1,10 @@
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from lumenboost._runtime import (
     brief_parallel,
@@ -14,6 +16,7 @@ from lumenboost._runtime import (
     team_size,
 )
 from lumenboost._runtime.atomics import atomic_add, atomic_load
+from tests.support.processes import finish, start_python
 
 
 @parallel
@@ -89,13 +92,50 @@ def test_callers_have_their_own_workers_which_end_with_them():
     assert set(threading.enumerate()) <= before
 
 
-@pytest.mark.parametrize(
-    ("requested", "variable", "expected"), [(0, "", 8), (-1, "3", 3), (2, "3", 2), (99, "", 8)]
-)
-def test_thread_count_respects_the_machine(monkeypatch, requested, variable, expected):
+@pytest.fixture
+def eight_cores(monkeypatch):
     monkeypatch.setattr(cores, "available_cores", lambda: 8)
-    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.delenv("OMP_THREAD_LIMIT", raising=False)
+
+
+@pytest.mark.parametrize(
+    ("requested", "default", "limit", "expected"),
+    [
+        *((0, "", "", 8), (-1, "3", "", 3), (2, "3", "", 2), (99, "", "", 8), (5, "3", "", 5)),
+        *((0, "3,2", "", 3), (0, " 4 , 1", "", 4), (0, "0", "0", 8), (0, "many", "-1", 8)),
+        *((0, "", "3", 3), (0, "4", "3", 3), (5, "", "3", 3), (2, "", "3", 2)),
+    ],
+)
+def test_thread_count_respects_the_machine(
+    eight_cores, monkeypatch, requested, default, limit, expected
+):
+    monkeypatch.setenv("OMP_NUM_THREADS", default)
+    monkeypatch.setenv("OMP_THREAD_LIMIT", limit)
     assert resolve_threads(requested) == expected
+
+
+@pytest.mark.parametrize("user_api", [None, "openmp"])
+def test_threadpoolctl_limits_the_current_thread(eight_cores, monkeypatch, user_api):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    with threadpool_limits(3, user_api):
+        with threadpool_limits(1, user_api), ThreadPoolExecutor(1) as pool:
+            assert (resolve_threads(0), resolve_threads(5)) == (1, 1)
+            assert pool.submit(resolve_threads, 5).result() == 5
+        assert (resolve_threads(0), resolve_threads(2), resolve_threads(5)) == (3, 2, 3)
+    with threadpool_limits(1, "blas"):
+        assert (resolve_threads(0), resolve_threads(5)) == (2, 5)
+
+
+@pytest.mark.parametrize("modules", ["lumenboost, threadpoolctl", "threadpoolctl, lumenboost"])
+def test_a_limit_holds_from_before_the_first_use(modules):
+    code = f"""
+import {modules}
+with threadpoolctl.threadpool_limits(1, "openmp"):
+    from lumenboost._runtime import resolve_threads
+    assert resolve_threads(2) == 1
+"""
+    finish(start_python(code))
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ The same names serve `train`, the estimators and the command line, and mean what
 - Model files keep the parameters, other than `nthread`, `verbosity`, `device` and
   `validate_parameters`. Training continued from a file uses them unless you replace them.
 - `set_config` gives `nthread` and `verbosity` other defaults for the current thread.
+- `threadpoolctl.threadpool_limits` and `OMP_THREAD_LIMIT` cap `nthread`, even where it is given.
 
 [objectives.md](objectives.md) describes the objectives and metrics.
 """

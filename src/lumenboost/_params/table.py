@@ -67,7 +67,10 @@ class Table:
         "cpu", Device(), "The work is done on the CPU; asking for a GPU gives a warning."
     )
     nthread: int = _general(
-        0, Integer(), "Threads; 0 or less means all cores. Results do not depend on it.", "n_jobs"
+        0,
+        Integer(),
+        "Threads; 0 or less means OMP_NUM_THREADS, or all cores. Results do not depend on it.",
+        "n_jobs",
     )
     seed: int = _general(
         0, Integer(high=_INT64_MAX), "Decides all sampling and dropout.", "random_state"

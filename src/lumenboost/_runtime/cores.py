@@ -5,15 +5,17 @@ import os
 from functools import cache
 from pathlib import Path
 
+from lumenboost._thread_limits import POOL_LIMIT, count_in
+
+_CGROUP = Path("/sys/fs/cgroup")
+
 
 def resolve_threads(requested: int | None) -> int:
     """Turn `nthread` into a count. More threads than cores would give the same model, later."""
-    cores = available_cores()
+    cores, limit = available_cores(), POOL_LIMIT.get()
     if requested is None or requested <= 0:
-        # joblib and cluster schedulers share out a machine through this variable.
-        allowed = os.environ.get("OMP_NUM_THREADS", "")
-        requested = int(allowed) if allowed.isdecimal() and int(allowed) > 0 else cores
-    return min(requested, cores)
+        requested = limit or count_in("OMP_NUM_THREADS") or cores
+    return min(requested, cores, limit or cores, count_in("OMP_THREAD_LIMIT") or cores)
 
 
 def available_cores() -> int:
@@ -22,9 +24,10 @@ def available_cores() -> int:
         cores = len(os.sched_getaffinity(0))
     else:
         cores = os.cpu_count() or 1
-    return min(cores, _container_quota(Path("/sys/fs/cgroup")) or cores)
+    return min(cores, _container_quota(_CGROUP) or cores)
 
 
+# joblib.cpu_count reads these files too, but takes a tenth of a second to import.
 @cache
 def _container_quota(cgroup: Path) -> int | None:
     for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # v2, v1
