@@ -104,6 +104,41 @@ def test_text_that_a_spreadsheet_would_run_stays_text(shell):
     assert shell.run("predict m.json t.csv --json").json()[0]["=id"] == "=1+1"
 
 
+@pytest.mark.parametrize("command", ["predict", "explain"])
+def test_the_formula_guard_says_what_it_changes_and_can_be_turned_off(shell, monkeypatch, command):
+    monkeypatch.setattr(table, "BATCH_BYTES", 300)
+    assert "apostrophe" not in shell.run(f"{command} model.json houses.csv").err
+    shell.write("t.csv", houses.text().replace("H0", "-A"))
+    guarded = shell.run(f"{command} model.json t.csv")
+    assert guarded.table()["ref"][0] == "'-A00"
+    assert guarded.err.count("column 'ref', text such as '-A00'") == 1
+    assert "--no-formula-guard" in guarded.err
+    unguarded = shell.run(f"{command} model.json t.csv --no-formula-guard")
+    assert unguarded.table()["ref"].to_list() == [f"-A{row:02}" for row in range(60)]
+    assert "apostrophe" not in unguarded.err
+
+
+@pytest.mark.parametrize(
+    ("objective", "twin"),
+    [("multi:softmax", "multi:softprob"), ("binary:logitraw", "binary:logistic")],
+)
+def test_probabilities_are_given_wherever_the_objective_implies_them(shell, objective, twin):
+    rows = with_bands().filter(pl.col("price").ne("mid") | objective.startswith("multi"))
+    shell.write("t.csv", rows)
+    for name, chosen in (("m.json", objective), ("twin.json", twin)):
+        shell.run(f"train t.csv -t price --id ref -o {name} -n 3 --objective {chosen}")
+    found, expected = (
+        shell.run(f"predict {name} t.csv").table() for name in ("m.json", "twin.json")
+    )
+    chances = found.select("^probability_.*$")
+    assert found["prediction"].equals(expected["prediction"])
+    np.testing.assert_allclose(chances, expected.select(chances.columns), rtol=1e-5)
+    assert shell.run("explain m.json t.csv").table().select(found.columns).equals(found)
+    scores = shell.run("evaluate m.json t.csv --json").json()["scores"]
+    loss = scores.get("mlogloss") or scores["logloss"]
+    assert loss["model"] == pytest.approx(metrics.log_loss(rows["price"], chances), rel=1e-5)
+
+
 def test_names_are_not_taken_for_terminal_markup(shell):
     shell.write("t.csv", houses.text().replace("area", "[/b] :smile: \x1b[2J"))
     out = shell.run("train t.csv -t price --id ref -o m.json -n 3").out
@@ -180,6 +215,25 @@ def test_a_model_of_the_first_release_still_works(shell):
     assert shell.run("evaluate m.json t.csv --json").json()["scores"]["accuracy"]["model"] == 1
 
 
+def test_a_model_of_the_first_release_reads_years_and_padded_numbers_as_it_did(shell):
+    shell.write("m.json", (Path(__file__).parent / "stored/model-v1.json").read_bytes())
+    shell.write("t.csv", "id,area,sold\nA,030,14/03/62\n")
+    result = shell.run("explain m.json t.csv --json")
+    assert [reason["value"] for reason in result.json()[0]["reasons"]] == ["30", "2062-03-14"]
+    assert "1969 to 2068" in result.err
+
+
+def test_a_model_of_the_second_format_still_works(shell):
+    shell.write("m.json", (Path(__file__).parent / "stored/model-v2.json").read_bytes())
+    shell.write("t.csv", "zip:born:size\n2134:3/14/62:1,250\n90210:3/14/05:unknown\n")
+    rows = shell.run("explain m.json t.csv --json").json()
+    assert [{reason["feature"]: reason["value"] for reason in row["reasons"]} for row in rows] == [
+        {"zip": "02134", "born": "1962-03-14", "size": "1.25"},
+        {"zip": "90210", "born": "1905-03-14", "size": None},
+    ]
+    assert [row["prediction"] for row in rows] == ["east", "west"]
+
+
 def test_evaluate_agrees_with_scikit_learn(shell):
     rows = houses.frame().with_columns(price=pl.col("price") > pl.col("price").median())
     shell.write("t.csv", rows)
@@ -244,7 +298,13 @@ def test_inspect(shell):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"version": 2}, "later lumenboost"), ({"units": 3}, "damaged")]
+    ("change", "message"),
+    [
+        ({"version": 3}, "later lumenboost"),
+        ({"units": 3}, "damaged"),
+        ({"latest_years": {"sold": "soon"}}, "damaged"),
+        ({"file": {"flags": {"header": "x"}}}, "damaged"),
+    ],
 )
 def test_unknown_stored_details_are_refused(shell, change, message):
     booster = lumenboost.Booster(model_file=shell.folder / "model.json")

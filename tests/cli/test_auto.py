@@ -1,5 +1,7 @@
 """`train --auto` makes a model that every command, and Python, can use."""
 
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -36,6 +38,32 @@ def test_every_command_takes_the_model(shell, kind):
     importances = {feature["name"]: feature["importance"] for feature in facts["features"]}
     assert importances == pytest.approx(dict(zip(X, model.feature_importances_, strict=True)))
     assert facts["parameters"]["rounds"] == model.settings_["rounds"]
+
+
+@pytest.mark.parametrize("task", ["regression", "count:poisson", "binary", "multiclass"])
+def test_the_scores_and_the_rounds_are_those_of_the_saved_model(shell, task):
+    labels = {
+        "count:poisson": np.rint(np.abs(Y)),
+        "binary": np.median(Y) < Y,
+        "multiclass": grades(Y),
+    }
+    shell.write("shops.csv", X.assign(y=labels.get(task, Y)).to_csv(index=False))
+    flags = "--objective count:poisson" * (task == "count:poisson")
+    result = shell.run(f"{TRAIN} {flags} --json --report report.html")
+    trained, saved = result.json(), shell.run("inspect model.json --json").json()
+    metric, score = next(iter(trained["scores"].items()))
+    assert trained["scored"] == "out of fold"
+    assert score["model"] == pytest.approx(saved["parameters"][f"out-of-fold {metric}"], rel=1e-4)
+    assert trained["rounds"] == saved["rounds"] == saved["parameters"]["rounds"]
+    shown = result.err + (shell.folder / "report.html").read_text("utf-8")
+    assert set(re.findall(r"(\d+) rounds?", shown)) == {str(saved["rounds"])}
+
+
+def test_held_out_rows_score_the_model_only_if_it_is_not_refitted(shell):
+    shell.write("shops.csv", X.assign(y=Y).to_csv(index=False))
+    assert "--holdout has no effect" in shell.run(f"{TRAIN} --holdout 0.4").err
+    trained = shell.run(f"{TRAIN} --holdout 0.4 --no-refit --json").json()
+    assert (trained["scored"], trained["held_out_rows"]) == ("saved model", 100)
 
 
 def test_groups_constraints_and_cross_validation(shell):

@@ -40,6 +40,8 @@ PRICE = f"{TRAIN} --target price --id ref"
         (f"{PRICE} --rounds 0", 2, ["--rounds"]),
         (f"{PRICE} --skip-lines last", 2, ["--skip-lines"]),
         (f"{PRICE} --encoding klingon", 2, ["'klingon'"]),
+        (f"{PRICE} --latest-year 30", 2, ["--latest-year"]),
+        (f"{PRICE} --numeric floor --categorical floor", 2, ["both name"]),
         (f"{PRICE} --separator ::", 2, ["--separator"]),
         (f"{PRICE} --config none.toml", 2, ["none.toml"]),
         (f"{PRICE} --config houses.csv", 2, ["not TOML"]),

@@ -4,7 +4,8 @@ import csv
 import gzip
 import io
 import random
-from datetime import datetime, time
+import re
+from datetime import date, datetime, time
 
 import polars as pl
 import pytest
@@ -13,7 +14,7 @@ from lumenboost.cli._failures import DataError
 from lumenboost.cli._read_options import ReadOptions
 from lumenboost.cli._tables import files, table
 from lumenboost.cli._tables.columns import ColumnType, TableReader
-from lumenboost.cli._tables.inference import infer_kind
+from lumenboost.cli._tables.inference import infer_feature_kind
 from tests.support import houses
 
 
@@ -24,8 +25,9 @@ def read(tmp_path):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         with files.open_table(path, ReadOptions(**options)) as opened:
             batch = opened.read_all()
-        types = {name: ColumnType(infer_kind(batch.cells[name], opened)) for name in opened.columns}
-        return TableReader(opened, types, training=True).read(batch).to_dict(as_series=False)
+            kinds = {name: infer_feature_kind(batch.cells[name], opened) for name in opened.columns}
+            types = {name: ColumnType(kind) for name, kind in kinds.items() if kind}
+            return TableReader(opened, types, training=True).read(batch).to_dict(as_series=False)
 
     return read
 
@@ -84,6 +86,72 @@ def test_one_odd_number_is_refused(read, stray, message):
 def test_mixed_units_are_refused(read):
     with pytest.raises(DataError, match=r"line 3, column 'x': '300 g' is not in kg"):
         read(column(["1 kg", "300 g", "2 kg"]))
+
+
+@pytest.mark.parametrize(
+    ("one", "several"),
+    [("month", "Months"), ("inch", "inches"), ("foot", "feet"), ("lb.", "lbs"), ("city", "cities")],
+)
+def test_a_unit_may_be_singular_or_plural(read, capsys, one, several):
+    assert read(column([f"1 {one}", f"2 {several}", f"36 {several}"]))["x"] == [1, 2, 36]
+    assert f"without {several!r} or {one!r}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("odd", "usual"), [("year", "months"), ("m", "ms"), ("mil", "miles"), ("ton", "tonnes")]
+)
+def test_another_unit_is_not_taken_for_the_singular(read, odd, usual):
+    with pytest.raises(DataError, match=f"line 2, column 'x': '1 {odd}' is not in {usual}"):
+        read(column([f"1 {odd}", f"2 {usual}", f"36 {usual}"]))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["02134", "90210"], ["007", "12", "150"], ["1E5", "237"], ["+442079460000", "+12025550143"]],
+)
+def test_evident_codes_are_categories_with_a_note(read, capsys, cells):
+    assert read(column(cells))["x"] == cells
+    assert "--numeric 'x'" in capsys.readouterr().err
+
+
+def test_one_leading_zero_is_found_in_a_long_column(read):
+    cells = [str(number) for number in range(10_000, 40_000)]
+    cells[12_345] = "02134"
+    assert read(column(cells))["x"] == cells
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["2025550143", "2025550188"], ["4111111111111111111", "378282246310005"], ["1E5", "7"]],
+)
+def test_possible_codes_are_numbers_with_a_note(read, capsys, cells):
+    assert read(column(cells))["x"] == pytest.approx(list(map(float, cells)))
+    assert "--categorical 'x'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "cells", [["0", "10"], ["007.5", "012"], ["1e5", "237"], ["1E+05", "25000"], ["+5", "+7"]]
+)
+def test_quantities_get_no_note(read, capsys, cells):
+    assert read(column(cells))["x"] == list(map(float, cells))
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    "offsets",
+    [[-64], [-96, -60, -27, -2], [-2, 8], [-6, 10, 24]],
+    ids=["one", "births", "due", "bonds"],
+)
+def test_two_digit_years_are_kept_near_today_and_together(read, capsys, offsets):
+    years = [date.today().year + offset for offset in offsets]
+    days = read(column([f"3/14/{year % 100:02}" for year in years]))["x"]
+    assert days == [datetime(year, 3, 14) for year in years]
+    assert re.search(r"column 'x', two-digit years.*--latest-year", capsys.readouterr().err)
+
+
+def test_a_flag_sets_the_century(read):
+    days = read(column(["3/14/62", "14 Mar 63", "3/14/2001"]), latest_year=1962)["x"]
+    assert [day.year for day in days] == [1962, 1863, 2001]
 
 
 def test_a_stray_that_inference_does_not_sample_is_still_found(read):

@@ -1,6 +1,7 @@
 """`train` and `cv`: the task, the roles of columns, the parameters, and honest scores."""
 
 import gzip
+import re
 
 import numpy as np
 import polars as pl
@@ -86,6 +87,19 @@ def test_early_stopping_chooses_the_rounds_unless_they_are_given(shell):
     assert shell.run("inspect m.json --json").json()["rounds"] < 10
     assert "part of the 400 rows" in shell.run("train t.csv -t y -o m.json --no-refit").out
     assert shell.run("train t.csv -t y -o m.json -n 30 --json").json()["rounds"] == 30
+
+
+@pytest.mark.parametrize(
+    ("flags", "scored"),
+    [("", "first fit"), ("--no-refit", "saved model"), ("--test t.csv", "saved model")],
+)
+def test_one_count_of_rounds_is_shown_and_the_scored_model_is_named(shell, flags, scored):
+    shell.write("t.csv", survey())
+    result = shell.run(f"train t.csv -t y -o m.json --report r.html {flags}")
+    page = (shell.folder / "r.html").read_text("utf-8")
+    rounds = shell.run("inspect m.json --json").json()["rounds"]
+    assert set(re.findall(r"(\d+) rounds?", result.out + result.err + page)) == {str(rounds)}
+    assert all(re.search(f"These are of (a|the) {scored}", shown) for shown in (result.out, page))
 
 
 def test_a_test_file_scores_the_saved_model(shell):

@@ -18,6 +18,7 @@ from lumenboost.cli._options import (
     AsJson,
     Checking,
     Config,
+    FormulaGuard,
     MemoryLimit,
     ModelFile,
     Quiet,
@@ -107,6 +108,7 @@ def predict(
     columns: RowColumns,
     reading: ReadOptions,
     output: RowsOutput = None,
+    formula_guard: FormulaGuard = True,
     as_json: AsJson = False,
     nthread: Threads = 0,
 ) -> None:
@@ -117,7 +119,8 @@ def predict(
     from lumenboost.cli._predict import run_predict
     from lumenboost.cli._saved_model import SavedModel
 
-    run_predict(SavedModel.load(model, nthread), file, reading, columns, output, as_json)
+    saved = SavedModel.load(model, nthread)
+    run_predict(saved, file, reading, columns, output, as_json, formula_guard)
 
 
 @_command
@@ -186,6 +189,7 @@ def explain(
         typer.Option(metavar="CLASS", help="The class to explain, or the output counted from 1."),
     ] = None,
     output: RowsOutput = None,
+    formula_guard: FormulaGuard = True,
     as_json: AsJson = False,
     nthread: Threads = 0,
 ) -> None:
@@ -197,7 +201,7 @@ def explain(
     from lumenboost.cli._saved_model import SavedModel
 
     explainer = Explainer(SavedModel.load(model, nthread), top, of)
-    run_explain(explainer, file, reading, columns, output, as_json)
+    run_explain(explainer, file, reading, columns, output, as_json, formula_guard)
 
 
 @_command

@@ -9,7 +9,7 @@ from lumenboost.auto._deadline import Deadline
 from lumenboost.auto._model import AutoModel
 from lumenboost.auto._recipe import REGRESSION_OBJECTIVES
 from lumenboost.auto._training import train_automatically
-from lumenboost.cli._console import console, counted
+from lumenboost.cli._console import counted
 from lumenboost.cli._examples import Examples
 from lumenboost.cli._failures import UsageError
 from lumenboost.cli._fitting import Fit, Job, Learner, Traced
@@ -40,15 +40,11 @@ class AutoLearner(Learner):
         deadline = Deadline.after(self._rounds.time_limit)
         params = self._params.merged({"nthread": n_threads})
         dataset = examples.matrix(n_threads)._dataset
-        booster, _ = train_automatically(dataset, params, deadline, examples.groups)
+        booster, out_of_fold = train_automatically(dataset, params, deadline, examples.groups)
         booster.set_param({name: params.given[name] for name in _ALLOWED if name in params.given})
-        if not self._quiet:
-            line = f"{stage}: {counted(booster._model.n_rounds, 'round')}"
-            console(stderr=True).print(f"{line} in {monotonic() - started:.1f} s", style="dim")
-        return Fit(SavedAutoModel(self._annotated(booster), "the model"))
-
-    def refit(self, fit: Fit, stage: str) -> SavedModel:
-        return self.fit(self._table.examples, stage).model
+        model = SavedAutoModel(self._annotated(booster), "the model")
+        self._show_done(stage, model, started)
+        return Fit(model, out_of_fold=out_of_fold)
 
 
 class SavedAutoModel(SavedModel):
@@ -61,6 +57,12 @@ class SavedAutoModel(SavedModel):
         self.schema = self._auto.schema
         metric, score, settings = self._auto.summary
         self.choices = settings | ({} if score is None else {f"out-of-fold {metric}": score})
+        # The booster's own count is of every fold's trees, and of the ridge model's.
+        self.n_rounds = settings.get("rounds", 0)
+
+    def describe_rounds(self) -> str:
+        rounds, n_folds = counted(self.n_rounds, "round"), self.choices.get("folds", 1)
+        return rounds if n_folds == 1 else f"{rounds} in each of {n_folds} folds"
 
     def margins(self, matrix: DMatrix) -> Floats:
         return self._auto.margins(matrix._dataset.features_for(self.schema), self._n_threads)

@@ -90,20 +90,27 @@ class Answers:
     groups: pl.Series | None
 
 
-def gather(task: Task, table: Table, batch: Batch, features: Any, answers: Answers) -> Examples:
-    """Check the answers, and leave out the rows that have none."""
-    known = answers.labels.is_not_null()
-    if not known.any():
-        raise DataError(f"{table.name}: column {answers.target!r} has no values.")
-    weights, groups = answers.weights, answers.groups
+def check_answers(task: Task | None, table: Table, batch: Batch, answers: Answers) -> None:
+    """Add the faults of the weights and the groups to the table's."""
+    known, weights, groups = answers.labels.is_not_null(), answers.weights, answers.groups
     if weights is not None:
-        is_bad = known & (weights.is_null() | (weights < 0))
+        # A cell that was refused is null too.
+        is_absent = weights.is_null() & (not table.faults.has(weights.name))
+        is_bad = known & (is_absent | (weights < 0))
         _refuse_any(table, batch, weights.name, is_bad, "a weight must be a number, 0 or more")
     if groups is not None:
         _refuse_any(table, batch, groups.name, known & groups.is_null(), "the group is missing")
     if task == "ranking" and weights is not None and groups is not None:
         differs = pl.select(weights != pl.lit(weights).first().over(groups)).to_series()
         _refuse_any(table, batch, weights.name, differs, "a query's rows must share one weight")
+
+
+def gather(task: Task, table: Table, batch: Batch, features: Any, answers: Answers) -> Examples:
+    """Leave out the rows that have no answer."""
+    known = answers.labels.is_not_null()
+    if not known.any():
+        raise DataError(f"{table.name}: column {answers.target!r} has no values.")
+    weights, groups = answers.weights, answers.groups
     examples = Examples(
         task,
         features,
@@ -129,6 +136,6 @@ def gather(task: Task, table: Table, batch: Batch, features: Any, answers: Answe
 
 def _refuse_any(table: Table, batch: Batch, column: str, is_bad: pl.Series, rule: str) -> None:
     if is_bad.any():
-        line = batch.lines.filter(is_bad)[0]
-        advice = "" if table.files else f", or leave the row out with --skip-lines {line}"
-        raise DataError(f"{table.place(line)}, column {column!r}: {rule}. Correct it{advice}.")
+        lines = batch.lines.filter(is_bad)
+        advice = "" if table.files else f", or leave the row out with {table.how_to_skip(lines)}"
+        table.add_fault(lines, column, f": {rule}", f"Correct it{advice}.")

@@ -121,11 +121,12 @@ def run_explain(
     columns: RowColumns,
     output: Path | None,
     as_json: bool,
+    formula_guard: bool,
 ) -> None:
     model = explainer.model
     check_destination(output, "--output", file, Path(model.name))
     nested = as_json or (output is not None and output.suffix.lower() == ".json")
     with open_rows(model, file, reading, columns) as batches:
         frames = (frame for rows in batches for frame in explainer.explain(rows, nested))
-        write_rows(frames, output, as_json)
+        write_rows(frames, output, as_json, formula_guard)
     note(f"In each row, the base and the effects add up to {model.describe_margin()}.")

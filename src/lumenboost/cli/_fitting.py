@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from lumenboost._data.labels import classes_to_json
 from lumenboost._metrics import make_metric
 from lumenboost._objectives import Objective, make_objective
 from lumenboost._params import Params
+from lumenboost._types import Floats
 from lumenboost.callback import EarlyStopping, TrainingCallback
-from lumenboost.cli._console import note
+from lumenboost.cli._console import console, note
 from lumenboost.cli._examples import Examples
 from lumenboost.cli._failures import DataError, UsageError, blame
 from lumenboost.cli._options import Rounds, TrainingColumns
@@ -68,6 +70,8 @@ class Fit:
     stopped_early: bool = False
     """If so, some of the examples served only to choose the rounds."""
     curves: TrainingCallback.EvalsLog = field(default_factory=dict)
+    out_of_fold: Floats | None = None
+    """AutoBoost's predictions for its own examples, each by the fold that did not learn from it."""
 
 
 class Learner:
@@ -126,7 +130,7 @@ class Learner:
         traced: Traced | None = None,
         validation: Examples | None = None,
     ) -> Fit:
-        n_threads = self._params.nthread
+        started, n_threads = monotonic(), self._params.nthread
         matrix = examples.matrix(n_threads)
         evals = [] if traced is None else [(matrix, TRAINING)]
         evals += [(others.matrix(n_threads), name) for name, others in (traced or {}).items()]
@@ -146,7 +150,14 @@ class Learner:
                 callbacks=progress + stopping,
             )
         booster.set_attr(best_iteration=None, best_score=None)
-        return Fit(SavedModel(self._annotated(booster), "the model"), bool(stopping), curves)
+        model = SavedModel(self._annotated(booster), "the model")
+        self._show_done(stage, model, started)
+        return Fit(model, bool(stopping), curves)
+
+    def _show_done(self, stage: str, model: SavedModel, started: float) -> None:
+        if not self._quiet:
+            line = f"{stage}: {model.describe_rounds()}, in {monotonic() - started:.1f} s"
+            console(stderr=True).print(line, style="dim", soft_wrap=True)
 
     def _annotated(self, booster: Booster) -> Booster:
         """Add what the other commands need to know of the table."""

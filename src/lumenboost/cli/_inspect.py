@@ -1,6 +1,7 @@
 """`lumenboost inspect`, and the descriptions of a model that other commands share."""
 
 from collections import Counter
+from dataclasses import asdict
 from typing import Any
 
 from lumenboost._model.forest import Forest
@@ -23,7 +24,11 @@ def run_inspect(model: SavedModel, as_json: bool) -> None:
     facts: dict[str, Any] = {"task": model.task, "objective": model.objective, **roles}
     facts |= {"classes": model.classes, "rounds": model.n_rounds}
     facts["trees"] = len(forest.trees) if isinstance(forest, Forest) else 0
+    reading = {
+        name: value for name, value in asdict(recipe.file.flags).items() if value or value == 0
+    }
     if as_json:
+        facts["reading"] = reading
         details = {"parameters": parameters_of(model), "attributes": model.booster.attributes()}
         show_json(facts | details | {"features": describe_features(model)})
         return
@@ -32,6 +37,9 @@ def run_inspect(model: SavedModel, as_json: bool) -> None:
     show_table(model.name, ("", ""), [(k, str(v)) for k, v in facts.items() if v is not None])
     if parameters := parameters_of(model):
         show_table("Parameters", ("", ""), [(k, str(v)) for k, v in parameters.items()])
+    if reading:
+        flags = [(f"--{name.replace('_', '-')}", str(value)) for name, value in reading.items()]
+        show_table("How its training file was read", ("", ""), flags)
     features = sorted(describe_features(model), key=lambda feature: -feature["importance"])
     rows = [
         (f["name"], f["kind"], f"{f['importance']:6.1%}", listed(f.get("categories", ()), 4))

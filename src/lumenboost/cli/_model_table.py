@@ -11,7 +11,7 @@ import polars as pl
 
 from lumenboost._errors import did_you_mean
 from lumenboost.cli._console import counted, listed, warning
-from lumenboost.cli._examples import Examples, gather
+from lumenboost.cli._examples import Examples, check_answers, gather
 from lumenboost.cli._failures import DataError, UsageError
 from lumenboost.cli._options import RowColumns, TargetColumns
 from lumenboost.cli._read_options import ReadOptions
@@ -21,6 +21,7 @@ from lumenboost.cli._tables import libsvm
 from lumenboost.cli._tables.columns import ColumnType, TableReader
 from lumenboost.cli._tables.files import open_table
 from lumenboost.cli._tables.table import Batch, Table
+from lumenboost.cli._tables.text import blank
 from lumenboost.cli._training_table import answer_types_of, answers_in, find_all
 
 
@@ -44,14 +45,23 @@ def open_rows(
     model: SavedModel, path: Path, reading: ReadOptions, columns: RowColumns
 ) -> Iterator[Iterator[Rows]]:
     """Yield the table's rows in batches, which are read one at a time."""
-    with open_table(path, reading, model.schema.names or ()) as table:
+    with open_table(path, reading, model.schema.names or (), model.recipe.file) as table:
         if columns.id is not None:
             id: str | None = table.require(columns.id, "--id", UsageError)
         else:
             id = model.recipe.id and table.find(model.recipe.id)
         others = [id, table.find(model.recipe.target or libsvm.LABEL)]
         reader = _FeatureReader(model, table, others, columns.drop, {})
-        yield (Rows(reader.read(b)[0], b.cells[id] if id else None) for b in table.batches)
+
+        def rows() -> Iterator[Rows]:
+            for batch in table.batches:
+                features, _ = reader.read(batch)
+                # After a fault, the rest is read only to find the others.
+                if not table.faults:
+                    yield Rows(features, batch.cells[id] if id else None)
+            table.faults.raise_any()
+
+        yield rows()
 
 
 def read_examples(
@@ -59,22 +69,29 @@ def read_examples(
 ) -> tuple[Examples, Recipe]:
     """Read a table with known answers. The recipe says which columns were used for what."""
     expected = [*(model.schema.names or ()), columns.target or model.recipe.target or ""]
-    with open_table(path, reading, expected) as table:
+    with open_table(path, reading, expected, model.recipe.file) as table:
         recipe = _roles(model, table, columns)
         assert recipe.target is not None
         types = answer_types_of(recipe, "number")
         types[recipe.target] = _target_type(model)
         reader = _FeatureReader(model, table, list(types), columns.drop, types)
         batch = table.read_all()
-    features, frame = reader.read(batch)
-    answers = answers_in(frame, recipe, model.classes)
-    strangers = (frame[recipe.target].is_not_null() & answers.labels.is_null()).arg_true()
-    if len(strangers):
-        raise DataError(
-            f"{table.place(batch.lines[strangers[0]])}: {frame[strangers[0], recipe.target]!r} is "
-            f"not one of the model's classes ({listed(model.classes or [])})."
+        features, frame = reader.read(batch)
+        answers = answers_in(frame, recipe, model.classes)
+        check_answers(model.task, table, batch, answers)
+        _check_classes(
+            model, table, batch, blank(frame[recipe.target], answers.labels.is_not_null())
         )
     return gather(model.task, table, batch, features, answers), recipe
+
+
+def _check_classes(model: SavedModel, table: Table, batch: Batch, strangers: pl.Series) -> None:
+    rows = pl.DataFrame({"label": strangers, "line": batch.lines}).drop_nulls()
+    by_label = rows.group_by("label", maintain_order=True).agg("line")
+    for label, lines in zip(*by_label.get_columns(), strict=True):
+        problem = f": {label!r} is not one of the model's classes ({listed(model.classes or [])})"
+        fix = f"Correct it, or give --na-value {str(label)!r} to leave such rows out."
+        table.add_fault(lines, strangers.name, problem, fix)
 
 
 def _roles(model: SavedModel, table: Table, columns: TargetColumns) -> Recipe:

@@ -32,6 +32,9 @@ RowsOutput = Annotated[
     Path | None,
     typer.Option("--output", "-o", metavar="PATH", help="Write here, not to standard output."),
 ]
+FormulaGuard = Annotated[
+    bool, typer.Option(help="In CSV, put an apostrophe before text that a spreadsheet would run.")
+]
 Threads = Annotated[
     int, typer.Option("--nthread", metavar="N", help="Threads to use; 0 means all cores.")
 ]
@@ -98,6 +101,9 @@ class TrainingColumns(TargetColumns):
     id: _Id = None
     categorical: Annotated[
         list[str] | None, _column_flag("Columns of codes, to read as categories.")
+    ] = None
+    numeric: Annotated[
+        list[str] | None, _column_flag("Columns to read as numbers, though they look like codes.")
     ] = None
     task: Annotated[
         Task | None,

@@ -1,11 +1,15 @@
 """Trains a model and scores it on rows that it has not seen."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from lumenboost.cli._console import counted, note
+import numpy as np
+
+from lumenboost._types import Floats, Longs
+from lumenboost.cli._console import counted, note, warning
 from lumenboost.cli._examples import Examples
 from lumenboost.cli._failures import DataError
-from lumenboost.cli._fitting import HELD_OUT, Fit, Job
+from lumenboost.cli._fitting import HELD_OUT, Fit, Job, Learner
 from lumenboost.cli._model_table import read_examples
 from lumenboost.cli._options import Checking, TargetColumns
 from lumenboost.cli._saved_model import SavedModel
@@ -14,15 +18,40 @@ from lumenboost.cli._training_table import TrainingTable
 
 _HOLDOUT = 0.2
 _FEWEST_TO_HOLD_OUT = 5
+_NO_SCORE = "There are too few rows or groups to hold some out, so the model has no score."
+
+
+Scored = Literal["saved model", "first fit", "out of fold"]
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A model, and how it did on rows that neither trained it nor chose its rounds."""
+    """Predictions for rows that were not learned from, and their scores."""
 
+    scored: Scored
     model: SavedModel
     held_out: Examples
     scores: dict[str, Score]
+    out_of_fold: Floats | None = None
+
+    def predictions(self, rows: Longs) -> Floats:
+        if self.out_of_fold is not None:
+            return self.out_of_fold[rows]
+        return self.model.predictions(self.model.matrix(self.held_out.take(rows).features))
+
+    def describe(self) -> str:
+        """Say how the scores bear on the saved model."""
+        if self.scored == "out of fold":
+            return (
+                "Each row is predicted by the fold of the saved model that did not learn from it. "
+                "These rows also chose the rounds, which flatters a small table."
+            )
+        if self.scored == "first fit":
+            return (
+                "These are of a first fit, with the saved model's parameters and rounds but "
+                "without these rows. The saved model has learned from them too."
+            )
+        return "These are of the saved model: these rows neither trained it nor chose its rounds."
 
 
 @dataclass(frozen=True)
@@ -34,11 +63,11 @@ class Outcome:
     trial: Trial | None
 
     def describe_fit(self) -> str:
-        rounds = counted(self.saved.n_rounds, "round")
+        rounds = self.saved.describe_rounds()
         if self.fit.stopped_early:
             rounds += ", chosen by early stopping"
         elif self.saved.choices:
-            rounds += " in all, chosen by AutoBoost"
+            rounds += ", chosen by AutoBoost"
         rows = counted(len(self.table.examples), "row")
         return f"{rounds}, fitted to {'all' if self.saw_all_rows else 'part of the'} {rows}"
 
@@ -52,6 +81,8 @@ def train_and_score(job: Job, checking: Checking, for_report: bool) -> Outcome:
     """
     table = job.read()
     learner = job.learner(table)
+    if job.rounds.auto and checking.refit and checking.test is None and checking.holdout != 0:
+        return _fit_once(table, learner, checking, for_report)
     kept, held_out = _divide(table.examples, checking, learner.seed)
     if for_report and held_out is None and checking.test is None:
         raise DataError(f"{table.name} has too few rows to hold some out for --report.")
@@ -66,8 +97,42 @@ def train_and_score(job: Job, checking: Checking, for_report: bool) -> Outcome:
         scored = saved
         reading = job.reading.for_another_file()
         held_out, _ = read_examples(saved, checking.test, reading, TargetColumns())
-    trial = None if held_out is None else Trial(scored, held_out, score(scored, held_out))
+    trial = None
+    if held_out is not None:
+        which: Scored = "saved model" if scored is saved else "first fit"
+        trial = Trial(which, scored, held_out, score(scored, held_out))
     return Outcome(table, fit, saved, saw_all_rows, trial)
+
+
+def _fit_once(
+    table: TrainingTable, learner: Learner, checking: Checking, for_report: bool
+) -> Outcome:
+    """Score AutoBoost by its own folds. A second fit would choose afresh, and be another model."""
+    if checking.holdout is not None:
+        warning("--holdout has no effect: --auto is scored out of fold, unless with --no-refit.")
+    fit = learner.fit(table.examples, "Training")
+    assert fit.out_of_fold is not None
+    rows = np.flatnonzero(~np.isnan(fit.out_of_fold[:, 0]))
+    if not len(rows):
+        if for_report:
+            raise DataError(f"{table.name} has too few rows to hold some out for --report.")
+        note(_NO_SCORE)
+        return Outcome(table, fit, fit.model, True, None)
+    examples, predictions = table.examples.take(rows), fit.out_of_fold[rows]
+    scores = score(fit.model, examples, margins=_margins_of(predictions, fit.model.objective))
+    trial = Trial("out of fold", fit.model, examples, scores, predictions)
+    return Outcome(table, fit, fit.model, True, trial)
+
+
+def _margins_of(predictions: Floats, objective: str) -> Floats:
+    """Undo the link of one of AutoBoost's objectives."""
+    if objective in ("reg:squarederror", "reg:absoluteerror"):
+        return predictions.astype(np.float32)
+    tiny = np.finfo(np.float32).tiny
+    logs = np.log(np.maximum(predictions, tiny))
+    if objective == "binary:logistic":
+        logs -= np.log(np.maximum(1 - predictions, np.finfo(np.float32).epsneg))
+    return logs.astype(np.float32)
 
 
 def _divide(examples: Examples, checking: Checking, seed: int) -> tuple[Examples, Examples | None]:
@@ -77,5 +142,5 @@ def _divide(examples: Examples, checking: Checking, seed: int) -> tuple[Examples
         kept, held_out = examples.hold_out(checking.holdout or _HOLDOUT, seed)
         if len(held_out):
             return kept, held_out
-    note("There are too few rows or groups to hold some out, so the model has no score.")
+    note(_NO_SCORE)
     return examples, None

@@ -10,6 +10,7 @@ from typing import BinaryIO
 import polars as pl
 
 from lumenboost._runtime.files import atomic_writer
+from lumenboost.cli._console import note
 from lumenboost.cli._failures import OutputError, UsageError, blame
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
@@ -30,14 +31,18 @@ def check_destination(path: Path | None, flag: str, *inputs: Path | None) -> Non
         raise OutputError(f"Cannot write {path}: permission denied.")
 
 
-def write_rows(frames: Iterable[pl.DataFrame], path: Path | None, as_json: bool) -> None:
+def write_rows(
+    frames: Iterable[pl.DataFrame], path: Path | None, as_json: bool, formula_guard: bool
+) -> None:
     suffix = "" if path is None else path.suffix.lower()
     if suffix in (".parquet", ".xlsx", ".xls", ".gz"):
         raise UsageError(f"--output writes plain CSV, TSV or JSON, not {suffix}.")
     if as_json or suffix == ".json":
         chunks = _json_chunks(frames)
     else:
-        chunks = _csv_chunks(frames, "\t" if suffix == ".tsv" else ",")
+        chunks = _csv_chunks(
+            _guarded(frames) if formula_guard else frames, "\t" if suffix == ".tsv" else ","
+        )
     with blame(OutputError, path or "standard output"), _destination(path) as file:
         for chunk in chunks:
             file.write(chunk.encode())
@@ -65,9 +70,28 @@ def _json_chunks(frames: Iterable[pl.DataFrame]) -> Iterator[str]:
 
 def _csv_chunks(frames: Iterable[pl.DataFrame], separator: str) -> Iterator[str]:
     for index, frame in enumerate(frames):
-        safe = pl.DataFrame([_as_text(column) for column in frame.iter_columns()])
-        safe.columns = _as_text(pl.Series(frame.columns)).to_list()
-        yield safe.write_csv(include_header=index == 0, separator=separator)
+        yield frame.write_csv(include_header=index == 0, separator=separator)
+
+
+def _guarded(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Keep text from being run as formulas, and say so once for each column that changes."""
+    noted = set()
+
+    def guard(cells: pl.Series, where: str) -> pl.Series:
+        safe = _as_text(cells)
+        if safe is not cells and where not in noted:
+            noted.add(where)
+            before = cells.filter(safe != cells.cast(pl.String))[0]
+            note(
+                f"In {where}, text such as {before!r} is written after an apostrophe, so that no "
+                "spreadsheet runs it. --no-formula-guard writes it unchanged."
+            )
+        return safe
+
+    for frame in frames:
+        safe = pl.DataFrame([guard(each, f"column {each.name!r}") for each in frame.iter_columns()])
+        safe.columns = guard(pl.Series(frame.columns), "the header").to_list()
+        yield safe
 
 
 def _as_text(cells: pl.Series) -> pl.Series:
@@ -76,6 +100,8 @@ def _as_text(cells: pl.Series) -> pl.Series:
         return cells
     text = cells.cast(pl.String)
     is_formula = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
+    if not is_formula.any():
+        return cells
     return text.zip_with(~is_formula.fill_null(False), "'" + text).alias(cells.name)
 
 

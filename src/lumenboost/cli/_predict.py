@@ -19,6 +19,7 @@ def run_predict(
     columns: RowColumns,
     output: Path | None,
     as_json: bool,
+    formula_guard: bool,
 ) -> None:
     def predict(rows: Rows) -> pl.DataFrame:
         predictions = model.predictions(model.matrix(rows.features))
@@ -26,7 +27,7 @@ def run_predict(
 
     check_destination(output, "--output", file, Path(model.name))
     with open_rows(model, file, reading, columns) as batches:
-        write_rows(map(predict, batches), output, as_json)
+        write_rows(map(predict, batches), output, as_json, formula_guard)
 
 
 def prediction_columns(model: SavedModel, predictions: Floats) -> list[pl.Series]:

@@ -8,7 +8,7 @@ from typing import Any
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from lumenboost.callback import TrainingCallback
-from lumenboost.cli._console import console, counted, format_value
+from lumenboost.cli._console import console, format_value
 
 _SECONDS_BETWEEN_LINES = 5
 
@@ -21,7 +21,6 @@ def showing_progress(
     if quiet:
         yield []
         return
-    started = monotonic()
     with Progress(
         TextColumn("{task.description}"),
         BarColumn(),
@@ -31,10 +30,7 @@ def showing_progress(
         transient=True,
         disable=not console(stderr=True).is_interactive,
     ) as bar:
-        reporter = _Reporter(bar, stage, rounds)
-        yield [reporter]
-    line = f"{stage}: {counted(reporter.done, 'round')} in {monotonic() - started:.1f} s"
-    console(stderr=True).print(line, style="dim", soft_wrap=True)
+        yield [_Reporter(bar, stage, rounds)]
 
 
 class _Reporter(TrainingCallback):
@@ -42,16 +38,14 @@ class _Reporter(TrainingCallback):
         self._bar, self._stage = bar, stage
         self._task = bar.add_task(stage, total=rounds, status="")
         self._next_line = monotonic() + _SECONDS_BETWEEN_LINES
-        self.done = 0
 
     def after_iteration(self, model: Any, epoch: int, evals_log: TrainingCallback.EvalsLog) -> bool:
-        self.done = epoch + 1
-        status = f"round {self.done}"
+        status = f"round {epoch + 1}"
         if evals_log:
             name, metrics = list(evals_log.items())[-1]
             metric, scores = list(metrics.items())[-1]
             status += f", {name} {metric} {format_value(scores[-1])}"
-        self._bar.update(self._task, completed=self.done, status=status)
+        self._bar.update(self._task, completed=epoch + 1, status=status)
         if self._bar.disable and monotonic() >= self._next_line:
             self._next_line = monotonic() + _SECONDS_BETWEEN_LINES
             self._bar.console.print(f"{self._stage}: {status}", soft_wrap=True)

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, Self
 
 import typer
@@ -10,6 +10,8 @@ import typer
 from lumenboost.cli._failures import UsageError
 
 DateOrder = Literal["day-first", "month-first"]
+
+LATEST_YEARS = range(1099, 10_000)
 
 _SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -47,6 +49,9 @@ class ReadOptions:
     dates: Annotated[
         DateOrder | None, _flag("ORDER", "day-first or month-first, for dates like 01/02/2024.")
     ] = None
+    latest_year: Annotated[
+        int | None, _flag("YEAR", "The last year that two digits can mean, as in 3/14/62.")
+    ] = None
     na_value: Annotated[
         list[str] | None, _flag("TEXT", "Another spelling of a missing value. Repeatable.")
     ] = None
@@ -54,14 +59,16 @@ class ReadOptions:
         list[str] | None, _flag("TEXT", "A real value that looks missing, like NA. Repeatable.")
     ] = None
     case_sensitive: Annotated[
-        bool, _flag(None, "Keep apart categories that differ only in case.", "--case-sensitive")
-    ] = False
+        bool | None, _flag(None, "Keep apart categories that differ only in case.")
+    ] = None
 
     def __post_init__(self) -> None:
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             raise UsageError(f"--separator takes one character or 'tab', not {self.separator!r}.")
         if self.header is not None and self.header < 0:
             raise UsageError(f"--header takes a line number or 0, not {self.header}.")
+        if self.latest_year is not None and self.latest_year not in LATEST_YEARS:
+            raise UsageError(f"--latest-year takes a year such as 2030, not {self.latest_year}.")
         try:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:
@@ -82,6 +89,37 @@ class ReadOptions:
 
     def keeps(self, line: int) -> bool:
         return any(line in lines for lines in _line_ranges("--keep-lines", self.keep_lines))
+
+
+@dataclass(frozen=True)
+class TrainingFile:
+    """How a model's training file was read.
+
+    What its values mean holds for every later file. How it was saved is only a hint, which a
+    reader takes where the later file does not show otherwise.
+    """
+
+    flags: ReadOptions = field(default_factory=ReadOptions)
+    separator: str | None = None
+    """The one that it had, whether given or found."""
+    n_columns: int | None = None
+    digest: str | None = None
+    """Of its bytes, if the flags point at its lines."""
+
+    def meanings_added_to(self, given: ReadOptions) -> ReadOptions:
+        """Spellings add up, since dropping a stand-in such as -999 would go unnoticed."""
+
+        def joined(own: list[str] | None, stored: list[str] | None) -> list[str]:
+            settled = {text.casefold() for text in (given.na_value or []) + (given.not_na or [])}
+            return (own or []) + [text for text in stored or () if text.casefold() not in settled]
+
+        is_stated = given.case_sensitive is not None
+        return replace(
+            given,
+            na_value=joined(given.na_value, self.flags.na_value),
+            not_na=joined(given.not_na, self.flags.not_na),
+            case_sensitive=(given if is_stated else self.flags).case_sensitive,
+        )
 
 
 def _line_ranges(flag: str, text: str | None) -> list[range]:

@@ -9,7 +9,10 @@ import numpy as np
 from lumenboost._data.labels import classes_from_json
 from lumenboost._errors import did_you_mean
 from lumenboost._model.linear import LinearModel
+from lumenboost._objectives import make_objective
+from lumenboost._runtime import resolve_threads
 from lumenboost._types import Floats
+from lumenboost.cli._console import counted
 from lumenboost.cli._failures import ModelError, blame
 from lumenboost.cli._recipe import Recipe
 from lumenboost.cli._tables.columns import ColumnType, Kind
@@ -22,6 +25,8 @@ _CLOCK_KINDS: dict[str, Kind] = {
     "time": "time",
     "duration": "duration",
 }
+# These fit the same models, and differ only in what they predict.
+_WITH_PROBABILITIES = {"multi:softmax": "multi:softprob", "binary:logitraw": "binary:logistic"}
 
 
 class SavedModel:
@@ -96,10 +101,12 @@ class SavedModel:
     def column_type(self, index: int) -> ColumnType:
         name, categories = self.feature_names[index], self.schema.categories[index]
         if categories is not None:
-            return ColumnType("category", categories=list(map(str, categories.tolist())))
+            spellings = list(map(str, categories.tolist()))
+            return ColumnType("category", categories=spellings, are_codes=name in self.recipe.codes)
         if index in self.schema.clocks:
             kind = _CLOCK_KINDS[self.schema.clocks[index].kind]
-            return ColumnType(kind, date_order=self.recipe.date_orders.get(name))
+            order, year = self.recipe.date_orders.get(name), self.recipe.latest_years.get(name)
+            return ColumnType(kind, date_order=order, latest_year=year)
         if self.schema.types is not None and self.schema.types[index] == "i":
             return ColumnType("boolean")
         return ColumnType("number", unit=self.recipe.units.get(name))
@@ -107,7 +114,18 @@ class SavedModel:
     def margins(self, matrix: DMatrix) -> Floats:
         return self.booster.predict(matrix, output_margin=True, strict_shape=True)
 
+    def intercepts(self) -> Floats:
+        """Return the margins of a model that knows nothing about the rows."""
+        return make_objective(self.booster._params).link(self.booster._model.base_score)
+
     def predictions(self, matrix: DMatrix) -> Floats:
+        """Return [rows, outputs] predictions: probabilities, if the objective implies them."""
+        if self.classes is not None and self.objective in _WITH_PROBABILITIES:
+            params = self.booster._params
+            objective = make_objective(
+                params.merged({"objective": _WITH_PROBABILITIES[self.objective]})
+            )
+            return objective.transform(self.margins(matrix), resolve_threads(params.nthread))
         return self.booster.predict(matrix, strict_shape=True)
 
     def contributions(self, matrix: DMatrix) -> Floats:
@@ -116,17 +134,17 @@ class SavedModel:
 
     def probabilities(self, predictions: Floats) -> Floats | None:
         """Return each class's probability, if that is what `predictions` are."""
-        if self.classes is None or self.objective not in ("binary:logistic", "multi:softprob"):
+        if self.classes is None or self.objective == "binary:hinge":
             return None
         return np.hstack([1 - predictions, predictions]) if self.n_outputs == 1 else predictions
 
     def chosen_classes(self, predictions: Floats) -> np.ndarray:
-        if self.objective == "multi:softprob":
+        if self.objective.startswith("multi:"):
             return predictions.argmax(axis=1)
-        if self.objective == "multi:softmax":
-            return predictions[:, 0].astype(np.int64)
-        threshold = 0 if self.objective == "binary:logitraw" else 0.5
-        return (predictions[:, 0] > threshold).astype(np.int64)
+        return (predictions[:, 0] > 0.5).astype(np.int64)
+
+    def describe_rounds(self) -> str:
+        return counted(self.n_rounds, "round")
 
     def describe_margin(self) -> str:
         """Name the scale on which SHAP values add up."""

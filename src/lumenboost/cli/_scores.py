@@ -52,7 +52,12 @@ class Score(NamedTuple):
         return f"{min(gain / self.baseline, 0.99 if self.model else 1):.0%} lower"
 
 
-def score(model: SavedModel, examples: Examples, metrics: Sequence[str] = ()) -> dict[str, Score]:
+def score(
+    model: SavedModel,
+    examples: Examples,
+    metrics: Sequence[str] = (),
+    margins: Floats | None = None,
+) -> dict[str, Score]:
     """Score by `metrics`, or else by those that the model was trained with and the usual ones."""
     params = model.booster._params
     objective, n_threads = make_objective(params), resolve_threads(params.nthread)
@@ -60,8 +65,9 @@ def score(model: SavedModel, examples: Examples, metrics: Sequence[str] = ()) ->
     names = metrics or (*params.eval_metric, objective.default_metric, *usual)
     error_rate = "merror" if model.n_outputs > 1 else "error"
     targets = examples.matrix(n_threads)._dataset.targets
-    start = objective.link(model.booster._model.base_score)
-    margins = model.margins(model.matrix(examples.features))
+    start = model.intercepts()
+    if margins is None:
+        margins = model.margins(model.matrix(examples.features))
     rivals = [np.ascontiguousarray(m.T) for m in (margins, _baseline(model, start, len(examples)))]
     scores = {}
     for name in dict.fromkeys(names):

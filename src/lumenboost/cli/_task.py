@@ -10,7 +10,7 @@ from lumenboost.cli._failures import DataError, UsageError
 from lumenboost.cli._options import Task
 
 # Whole numbers that count up from 0 or 1 are taken for classes, up to this many.
-_MOST_CODES = 10
+MOST_CODES = 10
 _MOST_CLASSES = 1000
 
 
@@ -39,8 +39,8 @@ def stated_task(task: Task | None, parameters: Mapping[str, Any]) -> Task | None
 def infer_task(target: pl.Series) -> Task:
     if not target.dtype.is_numeric():
         return "classification"
-    values = target.drop_nulls().unique().sort().head(_MOST_CODES + 1).to_list()
-    if not target.dtype.is_integer() or not 2 <= len(values) <= _MOST_CODES:
+    values = target.drop_nulls().unique().sort().head(MOST_CODES + 1).to_list()
+    if not target.dtype.is_integer() or not 2 <= len(values) <= MOST_CODES:
         return "regression"
     if len(values) == 2:
         return "classification"
@@ -66,7 +66,7 @@ def classes_in(target: pl.Series) -> list[Any]:
             f"{target.name!r} holds fractions such as {next(c for c in classes if c % 1)}, not "
             "classes. Give --task regression, or --objective reg:logistic for probabilities."
         )
-    if len(classes) > _MOST_CLASSES or len(classes) > max(_MOST_CODES, len(present) / 2):
+    if len(classes) > _MOST_CLASSES or len(classes) > max(MOST_CODES, len(present) / 2):
         raise DataError(
             f"{target.name!r} has {len(classes):,} different values in {len(present):,} rows "
             f"({listed(classes, 3)}): too many to be classes. Is it the right --target?"

@@ -47,6 +47,7 @@ def _as_json(outcome: Outcome) -> dict[str, Any]:
         "classes": model.classes,
         "rows": len(outcome.table.examples),
         "held_out_rows": 0 if trial is None else len(trial.held_out),
+        "scored": trial and trial.scored,
         "rounds": model.n_rounds,
         **({"auto": model.choices} if model.choices else {}),
         "scores": {} if trial is None else scores_as_json(trial.scores),
@@ -62,6 +63,7 @@ def _show(outcome: Outcome, output: Path, report: Path | None) -> None:
         say(f"Left out: {listed(table.left_out, 10)}.", "dim")
     if trial is not None:
         show_scores(f"Scores on {counted(len(trial.held_out), 'held-out row')}", trial.scores)
+        say(f"  {trial.describe()}", "dim")
         say(f"  The baseline {describe_baseline(model)}.", "dim")
     show_importances(model, 5)
     say(f"\nSaved {output}: {outcome.describe_fit()}.")

@@ -8,19 +8,20 @@ from typing import Any
 import polars as pl
 
 from lumenboost.cli._console import listed, note
-from lumenboost.cli._examples import Answers, Examples, gather
+from lumenboost.cli._examples import Answers, Examples, check_answers, gather
 from lumenboost.cli._failures import DataError, UsageError
 from lumenboost.cli._options import Task, TrainingColumns
 from lumenboost.cli._read_options import ReadOptions
 from lumenboost.cli._recipe import Recipe
 from lumenboost.cli._tables import libsvm
+from lumenboost.cli._tables.codes import find_code
 from lumenboost.cli._tables.columns import ColumnType, Kind, TableReader
 from lumenboost.cli._tables.files import open_table
-from lumenboost.cli._tables.inference import infer_kind
+from lumenboost.cli._tables.inference import infer_feature_kind, infer_kind
 from lumenboost.cli._tables.paged import PagedFrame, read_within
 from lumenboost.cli._tables.table import Batch, Table
 from lumenboost.cli._tables.text import name_key
-from lumenboost.cli._task import classes_in, infer_task, stated_task, with_objective
+from lumenboost.cli._task import MOST_CODES, classes_in, infer_task, stated_task, with_objective
 
 # With fewer rows than this, a real category may well not repeat.
 _ROWS_TO_TELL_IDS = 30
@@ -52,11 +53,16 @@ def read_training_table(
         recipe = _roles(table, columns)
         task = _task_from_roles(table, recipe, columns, task)
         batch = table.read_all() if memory_limit is None else read_within(table, memory_limit)
-    assert recipe.target is not None
-    feature_types = _feature_types(table, batch, recipe, columns)
-    answer_types = answer_types_of(recipe, _target_kind(table, batch.cells[recipe.target], task))
-    reader = TableReader(table, feature_types | answer_types, training=True)
-    frame = reader.read_paged(batch) if isinstance(batch.cells, PagedFrame) else reader.read(batch)
+        assert recipe.target is not None
+        numeric = find_all(table, columns.numeric, "--numeric")
+        feature_types = _feature_types(table, batch, recipe, columns, numeric)
+        target = batch.cells[recipe.target]
+        target_kind = "number" if recipe.target in numeric else _target_kind(table, target, task)
+        answer_types = answer_types_of(recipe, target_kind)
+        reader = TableReader(table, feature_types | answer_types, training=True)
+        is_paged = isinstance(batch.cells, PagedFrame)
+        frame = reader.read_paged(batch) if is_paged else reader.read(batch)
+        check_answers(task, table, batch, answers_in(frame, recipe, None))
     task = task or infer_task(frame[recipe.target])
     classes = classes_in(frame[recipe.target]) if task == "classification" else None
     features = batch.sparse
@@ -66,15 +72,28 @@ def read_training_table(
         raise DataError(f"{table.name} has no column left to learn from.")
     examples = gather(task, table, batch, features, answers_in(frame, recipe, classes))
     used = {*getattr(features, "columns", ()), *answer_types, recipe.id}
+    categorical = (name for name, type in feature_types.items() if type.kind == "category")
+    recipe = replace(
+        recipe,
+        units=reader.habits.units,
+        date_orders=reader.habits.date_orders,
+        latest_years=reader.habits.latest_years,
+        codes=[name for name in categorical if name in used and _has_leading_zeros(frame[name])],
+        file=table.as_training_file(),
+    )
     return TrainingTable(
         table.name,
         table.place,
         examples,
         classes,
-        replace(recipe, units=reader.habits.units, date_orders=reader.habits.date_orders),
+        recipe,
         with_objective(_with_table_names(parameters, table), task, classes),
         [name for name in table.columns if name not in used],
     )
+
+
+def _has_leading_zeros(column: pl.Series) -> bool:
+    return column.unique().cast(pl.String).str.contains("^0[0-9]+$").any()
 
 
 def answer_types_of(recipe: Recipe, target_kind: Kind) -> dict[str, ColumnType]:
@@ -153,20 +172,26 @@ def _task_from_roles(
 
 
 def _feature_types(
-    table: Table, batch: Batch, recipe: Recipe, columns: TrainingColumns
+    table: Table, batch: Batch, recipe: Recipe, columns: TrainingColumns, numeric: list[str]
 ) -> dict[str, ColumnType]:
     categorical = find_all(table, columns.categorical, "--categorical")
+    if both := [name for name in numeric if name in categorical]:
+        raise UsageError(f"--numeric and --categorical both name the column {both[0]!r}.")
+    stated: dict[str, Kind] = dict.fromkeys(categorical, "category")
+    stated.update(dict.fromkeys(numeric, "number"))
     taken = {recipe.target, recipe.weight, recipe.group, recipe.id}
     taken.update(find_all(table, columns.drop, "--drop"))
-    if table.row_numbers not in {None, *taken, *categorical}:
+    if table.row_numbers not in {None, *taken, *stated}:
         note(f"{table.name}: the column without a name is taken for row numbers, and left out.")
         taken.add(table.row_numbers)
     kinds: dict[str, Kind | None] = {
-        name: "category" if name in categorical else infer_kind(batch.cells[name], table)
+        name: stated.get(name) or infer_feature_kind(batch.cells[name], table)
         for name in table.columns
         if name not in taken
     }
-    if empty := [name for name, kind in kinds.items() if kind is None]:
+    if empty := [
+        name for name, kind in kinds.items() if kind is None and not table.faults.has(name)
+    ]:
         note(f"{table.name}: left out for having no values: {listed(empty)}.")
     return {name: ColumnType(kind) for name, kind in kinds.items() if kind is not None}
 
@@ -175,6 +200,12 @@ def _target_kind(table: Table, cells: pl.Series, task: Task | None) -> Kind:
     if task in ("regression", "ranking"):
         return "number"
     kind = infer_kind(cells, table, is_label=True, strays_are_text=task == "classification")
+    if kind == "number" and cells.dtype == pl.String and (code := find_code(cells)):
+        start = f"{table.name}: the target {cells.name!r} holds values such as {code!r}, which are"
+        if task == "classification" or cells.n_unique() <= MOST_CODES:
+            note(f"{start} kept as written. --numeric {cells.name!r} reads them as numbers.")
+            return "category"
+        note(f"{start} read as numbers. If they are classes, give --task classification.")
     if kind in ("number", "boolean", "category", None):
         return kind or "number"
     if task == "classification":

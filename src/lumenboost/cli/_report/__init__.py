@@ -33,14 +33,14 @@ def render_report(outcome: Outcome) -> str:
     title = f"Predicting {model.recipe.target}"
     panels = [
         importance_panel(model),
-        shap_panel(trial),
+        shap_panel(model, trial.held_out),
         *fit_panels(trial),
         learning_panel(outcome),
         _settings_panel(outcome),
     ]
     body = [
         element("header", text("h1", title) + text("p", summarise(model))),
-        _scores(outcome, trial),
+        _scores(trial),
         element("div", "\n".join(panels), class_="panels"),
         _columns_panel(outcome),
         text("footer", f"Made by lumenboost {__version__}"),
@@ -51,14 +51,12 @@ def render_report(outcome: Outcome) -> str:
     return f"<!doctype html>\n{element('html', page, lang='en')}\n"
 
 
-def _scores(outcome: Outcome, trial: Trial) -> str:
+def _scores(trial: Trial) -> str:
     cards = "".join(_score_card(name, score) for name, score in trial.scores.items())
     caption = (
-        f"On {counted(len(trial.held_out), 'row')} that neither trained the model nor chose its "
-        f"rounds. The baseline {describe_baseline(trial.model)}."
+        f"On {counted(len(trial.held_out), 'row')}. {trial.describe()} "
+        f"The baseline {describe_baseline(trial.model)}."
     )
-    if trial.model is not outcome.saved:
-        caption += " The saved model was then fitted to these rows too."
     return panel("Held-out scores", caption, element("div", cards, class_="cards"))
 
 

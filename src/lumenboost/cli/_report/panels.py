@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from lumenboost._types import Doubles
+from lumenboost._types import Doubles, Longs
 from lumenboost.cli._console import counted
 from lumenboost.cli._examples import Examples
 from lumenboost.cli._fitting import VALIDATION
@@ -29,6 +29,8 @@ def learning_panel(outcome: Outcome) -> str:
     metric = list(next(iter(fit.curves.values())))[-1]
     curves = {name: scores[metric] for name, scores in fit.curves.items()}
     caption = "The score after each round. A widening gap means that the model is memorising."
+    if fit.model is not outcome.saved:
+        caption += " The curves are of the first fit, which had fewer rows."
     if fit.stopped_early:
         caption += f" The {VALIDATION} rows chose round {fit.model.n_rounds:,} (dashed)."
     chart = charts.learning_curves(
@@ -49,10 +51,9 @@ def importance_panel(model: SavedModel) -> str:
     return panel("Importance", caption, charts.importance_bars(shares, title))
 
 
-def shap_panel(trial: Trial) -> str:
-    model = trial.model
+def shap_panel(model: SavedModel, examples: Examples) -> str:
     width = model.n_outputs * (model.schema.n_features + 1)
-    sample = _sample(trial.held_out, min(_SHAP_ROWS, max(1, _SHAP_VALUES // width)))
+    sample = examples.take(_sample(examples, min(_SHAP_ROWS, max(1, _SHAP_VALUES // width))))
     values = model.contributions(model.matrix(sample.features))[:, :, :-1]
     # Of several classes or outputs, show the one that the columns move most.
     output = int(np.abs(values).sum(axis=(0, 2)).argmax())
@@ -61,9 +62,9 @@ def shap_panel(trial: Trial) -> str:
     shades = np.array([_shades(sample.features, index) for index in shown])
     names = [model.feature_names[index] for index in shown]
     caption = (
-        f"One dot for each of {counted(len(sample), 'held-out row')}: how far the column moved "
+        f"One dot for each of {counted(len(sample), 'row')}: how far, in the saved model, the "
+        f"column moved {model.describe_margin()}"
     )
-    caption += model.describe_margin()
     if len(model.output_names) > 1:
         caption += f", for {model.output_names[output if model.n_outputs > 1 else 1]!r}"
     key = [("shade0", "low value"), (f"shade{charts.N_SHADES - 1}", "high value")]
@@ -73,8 +74,8 @@ def shap_panel(trial: Trial) -> str:
     )
 
 
-def _sample(examples: Examples, size: int) -> Examples:
-    return examples.take(np.sort(np.random.default_rng(0).permutation(len(examples))[:size]))
+def _sample(examples: Examples, size: int) -> Longs:
+    return np.sort(np.random.default_rng(0).permutation(len(examples))[:size])
 
 
 def _shades(features: Any, index: int) -> np.ndarray:
@@ -93,10 +94,10 @@ def _shades(features: Any, index: int) -> np.ndarray:
 
 def fit_panels(trial: Trial) -> Iterator[str]:
     """Yield what compares the held-out predictions with the truth, as suits the task."""
-    model, rows = trial.model, trial.held_out
-    if model.task == "regression":
-        rows = _sample(rows, _SCATTER_ROWS)
-    predictions = model.predictions(model.matrix(rows.features))
+    model = trial.model
+    size = _SCATTER_ROWS if model.task == "regression" else len(trial.held_out)
+    chosen = _sample(trial.held_out, size)
+    rows, predictions = trial.held_out.take(chosen), trial.predictions(chosen)
     if model.task == "ranking":
         yield _ranking_panel(model, rows, predictions[:, 0])
     elif model.task == "classification":

@@ -1,22 +1,23 @@
-"""Converts cells to the kind that their column should have, or says which cell is wrong."""
+"""Converts cells to the kind that their column should have, and records those that are wrong."""
 
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Literal, NoReturn, cast
+from typing import Literal, cast
 
 import numpy as np
 import polars as pl
 
 from lumenboost.cli._console import note
-from lumenboost.cli._failures import DataError
+from lumenboost.cli._read_options import LATEST_YEARS
 from lumenboost.cli._tables import dates
 from lumenboost.cli._tables.categories import Speller
+from lumenboost.cli._tables.faults import MOST_PER_COLUMN
 from lumenboost.cli._tables.layout import RunningTotals
-from lumenboost.cli._tables.numbers import Readings, read_numbers, read_plain_numbers
+from lumenboost.cli._tables.numbers import Readings, is_same_unit, read_numbers, read_plain_numbers
 from lumenboost.cli._tables.paged import PagedFrame
 from lumenboost.cli._tables.table import FILE_STEP, Batch, Table
-from lumenboost.cli._tables.text import MissingValues
+from lumenboost.cli._tables.text import MissingValues, blank
 
 Kind = Literal["number", "boolean", "category", "datetime", "time", "duration"]
 
@@ -38,6 +39,10 @@ class ColumnType:
     """What stood beside the numbers in training."""
     date_order: str | None = None
     """The order that dates had in training."""
+    latest_year: int | None = None
+    """The last year that two digits meant in training."""
+    are_codes: bool = False
+    """Whether the categories have leading zeros."""
 
 
 @dataclass
@@ -46,8 +51,10 @@ class _Habits:
 
     decimal_marks: dict[str, str] = field(default_factory=dict)
     date_orders: dict[str, str] = field(default_factory=dict)
+    latest_years: dict[str, int] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
     remarks: set[str] = field(default_factory=set)
+    refusals: set[tuple[str, str]] = field(default_factory=set)
 
 
 class TableReader:
@@ -106,49 +113,61 @@ class _Column:
     def survey(self, batch: Batch) -> None:
         """Take the column's cells from `batch`, and add what they prove to the habits."""
         self.lines, self.cells = batch.lines, batch.cells[self.name]
-        if self.cells.dtype.is_nested() or self.cells.dtype == pl.Binary:
-            self.refuse_type()
         if self.cells.dtype in (pl.Categorical, pl.Enum) or not self.cells.count():
-            self.cells = self.cells.cast(pl.String)
+            self.cells = self.cells.cast(pl.String) if self.cells.count() else self.no_cells()
+        if not self.can_read(self.cells.dtype):
+            problem = f"its type, {self.cells.dtype}, cannot be read as a {self.type.kind}"
+            self.refuse_column(0, problem, "Correct it.", key="type")
+            self.cells = self.no_cells()
+
+    def can_read(self, dtype: pl.DataType) -> bool:
+        if dtype == pl.Duration:
+            return self.type.kind == "duration"
+        return not dtype.is_nested() and dtype != pl.Binary
+
+    def no_cells(self) -> pl.Series:
+        return pl.repeat(None, len(self.cells), dtype=pl.String, eager=True).alias(self.name)
 
     def values(self) -> pl.Series:
         raise NotImplementedError
 
     def text(self) -> pl.Series:
-        if self.cells.dtype == pl.Duration:
-            self.refuse_type()
         return self.missing.blank_text(self.cells.cast(pl.String).str.strip_chars())
 
     def complete(self, given: pl.Series, values: pl.Series) -> pl.Series:
-        """Return `values` if every cell that was `given` has become one."""
-        strays = (given.is_not_null() & values.is_null()).arg_true()
-        if len(strays) > 2 and not values.count() and not self.training:
-            raise DataError(
-                f"{self.place(strays[0])}: the model needs {self.noun}, but the whole column "
-                f"holds values like {self.cells[strays[0]]!r}."
-            )
-        if len(strays):
-            others = f" (nor are {len(strays) - 1:,} more)" if len(strays) > 1 else ""
-            self.refuse_cell(strays[0], f"is not {self.noun}{others}")
+        """Return `values`, and refuse every cell that was `given` and has not become one."""
+        is_stray = given.is_not_null() & values.is_null()
+        if is_stray.sum() > 2 and not values.count() and not self.training:
+            row = is_stray.arg_true()[0]
+            problem = f"the model needs {self.noun}, but the whole column holds values like"
+            fix = "Correct it, or give --na-value if they mean a missing value."
+            self.refuse_column(row, f"{problem} {self.cells[row]!r}", fix, key="kind")
+        else:
+            self.refuse_cells(is_stray, f"is not {self.noun}")
         return values
 
-    def refuse_cell(self, row: int, problem: str) -> NoReturn:
-        cell = str(self.cells[row])
-        advice = f"give --na-value {cell!r} if it means a missing value"
+    def refuse_cells(self, is_bad: pl.Series, problem: str) -> None:
+        """Record a fault for each different value among the bad cells."""
+        if not is_bad.any():
+            return
+        bad = pl.DataFrame({"cell": self.cells.cast(pl.String), "line": self.lines}).filter(is_bad)
+        by_cell = bad.group_by("cell", maintain_order=True).agg("line")
+        otherwise = ""
         if self.training and self.type.is_label:
-            advice += ", or --task classification if the column holds classes"
+            otherwise = ", or --task classification if the column holds classes"
         elif self.training:
-            advice += f", or --categorical {self.name!r} if the column holds categories"
-        raise DataError(f"{self.place(row)}: {cell!r} {problem}. Correct it, or {advice}.")
+            otherwise = f", or --categorical {self.name!r} if the column holds categories"
+        for cell, lines in zip(*by_cell.head(MOST_PER_COLUMN).get_columns(), strict=True):
+            fix = f"Correct it, or give --na-value {cell!r} if it means a missing value{otherwise}."
+            self.table.add_fault(lines, self.name, f": {cell!r} {problem}", fix)
+        rest = by_cell["line"][MOST_PER_COLUMN:].list.len().sum()
+        self.table.faults.add_unlisted(self.name, int(rest))
 
-    def refuse_type(self) -> NoReturn:
-        raise DataError(
-            f"{self.table.name}: column {self.name!r} is of type {self.cells.dtype}, "
-            f"which cannot be read as a {self.type.kind}."
-        )
-
-    def place(self, row: int) -> str:
-        return f"{self.table.place(self.lines[row])}, column {self.name!r}"
+    def refuse_column(self, row: int, problem: str, fix: str, *, key: str) -> None:
+        """Record a fault of the whole column, once however many batches show it."""
+        if (self.name, key) not in self.habits.refusals:
+            self.habits.refusals.add((self.name, key))
+            self.table.add_fault(self.lines[row : row + 1], self.name, f": {problem}", fix)
 
     def remark(self, message: str) -> None:
         if message not in self.habits.remarks:
@@ -160,7 +179,9 @@ class _Categories(_Column):
     speller: Speller | None = None
 
     def values(self) -> pl.Series:
-        self.speller = self.speller or Speller(self.table, self.type.categories)
+        self.speller = self.speller or Speller(
+            self.table, self.type.categories, self.type.are_codes
+        )
         return self.speller.respell(self.text())
 
 
@@ -173,6 +194,9 @@ class _Booleans(_Column):
 
 
 class _Numbers(_Column):
+    def can_read(self, dtype: pl.DataType) -> bool:
+        return dtype.is_numeric() or dtype in (pl.String, pl.Boolean)
+
     def survey(self, batch: Batch) -> None:
         super().survey(batch)
         if self.cells.dtype != pl.String:
@@ -185,32 +209,31 @@ class _Numbers(_Column):
             self.habits.decimal_marks.setdefault(self.name, mark)
 
     def values(self) -> pl.Series:
-        if self.cells.dtype == pl.String:
-            numbers = self._from_text()
-        elif self.cells.dtype.is_numeric() or self.cells.dtype == pl.Boolean:
-            numbers = self.cells
-        else:
-            self.refuse_type()
+        numbers = self._from_text() if self.cells.dtype == pl.String else self.cells
         numbers = self.missing.blank_numbers(numbers)
         if not numbers.dtype.is_float():
             return numbers
         sizes = numbers.abs()
-        if len(too_large := (sizes > _FLOAT32_MAX).arg_true()):
-            self.refuse_cell(too_large[0], "is infinite, or too large to learn from")
+        is_too_large = (sizes > _FLOAT32_MAX).fill_null(False)
+        self.refuse_cells(is_too_large, "is infinite, or too large to learn from")
+        numbers = blank(numbers, is_too_large)
         # 12 and 12.0 give the same model.
         is_whole = ((numbers == numbers.floor()) & (sizes < 2**53)).all()
         return numbers.cast(pl.Int64) if is_whole else numbers
 
     def _from_text(self) -> pl.Series:
-        numbers = self.readings.with_mark(self._decimal_mark(self.readings))
+        if mark := self._decimal_mark(self.readings):
+            numbers = self.readings.with_mark(mark)
+        else:
+            numbers = self.readings.point.fill_null(self.readings.comma)
         if not numbers.count() and self.given.str.to_lowercase().is_in(["true", "false"]).all():
             return (self.given.str.to_lowercase() == "true").cast(pl.Int64)
         self.complete(self.given, numbers)
         if self.readings.units is not None and self.readings.units.count():
-            self._check_units(self.readings.units)
+            self._check_units(blank(self.readings.units, numbers.is_null()), numbers.is_not_null())
         return numbers
 
-    def _decimal_mark(self, readings: Readings) -> str:
+    def _decimal_mark(self, readings: Readings) -> str | None:
         marks, table = self.habits.decimal_marks, self.table
         mark = table.options.decimal or marks.get(self.name)
         if mark == "comma" and not table.options.decimal and table.separator == ",":
@@ -222,30 +245,49 @@ class _Numbers(_Column):
         # A workbook's true numbers come with points whatever its text has, so prove nothing.
         if len(others) == 1 and not table.is_workbook:
             return others.pop()
+        trained_on = table.request.trained_on
+        earlier = trained_on.flags.decimal
+        if earlier and table.separator == trained_on.separator:
+            self.remark(f"the decimal mark is a {earlier}, as in training. --decimal changes that.")
+            return marks.setdefault(self.name, earlier)
         has_commas = self.given.str.contains(",", literal=True).any()
         if "comma" not in others and not has_commas and table.separator != ";":
             return "point"
         if "comma" not in others and table.separator == ",":
             self.remark("commas inside numbers are read as between thousands (--decimal point).")
             return "point"
-        raise DataError(
-            f"{self.place(row)}: {self.cells[row]!r} may be {readings.point[row]:.15g} or "
-            f"{readings.comma[row]:.15g}. Give --decimal point for the first, or --decimal comma."
+        both = (
+            "no number" if value is None else f"{value:.15g}"
+            for value in (readings.point[row], readings.comma[row])
         )
+        fix = "Give --decimal point for the first, or --decimal comma."
+        self.refuse_column(row, f"{self.cells[row]!r} may be {' or '.join(both)}", fix, key="mark")
+        return None
 
-    def _check_units(self, units: pl.Series) -> None:
+    def _check_units(self, units: pl.Series, is_number: pl.Series) -> None:
         """Allow one unit: the one from training, or else one that most of the numbers have."""
-        commonest = units.drop_nulls().value_counts(sort=True)[0, 0]
-        unit = self.type.unit or self.habits.units.get(self.name)
-        if unit is None and 2 * (units == commonest).sum() < self.given.count():
-            row = units.is_not_null().arg_true()[0]
-            self.refuse_cell(row, "has a unit or a word that most of its column lacks")
-        unit = self.habits.units[self.name] = unit or commonest
-        if len(others := (units.str.to_lowercase() != unit.lower()).arg_true()):
-            self.refuse_cell(others[0], f"is not in {unit}, as the column's other numbers are")
-        if unit == "%" and len(bare := (units.is_null() & self.given.is_not_null()).arg_true()):
-            self.refuse_cell(bare[0], "has no % sign, as the column's other numbers do")
-        meaning = "fractions, so that 12% is 0.12" if unit == "%" else f"numbers, without {unit!r}"
+        counts = units.drop_nulls().value_counts().sort("count", units.name, descending=True)
+        if counts.is_empty():
+            return
+        known = self.type.unit or self.habits.units.get(self.name)
+        unit = known or counts[0, 0]
+        spellings = [other for other in counts.to_series() if is_same_unit(other, unit)]
+        has_unit = units.is_in(spellings).fill_null(False)
+        if known is None and 2 * units.count() < is_number.sum():
+            self.refuse_cells(
+                units.is_not_null(), "has a unit or a word that most of its column lacks"
+            )
+            return
+        self.habits.units[self.name] = unit
+        self.refuse_cells(
+            units.is_not_null() & ~has_unit, f"is not in {unit}, as the column's other numbers are"
+        )
+        if unit == "%":
+            self.refuse_cells(
+                units.is_null() & is_number, "has no % sign, as the column's other numbers do"
+            )
+        dropped = " or ".join(map(repr, dict.fromkeys([unit, *spellings])))
+        meaning = "fractions, so that 12% is 0.12" if unit == "%" else f"numbers, without {dropped}"
         self.remark(f"column {self.name!r} is read as {meaning}.")
 
 
@@ -255,15 +297,40 @@ class _Dates(_Column):
         if self.cells.dtype in (pl.Date, pl.Datetime):
             return
         self.given = self.text()
-        self.readings = dates.read_dates(self.given)
+        self.short_years = dates.short_years(self.given)
+        self.latest_year = self.table.options.latest_year or self.type.latest_year
+        if self.latest_year is None and self.training and self.short_years:
+            self.latest_year = dates.choose_latest_year(self.short_years)
+        self.readings = dates.read_dates(self.given, self.latest_year or dates.USUAL_LATEST_YEAR)
         lead = self.readings["day-first"].count() - self.readings["month-first"].count()
         if lead:
             self.habits.date_orders.setdefault(self.name, dates.ORDERS[lead < 0])
 
     def values(self) -> pl.Series:
         if self.cells.dtype in (pl.Date, pl.Datetime):
-            return self.cells.dt.epoch("us").cast(dates.TIMESTAMP)
-        timestamps = self.readings[self._order()]
+            timestamps = self.cells.dt.epoch("us").cast(dates.TIMESTAMP)
+            self.latest_year = self.table.options.latest_year
+        else:
+            timestamps = self._from_text()
+        if self.training and timestamps.count():
+            # A later file may have two digits where this has four: centre the century on these.
+            years = timestamps.dt.year().drop_nulls().to_numpy()
+            centred = (int(years.min()) + int(years.max())) // 2 + 50
+            if (latest_year := self.latest_year or centred) in LATEST_YEARS:
+                self.habits.latest_years[self.name] = latest_year
+        return timestamps
+
+    def _from_text(self) -> pl.Series:
+        if order := self._order():
+            timestamps = self.readings[order]
+        else:
+            timestamps = self.readings["day-first"].fill_null(self.readings["month-first"])
+        if self.short_years:
+            latest_year = self.latest_year or dates.USUAL_LATEST_YEAR
+            self.remark(
+                f"in column {self.name!r}, two-digit years are read as {latest_year - 99} to "
+                f"{latest_year}. --latest-year changes that."
+            )
         if timestamps.count() < self.given.count():
             serial = dates.from_numbers(self.given.cast(pl.Float64, strict=False))
             if serial.count():
@@ -271,7 +338,7 @@ class _Dates(_Column):
             timestamps = timestamps.fill_null(serial)
         return self.complete(self.given, timestamps)
 
-    def _order(self) -> str:
+    def _order(self) -> str | None:
         orders = self.habits.date_orders
         order = self.table.options.dates or orders.get(self.name)
         day_first, month_first = self.readings.get_columns()
@@ -285,11 +352,16 @@ class _Dates(_Column):
             self.remark(f"dates are read {order}, as in training. --dates changes that.")
         elif order is None:
             row = differing[0]
-            raise DataError(
-                f"{self.place(row)}: {self.cells[row]!r} may be {day_first[row]:%d %B} or "
-                f"{month_first[row]:%d %B}, and no other date tells which. "
-                "Give --dates day-first or --dates month-first."
+            both = (
+                "no date" if day is None else f"{day:%d %B}"
+                for day in (day_first[row], month_first[row])
             )
+            problem = (
+                f"{self.cells[row]!r} may be {' or '.join(both)}, and no other date tells which"
+            )
+            fix = "Give --dates day-first or --dates month-first."
+            self.refuse_column(row, problem, fix, key="order")
+            return None
         orders[self.name] = order
         return order
 

@@ -1,12 +1,15 @@
 """Dates as people write them: 2024-01-31T09:30Z, 31.01.2024, 1/31/24 9:30 PM, 31 Jan 2024."""
 
 import re
-from datetime import datetime
+from collections.abc import Collection
+from datetime import date, datetime
 
 import polars as pl
 
 TIMESTAMP = pl.Datetime("us")
 ORDERS = ("day-first", "month-first")
+# For a model that does not say which century two digits mean, as in POSIX.
+USUAL_LATEST_YEAR = 2068
 
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july", "august"),
@@ -33,17 +36,38 @@ _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _SERIAL_DAYS = (10_000, 80_000)
 
 
-def read_dates(cells: pl.Series) -> pl.DataFrame:
+def read_dates(cells: pl.Series, latest_year: int = USUAL_LATEST_YEAR) -> pl.DataFrame:
     """Return the columns "day-first" and "month-first": UTC timestamps, or null for no date."""
     if (timestamps := _read_iso(cells)) is not None:
         return pl.DataFrame(dict.fromkeys(ORDERS, timestamps))
     cells_frame = cells.to_frame("cell")
     distinct = _parts(cells_frame.unique(), _DATE).select(
         "cell",
-        _timestamp(day_first=True).alias("day-first"),
-        _timestamp(day_first=False).alias("month-first"),
+        _timestamp(latest_year, day_first=True).alias("day-first"),
+        _timestamp(latest_year, day_first=False).alias("month-first"),
     )
     return cells_frame.join(distinct, on="cell", how="left", maintain_order="left").drop("cell")
+
+
+def short_years(cells: pl.Series) -> list[int]:
+    """Return the different years that are written with two digits."""
+    others = cells.filter(~cells.str.contains(r"^\s*\d{4}")).unique()
+    years = _parts(others.to_frame("cell"), _DATE)["last"].drop_nulls().unique()
+    return [int(year) for year in years if len(year) == 2]
+
+
+def in_full(year: int, latest_year: int) -> int:
+    return latest_year - (latest_year - year) % 100
+
+
+def choose_latest_year(years: Collection[int]) -> int:
+    """Let dates reach ten years ahead, unless none ahead or fifty keeps them closer together."""
+
+    def span(latest_year: int) -> int:
+        full = [in_full(year, latest_year) for year in years]
+        return max(full) - min(full)
+
+    return min((date.today().year + ahead for ahead in (10, 0, 50)), key=span)
 
 
 def _read_iso(cells: pl.Series) -> pl.Series | None:
@@ -80,14 +104,14 @@ def _parts(cells: pl.DataFrame, pattern: str) -> pl.DataFrame:
     return cells.with_columns(text.str.extract_groups(pattern).alias("parts")).unnest("parts")
 
 
-def _timestamp(*, day_first: bool) -> pl.Expr:
+def _timestamp(latest_year: int, *, day_first: bool) -> pl.Expr:
     first, middle, last = pl.col("first"), pl.col("middle"), pl.col("last")
     starts_with_year = first.str.contains(r"^\d{4}$")
     # Nobody writes the month first between points; and a month's name leaves no doubt.
     starts_with_day = ~first.str.contains("[a-z]") & (
         middle.str.contains("[a-z]") | (pl.col("gap") == ".") | day_first
     )
-    year = pl.when(starts_with_year).then(first).otherwise(_with_century(last))
+    year = pl.when(starts_with_year).then(first).otherwise(_with_century(last, latest_year))
     month = pl.when(starts_with_year | starts_with_day).then(middle).otherwise(first)
     day = pl.when(starts_with_year).then(last).when(starts_with_day).then(first).otherwise(middle)
     text = pl.format("{}-{}-{} {}", year, month.replace(_MONTH_NUMBERS), day, _clock())
@@ -98,11 +122,9 @@ def _timestamp(*, day_first: bool) -> pl.Expr:
     return pl.when(~is_other).then(local - _zone_offset())
 
 
-def _with_century(year: pl.Expr) -> pl.Expr:
-    """Two digits mean 1969 to 2068, as in POSIX."""
-    century = pl.when(year >= "69").then(pl.lit("19")).otherwise(pl.lit("20"))
-    length = year.str.len_bytes()
-    return pl.when(length == 4).then(year).when(length == 2).then(century + year)
+def _with_century(year: pl.Expr, latest_year: int) -> pl.Expr:
+    full = {f"{short:02}": str(in_full(short, latest_year)) for short in range(100)}
+    return pl.when(year.str.len_bytes() > 1).then(year.replace(full))
 
 
 def _clock() -> pl.Expr:

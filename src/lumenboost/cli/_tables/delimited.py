@@ -11,10 +11,9 @@ import polars as pl
 
 from lumenboost.cli._console import warning
 from lumenboost.cli._failures import DataError
-from lumenboost.cli._read_options import ReadOptions
 from lumenboost.cli._tables import table
-from lumenboost.cli._tables.layout import find_table, grid
-from lumenboost.cli._tables.table import Batch, Table, line_numbers
+from lumenboost.cli._tables.layout import count_names, find_table, grid
+from lumenboost.cli._tables.table import Batch, Request, Table, line_numbers
 
 # In order of preference: a comma is the likeliest to stand inside cells.
 _SEPARATORS = "\t;|,"
@@ -23,18 +22,19 @@ _SAMPLE_LINES = 200
 _LONGEST_CELL = 1 << 24
 
 
-def read_delimited(name: str, stream: TextIO, options: ReadOptions, expected: list[str]) -> Table:
+def read_delimited(name: str, stream: TextIO, request: Request) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     lines = stream.readlines(table.BATCH_BYTES)
     declared = _SEPARATOR_LINE.fullmatch(lines[0]) if lines else None
     if declared:
         lines[0] = "\n"
-    separator = options.delimiter or (declared[1] if declared else _choose_separator(lines))
+    stated = request.options.delimiter or (declared and declared[1])
+    separator = stated or _choose_separator(lines, request)
     grids = _Splitter(name, stream, separator).grids(lines)
-    return find_table(Table(name, [], grids, options, separator), expected)
+    return find_table(Table(name, [], grids, request, separator))
 
 
-def _choose_separator(lines: list[str]) -> str:
+def _choose_separator(lines: list[str], request: Request) -> str:
     """Return the separator that cuts the most lines into the same number of cells."""
     sample = [line for line in lines[:_SAMPLE_LINES] if line.strip()]
 
@@ -42,7 +42,14 @@ def _choose_separator(lines: list[str]) -> str:
         widths = Counter(len(row) for row in _reader(sample, separator) if len(row) > 1)
         return max(widths.values(), default=0)
 
+    def merit(separator: str) -> tuple[int, int]:
+        names = (count_names(row, request.expected) for row in _reader(sample, separator))
+        return max(names, default=0), regularity(separator)
+
     best = max(_SEPARATORS, key=regularity)
+    earlier = request.trained_on.separator
+    if earlier not in (None, best):
+        best = max(f"{earlier}{best}", key=merit)
     return best if regularity(best) else ","
 
 

@@ -1,6 +1,8 @@
 """Opens a file as a table. The format is told by the content, since names often mislead."""
 
+import codecs
 import gzip
+import hashlib
 import io
 import shutil
 import sys
@@ -8,6 +10,7 @@ import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -17,12 +20,13 @@ import chardet
 from lumenboost._errors import did_you_mean
 from lumenboost.cli._console import note, warning
 from lumenboost.cli._failures import DataError, UsageError, blame
-from lumenboost.cli._read_options import ReadOptions
+from lumenboost.cli._read_options import ReadOptions, TrainingFile
 from lumenboost.cli._tables.delimited import read_delimited
+from lumenboost.cli._tables.faults import Faults
 from lumenboost.cli._tables.folders import files_at, open_together
 from lumenboost.cli._tables.libsvm import is_libsvm, read_libsvm
 from lumenboost.cli._tables.parquet import read_parquet
-from lumenboost.cli._tables.table import Table
+from lumenboost.cli._tables.table import Request, Table
 from lumenboost.cli._tables.workbook import read_workbook
 
 _GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -32,25 +36,37 @@ _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")
 
 
 @contextmanager
-def open_table(path: Path, options: ReadOptions, expected: Iterable[str] = ()) -> Iterator[Table]:
-    """Open a file, a folder, a pattern, or "-". `expected` names help to find the header."""
-    open_one = partial(_open_file, options=options, expected=[*expected])
+def open_table(
+    path: Path,
+    options: ReadOptions,
+    expected: Iterable[str] = (),
+    trained_on: TrainingFile | None = None,
+) -> Iterator[Table]:
+    """Open a file, a folder, a pattern, or "-". On leaving, raise the faults that were found."""
+    trained_on, faults = trained_on or TrainingFile(), Faults(options.skip_lines)
+    request = Request(trained_on.meanings_added_to(options), [*expected], trained_on, faults)
+    open_one = partial(_open_file, request=request)
     files = None if str(path) == "-" else files_at(path)
     if files is not None and (options.skip_lines or options.keep_lines):
         raise UsageError("--skip-lines and --keep-lines point into one file, and not into several.")
-    with open_one(path) if files is None else open_together(str(path), files, open_one) as table:
+    opening = open_one(path) if files is None else open_together(str(path), files, open_one)
+    with faults.reported(), opening as table:
         _warn_of_idle_flags(table)
         yield table
 
 
 @contextmanager
-def _open_file(path: Path, options: ReadOptions, expected: list[str]) -> Iterator[Table]:
+def _open_file(path: Path, request: Request) -> Iterator[Table]:
     name = "standard input" if str(path) == "-" else str(path)
     with ExitStack() as resources:
         try:
             with blame(DataError, name):
-                table = _open(name, _rereadable(path, resources), options, expected, resources)
-            yield table
+                path = _rereadable(path, resources)
+                digest = _digest(path, request)
+                if digest is not None and digest == request.trained_on.digest:
+                    request = _with_lines_of_training(name, request)
+                table = _open(name, path, request, resources)
+            yield replace(table, digest=digest)
         except UnicodeError as error:
             raise DataError(
                 f"{name} is not all in one known encoding ({error}). "
@@ -58,6 +74,25 @@ def _open_file(path: Path, options: ReadOptions, expected: list[str]) -> Iterato
             ) from error
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise DataError(f"{name} is a damaged gzip file ({error}).") from error
+
+
+def _digest(path: Path, request: Request) -> str | None:
+    """Line numbers hold for one file only, so a model that stores some must know that file."""
+    if not (request.options.skip_lines or request.options.keep_lines or request.trained_on.digest):
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _with_lines_of_training(name: str, request: Request) -> Request:
+    options, earlier = request.options, request.trained_on.flags
+    is_overruled = (options.skip_lines, options.keep_lines) != (None, None)
+    if is_overruled or options.sheet not in (None, earlier.sheet):
+        return request
+    if earlier.skip_lines:
+        note(f"{name} is the training file, so --skip-lines {earlier.skip_lines} holds again.")
+    lines = replace(options, skip_lines=earlier.skip_lines, keep_lines=earlier.keep_lines)
+    return replace(request, options=lines)
 
 
 def _rereadable(path: Path, resources: ExitStack) -> Path:
@@ -76,25 +111,24 @@ def _spool(source: IO[bytes] | gzip.GzipFile, resources: ExitStack) -> Path:
     return path
 
 
-def _open(
-    name: str, path: Path, options: ReadOptions, expected: list[str], resources: ExitStack
-) -> Table:
+def _open(name: str, path: Path, request: Request, resources: ExitStack) -> Table:
+    options = request.options
     file = resources.enter_context(path.open("rb"))
     is_gzipped = file.peek(2).startswith(_GZIP)
     content = resources.enter_context(gzip.GzipFile(fileobj=file)) if is_gzipped else file
     head = content.read(_HEAD_BYTES)
     content.seek(0)
     if head.startswith(_PARQUET) and b"\0" in head:
-        return read_parquet(name, _spool(content, resources) if is_gzipped else path, options)
+        return read_parquet(name, _spool(content, resources) if is_gzipped else path, request)
     if head.startswith(_WORKBOOKS):
-        return read_workbook(name, content.read(), options, expected)
-    encoding = options.encoding or _encoding_of(name, head)
+        return read_workbook(name, content.read(), request)
+    encoding = options.encoding or _encoding_of(name, head, request.trained_on.flags.encoding)
     text = resources.enter_context(io.TextIOWrapper(content, encoding))
     if text.read(1) != "\ufeff":
         text.seek(0)
     if options.separator is None and is_libsvm(head[: 1 << 20].decode(encoding, "replace")):
-        return read_libsvm(name, text, options)
-    return read_delimited(name, text, options, expected)
+        return read_libsvm(name, text, request)
+    return read_delimited(name, text, request)
 
 
 def _warn_of_idle_flags(table: Table) -> None:
@@ -111,10 +145,13 @@ def _warn_of_idle_flags(table: Table) -> None:
             warning(f"--{name.replace('_', '-')} has no effect on a file like {table.name}.")
 
 
-def _encoding_of(name: str, head: bytes) -> str:
+def _encoding_of(name: str, head: bytes, earlier: str | None) -> str:
     encoding = chardet.detect(
         head, max_bytes=_HEAD_BYTES, include_encodings=_ENCODINGS, compat_names=False
     )["encoding"]
+    if earlier and _may_be_in(earlier, head, encoding):
+        note(f"{name} is read as {earlier}, as in training. --encoding changes that.")
+        return earlier
     if encoding is None:
         raise DataError(
             f"{name} is not CSV, TSV, Parquet, xlsx or LIBSVM, plain or gzipped. "
@@ -123,3 +160,10 @@ def _encoding_of(name: str, head: bytes) -> str:
     if encoding == "cp1252":
         note(f"{name} is read as Windows-1252. If its letters come out wrong, give --encoding.")
     return encoding.replace("ascii", "utf-8")  # Only the head was seen.
+
+
+def _may_be_in(earlier: str, head: bytes, detected: str | None) -> bool:
+    """UTF-8 and a byte-order mark speak for themselves, and code pages do not."""
+    if b"\0" in "a".encode(earlier):
+        return b"\0" in head and detected != "utf-16"
+    return detected in (None, "ascii", "cp1252") and "utf-8" not in codecs.lookup(earlier).name

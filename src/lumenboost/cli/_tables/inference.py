@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import polars as pl
 
-from lumenboost.cli._console import warning
-from lumenboost.cli._failures import DataError
+from lumenboost.cli._console import note, warning
+from lumenboost.cli._tables.codes import find_code, find_possible_code
 from lumenboost.cli._tables.columns import Kind
 from lumenboost.cli._tables.dates import read_dates, read_times
-from lumenboost.cli._tables.numbers import are_numbers, read_numbers
+from lumenboost.cli._tables.numbers import are_numbers, is_same_unit, read_numbers
 from lumenboost.cli._tables.table import Table
 from lumenboost.cli._tables.text import MissingValues
 
@@ -32,7 +32,7 @@ _TYPED_KINDS: dict[type, Kind] = {
 def infer_kind(
     cells: pl.Series, table: Table, *, is_label: bool = False, strays_are_text: bool = False
 ) -> Kind | None:
-    """Return the kind of a column, or None if it has no values."""
+    """Return the kind of a column, or None if it has no values or is refused."""
     if cells.dtype != pl.String:
         return _kind_of_type(cells, table) if cells.count() else None
     missing = MissingValues(table.options, are_labels=is_label)
@@ -61,15 +61,37 @@ def infer_kind(
     return "category"
 
 
-def _kind_of_type(cells: pl.Series, table: Table) -> Kind:
+def infer_feature_kind(cells: pl.Series, table: Table) -> Kind | None:
+    """Like `infer_kind`, but digits that are evidently codes are categories."""
+    kind, name = infer_kind(cells, table), cells.name
+    if kind != "number" or not (cells.dtype == pl.String or cells.dtype.is_integer()):
+        return kind
+    if cells.dtype == pl.String and (code := find_code(cells)):
+        note(
+            f"{table.name}: column {name!r} holds codes such as {code!r}, so it is read as "
+            f"categories. --numeric {name!r} reads it as numbers."
+        )
+        return "category"
+    if code := find_possible_code(name, _spread_sample(cells).cast(pl.String)):
+        note(
+            f"{table.name}: column {name!r} is read as numbers. If values such as {code!r} are "
+            f"codes, give --categorical {name!r} or --id {name!r}; if not, --numeric {name!r}."
+        )
+    return kind
+
+
+def _kind_of_type(cells: pl.Series, table: Table) -> Kind | None:
     if cells.dtype.is_numeric():
         return "number"
     if type(cells.dtype) not in _TYPED_KINDS:
-        raise DataError(
-            f"{table.name}: column {cells.name!r} is of type {cells.dtype}, which cannot be "
-            f"learned from. Leave it out with --drop {cells.name!r}."
+        table.faults.add(
+            lambda _: table.name,
+            pl.Series([0]),
+            cells.name,
+            f" is of type {cells.dtype}, which cannot be learned from",
+            f"Leave it out with --drop {cells.name!r}.",
         )
-    return _TYPED_KINDS[type(cells.dtype)]
+    return _TYPED_KINDS.get(type(cells.dtype))
 
 
 def _spread_sample(cells: pl.Series) -> pl.Series:
@@ -86,7 +108,8 @@ def _are_quantities(sample: pl.Series) -> pl.Series:
         return readings.are_quantities()
     have_units = readings.units.is_not_null()
     are_spaced = sample.filter(have_units).str.contains(r"\d[\s.,]").any()
-    if are_spaced or (sample.n_unique() > 20 and readings.units.drop_nulls().n_unique() == 1):
+    first, *others = readings.units.drop_nulls().unique()
+    if are_spaced or (sample.n_unique() > 20 and all(is_same_unit(first, u) for u in others)):
         return readings.are_quantities()
     return readings.are_bare_numbers()
 

@@ -10,8 +10,9 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
-from lumenboost.cli._console import listed, note
+from lumenboost.cli._console import listed, note, warning
 from lumenboost.cli._failures import DataError
+from lumenboost.cli._tables.faults import MOST_PER_COLUMN
 from lumenboost.cli._tables.numbers import are_numbers
 from lumenboost.cli._tables.table import FILE_STEP, Batch, Table, concatenate, marking_the_last
 from lumenboost.cli._tables.text import MissingValues, name_key, tidy, usable_name
@@ -47,17 +48,13 @@ def _filled_counts(cells: pl.DataFrame) -> pl.Series:
     return cells.select(pl.sum_horizontal(pl.all().is_not_null())).to_series()
 
 
-def find_table(sheet: Table, expected: Iterable[str]) -> Table:
-    """Name the columns of a `sheet` of grids. `expected` names help to tell which row has them."""
+def find_table(sheet: Table) -> Table:
+    """Name the columns of a `sheet` of grids."""
     skipped = sheet.options.skipped()
     blanks: list[int] = []
     grids = (_without_blank_rows(batch.without_lines(skipped), blanks) for batch in sheet.batches)
     first = _first_rows(grids, sheet)
-    line = sheet.options.header
-    if line is None:
-        line = first.lines[_header_row(first.cells.head(HEAD_ROWS), expected)]
-        if line > first.lines[0]:
-            note(f"{sheet.place(line)} is taken for the header; what is above it is left out.")
+    line = _header_line(first, sheet)
     header = _header_cells(first, line, sheet)
     body = first.filter(first.lines > line)
     names = _name_columns(header, body.cells, sheet)
@@ -73,7 +70,10 @@ def _first_rows(grids: Iterator[Batch], sheet: Table) -> Batch:
     taken: list[Batch] = []
     for batch in filter(len, grids):
         taken.append(batch)
-        if batch.lines[-1] > (sheet.options.header or 0) + HEAD_ROWS:
+        if (
+            batch.lines[-1]
+            > (sheet.options.header or sheet.request.trained_on.flags.header or 0) + HEAD_ROWS
+        ):
             break
     if not taken:
         raise DataError(f"{sheet.name} is empty.")
@@ -82,6 +82,36 @@ def _first_rows(grids: Iterator[Batch], sheet: Table) -> Batch:
 
 def count_names(row: Iterable[str | None], expected: Iterable[str]) -> int:
     return len({name_key(cell) for cell in row if cell} & set(map(name_key, expected)))
+
+
+def _header_line(first: Batch, sheet: Table) -> int:
+    """Return the line that has the names, or 0. Training's holds unless another has more names."""
+    if sheet.options.header is not None:
+        return sheet.options.header
+    expected, trained_on = sheet.request.expected, sheet.request.trained_on
+    row, earlier = _header_row(first.cells.head(HEAD_ROWS), expected), trained_on.flags.header
+    n_names = count_names(first.cells.row(row), expected)
+    if earlier == 0 and not n_names:
+        note(f"{sheet.name} is taken to have no header, as in training. --header changes that.")
+        if first.cells.width != trained_on.n_columns:
+            warning(
+                f"{sheet.name} has {first.cells.width} columns and the training file had "
+                f"{trained_on.n_columns}. They are matched from the left."
+            )
+        return 0
+    same = first.lines.index_of(earlier) if earlier else None
+    is_as_before = same is not None and count_names(first.cells.row(same), expected) >= n_names > 0
+    if same is not None and is_as_before:
+        row = same
+    line = first.lines[row]
+    if not is_as_before and are_numbers(pl.Series(first.cells.row(row)).drop_nulls()).all():
+        raise DataError(
+            f"{sheet.place(line)}: numbers where the column names should be. Give --header 0 if "
+            f"the file has no names, or --header {line} if these are the names."
+        )
+    if row:
+        note(f"{sheet.place(line)} is taken for the header; what is above it is left out.")
+    return line
 
 
 def _header_row(head: pl.DataFrame, expected: Iterable[str]) -> int:
@@ -101,13 +131,7 @@ def _header_cells(first: Batch, line: int, sheet: Table) -> Sequence[str | None]
     row = first.lines.index_of(line)
     if row is None:
         raise DataError(f"{sheet.place(line)}: --header points at an empty line.")
-    header = first.cells.row(row)
-    if sheet.options.header is None and are_numbers(pl.Series(header).drop_nulls()).all():
-        raise DataError(
-            f"{sheet.place(line)}: numbers where the column names should be. Give --header 0 if "
-            f"the file has no names, or --header {line} if these are the names."
-        )
-    return header
+    return first.cells.row(row)
 
 
 def _name_columns(header: Sequence[str | None], body: pl.DataFrame, sheet: Table) -> dict[str, str]:
@@ -130,28 +154,36 @@ def _name_columns(header: Sequence[str | None], body: pl.DataFrame, sheet: Table
 
 
 def _with_names(batch: Batch, names: dict[str, str], sheet: Table) -> Batch:
-    for column in batch.cells.drop(names, strict=False).iter_columns():
-        if column.count():
-            row = column.is_not_null().arg_true()[0]
-            line = batch.lines[row]
-            raise DataError(
-                f"{sheet.place(line)}: {column[row]!r} is in no named column. If a cell holds the "
-                f"separator, put it in quotes; or leave the row out with --skip-lines {line}."
-            )
+    spare = batch.cells.drop(names, strict=False)
+    if any(column.count() for column in spare.iter_columns()):
+        batch = _without_overflows(batch, spare.select(pl.coalesce(pl.all())).to_series(), sheet)
     absent = pl.repeat(None, pl.len(), dtype=pl.String)
     present = set(batch.cells.columns)
     columns = [(pl.col(key) if key in present else absent).alias(names[key]) for key in names]
     return replace(batch, cells=batch.cells.select(columns))
 
 
+def _without_overflows(batch: Batch, beyond: pl.Series, sheet: Table) -> Batch:
+    lines, cells = batch.lines.filter(beyond.is_not_null()), beyond.drop_nulls()
+    for row, cell in enumerate(cells.head(MOST_PER_COLUMN)):
+        line = lines[row : row + 1]
+        fix = "If a cell holds the separator, put it in quotes; or leave the row out with "
+        sheet.add_fault(
+            line, None, f": {cell!r} is in no named column", f"{fix}{sheet.how_to_skip(line)}."
+        )
+    sheet.faults.add_unlisted(None, len(lines[MOST_PER_COLUMN:]))
+    sheet.faults.suggest_skipping(lines)
+    return batch.filter(beyond.is_null())
+
+
 def _data_rows(batches: Iterable[Batch], sheet: Table, blanks: list[int]) -> Iterator[Batch]:
     for index, batch in enumerate(batches):
         batch = _without_repeated_headers(batch, sheet)
         if index == 0 and sheet.header_line:
-            _check_for_units(batch, sheet)
+            batch = _without_units(batch, sheet)
         if batch.is_last:
             batch = _without_footnotes(batch, sheet)
-            _check_for_totals(batch, sheet)
+            batch = _without_totals(batch, sheet)
         if not len(batch):
             raise DataError(f"{sheet.name} has no rows of data.")
         if batch.is_last:
@@ -174,29 +206,33 @@ def _without_repeated_headers(batch: Batch, sheet: Table) -> Batch:
     return batch.filter(~is_header)
 
 
-def _check_for_units(batch: Batch, sheet: Table) -> None:
+def _without_units(batch: Batch, sheet: Table) -> Batch:
     """Refuse a first row that has words, and nothing else, where the rows below have numbers."""
     missing = MissingValues(sheet.options)
     top = pl.Series(batch.cells.row(0), dtype=pl.String)
     has_plain_number = top.cast(pl.Float64, strict=False).is_finite().any()
     if has_plain_number or len(batch) < 3 or sheet.options.keeps(batch.lines[0]):
-        return
+        return batch
     words = []
     for index, (cell, is_number) in enumerate(zip(top, are_numbers(top), strict=True)):
         if cell is None or cell in missing:
             continue
         if is_number:
-            return
+            return batch
         below = missing.blank_text(batch.cells.to_series(index).slice(1, HEAD_ROWS)).drop_nulls()
         if len(below) and are_numbers(below).all():
             words.append(cell)
-    if words:
-        line = batch.lines[0]
-        raise DataError(
-            f"{sheet.place(line)} looks like a row of units: it has {listed(words)} above numbers. "
-            f"Give --skip-lines {line} to leave it out, --header {line} if it holds the column "
-            f"names, or --keep-lines {line} if it is data."
-        )
+    if not words:
+        return batch
+    line = batch.lines[0]
+    sheet.add_fault(
+        batch.lines[:1],
+        None,
+        f" looks like a row of units: it has {listed(words)} above numbers",
+        f"Give {sheet.how_to_skip(batch.lines[:1])} to leave it out, --header {line} if it holds "
+        f"the column names, or --keep-lines {line} if it is data.",
+    )
+    return batch.filter(batch.lines != line)
 
 
 def _without_footnotes(batch: Batch, sheet: Table) -> Batch:
@@ -220,25 +256,26 @@ def _without_footnotes(batch: Batch, sheet: Table) -> Batch:
     return batch.filter(batch.lines < lines[start])
 
 
-def _check_for_totals(batch: Batch, sheet: Table) -> None:
+def _without_totals(batch: Batch, sheet: Table) -> Batch:
     """Refuse a last row that starts with a word like "Total", unless that is a usual value."""
+    refused = []
     for row in range(max(1, len(batch) - 3), len(batch)):
         cells = zip(batch.cells.columns, batch.cells.row(row), strict=True)
         column, text = next(cell for cell in cells if cell[1] is not None)
         # Among a few rows, "Average" is more likely a grade.
         is_average = text.casefold() in ("average", "mean") and len(batch) > 2 * _TAIL_ROWS
-        if (is_average or _TOTALS_LABEL.fullmatch(text)) and (
-            batch.cells[column] == text
-        ).sum() == 1:
-            _refuse_totals(sheet, batch.lines[row], f"it starts with {text!r}")
+        is_label = is_average or _TOTALS_LABEL.fullmatch(text)
+        line = batch.lines[row]
+        if is_label and (batch.cells[column] == text).sum() == 1 and not sheet.options.keeps(line):
+            _refuse_totals(sheet, line, f"it starts with {text!r}")
+            refused.append(line)
+    return batch.filter(~batch.lines.is_in(refused))
 
 
 def _refuse_totals(table: Table, line: int, evidence: str) -> None:
-    if not table.options.keeps(line):
-        raise DataError(
-            f"{table.place(line)} looks like a row of totals: {evidence}. Give --skip-lines {line} "
-            f"to leave it out, or --keep-lines {line} if it is data."
-        )
+    lines = pl.Series([line])
+    fix = f"Give {table.how_to_skip(lines)} to leave it out, or --keep-lines {line} if it is data."
+    table.add_fault(lines, None, f" looks like a row of totals: {evidence}", fix)
 
 
 class RunningTotals:
@@ -273,7 +310,7 @@ class RunningTotals:
             return
         last = {name: value for name, value in numbers.row(-1, named=True).items() if value}
         sums = [name for name, value in last.items() if self._is_sum(name, value)]
-        if sums and 2 * len(sums) >= len(last):
+        if sums and 2 * len(sums) >= len(last) and not self._table.options.keeps(batch.lines[-1]):
             evidence = f"it holds the sum of {listed(sums)}"
             _refuse_totals(self._table, batch.lines[-1], evidence)
 

@@ -12,7 +12,7 @@ from lumenboost._errors import XGBoostError
 from lumenboost.cli._failures import DataError, blame
 from lumenboost.cli._read_options import ReadOptions
 from lumenboost.cli._tables import table
-from lumenboost.cli._tables.table import Batch, Table, marking_the_last
+from lumenboost.cli._tables.table import Batch, Request, Table, marking_the_last
 
 LABEL, WEIGHT, QUERY = "label", "weight", "qid"
 
@@ -26,11 +26,10 @@ def is_libsvm(text: str) -> bool:
     return _ROW.fullmatch(first) is not None
 
 
-def read_libsvm(name: str, stream: TextIO, options: ReadOptions) -> Table:
-
-    batches = marking_the_last(_batches(name, stream, options), name)
+def read_libsvm(name: str, stream: TextIO, request: Request) -> Table:
+    batches = marking_the_last(_batches(name, stream, request.options), name)
     first = next(batches)
-    return Table(name, first.cells.columns, chain([first], batches), options, is_sparse=True)
+    return Table(name, first.cells.columns, chain([first], batches), request, is_sparse=True)
 
 
 def _batches(name: str, stream: TextIO, options: ReadOptions) -> Iterator[Batch]:

@@ -1,5 +1,6 @@
 """Numbers as people write them: 1,234.5 and 1.234,5; (12) and 12-; $5, 5 kg and 12%."""
 
+import re
 from dataclasses import dataclass
 
 import polars as pl
@@ -19,6 +20,13 @@ _DIGITS = {
     "comma": r"^(\d*|[1-9]\d{0,2}([. ']\d{3})+)(,\d*)?$",
 }
 _MARKS = {"point": ".", "comma": ","}
+# Shorter than this, an "s" makes another unit: m and ms.
+_SHORTEST_SINGULAR = 3
+_PLURALS = {
+    *((unit, f"{unit}s") for unit in ("hr", "wk", "mo", "yr", "lb", "kg", "km", "yd", "pc", "an")),
+    *(("foot", "feet"), ("person", "people"), ("child", "children"), ("tag", "tage")),
+    *(("woche", "wochen"), ("monat", "monate"), ("jahr", "jahre"), ("stunde", "stunden")),
+}
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,18 @@ class Readings:
         """Return the first row that is not the same under both marks."""
         rows = self.point.ne_missing(self.comma).arg_true()
         return rows[0] if len(rows) else None
+
+
+def is_same_unit(one: str, other: str) -> bool:
+    """Tell whether two units differ at most in case, a last full stop, or being plural."""
+    singular, plural = sorted((unit.lower().removesuffix(".") for unit in (one, other)), key=len)
+    if singular == plural or {(singular, plural), (plural, singular)} & _PLURALS:
+        return True
+    if len(singular) < _SHORTEST_SINGULAR or not singular.isalpha():
+        return False
+    if singular.endswith(("s", "x", "ch", "sh")):
+        return plural == f"{singular}es"
+    return plural in (f"{singular}s", re.sub("y$", "ies", singular))
 
 
 def read_numbers(cells: pl.Series) -> Readings:

@@ -6,23 +6,23 @@ from pathlib import Path
 import polars as pl
 
 from lumenboost.cli._failures import DataError
-from lumenboost.cli._read_options import ReadOptions
 from lumenboost.cli._tables import table
-from lumenboost.cli._tables.table import Batch, Table, line_numbers, marking_the_last
+from lumenboost.cli._tables.table import Batch, Request, Table, line_numbers, marking_the_last
 from lumenboost.cli._tables.text import usable_name
 
 _PANDAS_INDEX = "__index_level_0__"
 
 
-def read_parquet(name: str, path: Path, options: ReadOptions) -> Table:
+def read_parquet(name: str, path: Path, request: Request) -> Table:
     rows = pl.scan_parquet(path, glob=False, hive_partitioning=False)
     try:
         columns = list(map(usable_name, rows.collect_schema().names()))
     except pl.exceptions.PolarsError as error:
         raise _damaged(name, error) from error
-    kept = (batch.without_lines(options.skipped()) for batch in _slices(name, rows, columns))
+    skipped = request.options.skipped()
+    kept = (batch.without_lines(skipped) for batch in _slices(name, rows, columns))
     row_numbers = _PANDAS_INDEX if _PANDAS_INDEX in columns else None
-    return Table(name, columns, marking_the_last(kept, name), options, row_numbers=row_numbers)
+    return Table(name, columns, marking_the_last(kept, name), request, row_numbers=row_numbers)
 
 
 def _slices(name: str, rows: pl.LazyFrame, columns: list[str]) -> Iterator[Batch]:

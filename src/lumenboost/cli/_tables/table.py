@@ -1,7 +1,7 @@
 """What every format gives: named columns, in batches of rows that know where they came from."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import polars as pl
@@ -9,7 +9,8 @@ import polars as pl
 from lumenboost._errors import did_you_mean
 from lumenboost.cli._console import listed
 from lumenboost.cli._failures import CommandError, DataError
-from lumenboost.cli._read_options import ReadOptions
+from lumenboost.cli._read_options import ReadOptions, TrainingFile
+from lumenboost.cli._tables.faults import Faults
 from lumenboost.cli._tables.text import name_key
 
 # Enough to hide the cost of a batch in Python, while a batch stays within some tens of megabytes.
@@ -49,13 +50,24 @@ class Batch:
 
 
 @dataclass(frozen=True)
+class Request:
+    """What a reader is told, and where it records what is wrong."""
+
+    options: ReadOptions
+    expected: Sequence[str] = ()
+    """Column names, which help to find the separator, the sheet and the header."""
+    trained_on: TrainingFile = field(default_factory=TrainingFile)
+    faults: Faults = field(default_factory=Faults)
+
+
+@dataclass(frozen=True)
 class Table:
     name: str
     """How messages call the file."""
     columns: Sequence[str]
     batches: Iterator[Batch]
     """Can be walked once. No batch is empty."""
-    options: ReadOptions
+    request: Request
     separator: str | None = None
     header_line: int | None = None
     is_workbook: bool = False
@@ -64,6 +76,26 @@ class Table:
     """The unnamed first column, in which pandas and R write row numbers."""
     files: Sequence[str] = ()
     """The name of each, if there are several."""
+    digest: str | None = None
+
+    @property
+    def options(self) -> ReadOptions:
+        return self.request.options
+
+    @property
+    def faults(self) -> Faults:
+        return self.request.faults
+
+    def add_fault(self, lines: pl.Series, column: str | None, problem: str, fix: str) -> None:
+        self.faults.add(self.place, lines, column, problem, fix)
+
+    def how_to_skip(self, lines: pl.Series) -> str:
+        """Return the flag that leaves out `lines`, and add them to the flag for all faults."""
+        self.faults.suggest_skipping(lines)
+        return f"--skip-lines {','.join(map(str, lines.head(10)))}"
+
+    def as_training_file(self) -> TrainingFile:
+        return TrainingFile(self.options, self.separator, len(self.columns), self.digest)
 
     def place(self, line: int) -> str:
         is_text = self.separator is not None or self.is_sparse
