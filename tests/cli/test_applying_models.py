@@ -118,21 +118,20 @@ def test_the_formula_guard_says_what_it_changes_and_can_be_turned_off(shell, mon
     assert "apostrophe" not in unguarded.err
 
 
-@pytest.mark.parametrize(
-    ("objective", "twin"),
-    [("multi:softmax", "multi:softprob"), ("binary:logitraw", "binary:logistic")],
-)
-def test_probabilities_are_given_wherever_the_objective_implies_them(shell, objective, twin):
+@pytest.mark.parametrize("objective", ["multi:softmax", "binary:logitraw"])
+def test_probabilities_are_given_wherever_the_objective_implies_them(shell, objective):
     rows = with_bands().filter(pl.col("price").ne("mid") | objective.startswith("multi"))
     shell.write("t.csv", rows)
-    for name, chosen in (("m.json", objective), ("twin.json", twin)):
-        shell.run(f"train t.csv -t price --id ref -o {name} -n 3 --objective {chosen}")
-    found, expected = (
-        shell.run(f"predict {name} t.csv").table() for name in ("m.json", "twin.json")
+    shell.run(f"train t.csv -t price --id ref -o m.json -n 3 --objective {objective}")
+    booster = lumenboost.Booster(model_file=shell.folder / "m.json")
+    margins = booster.predict(lumenboost.DMatrix(rows[FEATURES]), output_margin=True).astype(float)
+    odds = np.exp(margins if margins.ndim == 2 else np.column_stack([0 * margins, margins]))
+    chances, classes = odds / odds.sum(axis=1, keepdims=True), rows["price"].unique().sort()
+    found = shell.run("predict m.json t.csv").table()
+    assert found["prediction"].to_list() == classes.gather(chances.argmax(axis=1)).to_list()
+    np.testing.assert_allclose(
+        found.select(f"probability_{c}" for c in classes), chances, rtol=1e-5
     )
-    chances = found.select("^probability_.*$")
-    assert found["prediction"].equals(expected["prediction"])
-    np.testing.assert_allclose(chances, expected.select(chances.columns), rtol=1e-5)
     assert shell.run("explain m.json t.csv").table().select(found.columns).equals(found)
     scores = shell.run("evaluate m.json t.csv --json").json()["scores"]
     loss = scores.get("mlogloss") or scores["logloss"]

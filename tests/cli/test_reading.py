@@ -139,7 +139,7 @@ def test_quantities_get_no_note(read, capsys, cells):
 
 @pytest.mark.parametrize(
     "offsets",
-    [[-64], [-96, -60, -27, -2], [-2, 8], [-6, 10, 24]],
+    [[-64], range(-96, -17), [-2, 8], [-6, 10, 24]],
     ids=["one", "births", "due", "bonds"],
 )
 def test_two_digit_years_are_kept_near_today_and_together(read, capsys, offsets):

@@ -25,7 +25,7 @@ _CLOCK_KINDS: dict[str, Kind] = {
     "time": "time",
     "duration": "duration",
 }
-# These fit the same models, and differ only in what they predict.
+# Each has the margins of the other, which turns them into probabilities.
 _WITH_PROBABILITIES = {"multi:softmax": "multi:softprob", "binary:logitraw": "binary:logistic"}
 
 
