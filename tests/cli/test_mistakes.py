@@ -35,7 +35,6 @@ PRICE = f"{TRAIN} --target price --id ref"
             2,
             ["--eval-metric"],
         ),
-        (f"{PRICE} --early-stopping-rounds 3 --booster gblinear", 2, ["gblinear"]),
         ("evaluate model.json houses.csv --group floor", 2, ["ranking"]),
         (f"{PRICE} --rounds 0", 2, ["--rounds"]),
         (f"{PRICE} --skip-lines last", 2, ["--skip-lines"]),

@@ -181,6 +181,13 @@ def test_other_learners_train_report_and_explain(shell, flags):
     assert shell.run("explain m.json t.csv").table().height == 400
 
 
+@pytest.mark.parametrize("flags", ["--booster gblinear", "--rate-drop 0.2"])
+def test_learners_that_revise_their_rounds_stop_early_when_asked(shell, flags):
+    shell.write("t.csv", survey())
+    shell.run(f"train t.csv -t y -o m.json -n 400 --early-stopping-rounds 2 {flags}")
+    assert 0 < shell.run("inspect m.json --json").json()["rounds"] < 400
+
+
 def libsvm(table):
     rows = table.iter_rows(named=True)
     qid = lambda row: f" qid:{row['q']}" if "q" in row else ""  # noqa: E731

@@ -36,7 +36,7 @@ def test_every_default_is_valid_and_survives_being_written(row):
         ("objective", "reg:linear", "reg:squarederror"),
         ("base_score", "[1.5E0]", (1.5,)),
         ("quantile_alpha", np.array([0.25, 0.5]), (0.25, 0.5)),
-        ("eval_metric", ["auc", "error@0.7", "auc"], ("auc", "error@0.7")),
+        ("eval_metric", ["auc", "error@0.7", "auc"], ("error@0.7", "auc")),
         ("monotone_constraints", "(1, 0,-1)", (1, 0, -1)),
         ("monotone_constraints", [0, 0], ()),
         ("interaction_constraints", "[[0, 1], [2]]", ((0, 1), (2,))),

@@ -80,7 +80,9 @@ class Params(Table):
         """Like `updated`, but check single values only: more settings may be about to follow."""
         changes, unknown = _read(as_pairs(settings))
         if "eval_metric" in changes:
-            changes["eval_metric"] = tuple(dict.fromkeys(self.eval_metric + changes["eval_metric"]))
+            # A metric that is named again takes its new place: early stopping watches the last.
+            latest_first = reversed(self.eval_metric + changes["eval_metric"])
+            changes["eval_metric"] = tuple(dict.fromkeys(latest_first))[::-1]
         given = {**self.given, **changes}
         if given.get("device", "cpu") != "cpu":
             _fall_back_to_cpu(given)

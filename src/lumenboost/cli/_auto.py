@@ -67,6 +67,9 @@ class SavedAutoModel(SavedModel):
     def margins(self, matrix: DMatrix) -> Floats:
         return self._auto.margins(matrix._dataset.features_for(self.schema), self._n_threads)
 
+    def intercepts(self) -> Floats:
+        return self._auto.intercepts()
+
     def predictions(self, matrix: DMatrix) -> Floats:
         return self._auto.transform(self.margins(matrix), self._n_threads)
 

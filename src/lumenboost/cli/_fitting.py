@@ -92,14 +92,12 @@ class Learner:
 
     def _choose_patience(self) -> int:
         patience, params = self._rounds.early_stopping_rounds, self._params
-        # These cannot be cut back to an earlier round.
-        is_whole = params.booster == "gblinear" or params.uses_dart
-        if patience and is_whole:
-            raise UsageError("--early-stopping-rounds does not go with gblinear or DART's dropout.")
         has_metric = params.eval_metric or not params.disable_default_eval_metric
         if patience and not has_metric:
             raise UsageError("--early-stopping-rounds needs a score to watch: give --eval-metric.")
-        if patience is not None or self._rounds.rounds or is_whole:
+        # These revise their earlier rounds, and stop early only when asked to.
+        revises = params.booster == "gblinear" or params.uses_dart
+        if patience is not None or self._rounds.rounds or revises:
             return patience or 0
         examples = self._table.examples
         is_enough = len(examples) >= _FEWEST_ROWS and examples.count_units() >= _FEWEST_GROUPS

@@ -10,8 +10,7 @@ import numpy as np
 from lumenboost._boosting.learner import Learner
 from lumenboost._errors import XGBoostError
 from lumenboost._model.forest import Forest
-from lumenboost._params import Params, Settings
-from lumenboost._params.values import as_pairs
+from lumenboost._params import Settings
 from lumenboost.core._booster_base import dataset_of
 from lumenboost.core._booster_inspection import BoosterInspection
 from lumenboost.core._booster_prediction import BoosterPrediction
@@ -44,9 +43,7 @@ class Booster(BoosterTraining, BoosterPrediction, BoosterStorage, BoosterInspect
     ) -> None:
         datasets = [dataset_of(matrix, "Each item of cache") for matrix in cache or ()]
         if isinstance(model_file, Booster):
-            params = as_pairs(params)
             self._learner = model_file._learner.copy()
-            self._learner.params = _without_metrics_in(params, self._learner.params)
         else:
             self._learner = Learner()
             if model_file is not None:
@@ -74,15 +71,6 @@ class Booster(BoosterTraining, BoosterPrediction, BoosterStorage, BoosterInspect
             return f"<{name}: no model yet>"
         objective = self._params.objective
         return f"<{name}: {objective}, {model.n_rounds:,} rounds, {model.n_features:,} features>"
-
-
-def _without_metrics_in(settings: Settings, inherited: Params) -> Params:
-    """Metrics that are named again take their new places: early stopping watches the last."""
-    named = Params({}).merged(settings).eval_metric
-    others = [name for name in inherited.eval_metric if name not in named]
-    if len(others) == len(inherited.eval_metric):
-        return inherited
-    return inherited.without(["eval_metric"]).merged({"eval_metric": others or None})
 
 
 def _rounds(index: object, n_rounds: int) -> range:
