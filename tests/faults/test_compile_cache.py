@@ -1,4 +1,4 @@
-"""First runs, on a copy of the runtime with two tiny kernels: the real ones take too long."""
+"""First runs, on a copy of the compiler with two tiny kernels: the real ones take too long."""
 
 import shutil
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import lumenboost
-from tests.support.processes import finish, start_python
+from tests.support.processes import finish, linux_only, start_python
 
 CALLEE = """
 from lumenboost._runtime import kernel
@@ -41,6 +41,26 @@ try:
 except KeyboardInterrupt:
     pass
 """
+INTERRUPTED_IMPORT = """
+import signal, sys
+
+def interrupt(event, arguments):
+    if event == "import" and arguments[0] == "numba.np.arrayobj":
+        signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(interrupt)
+try:
+    raise SystemExit(f"Ctrl-C was lost, and the answer is {answer()}")
+except KeyboardInterrupt:
+    pass
+"""
+HOMELESS = """
+import os, pwd
+del os.environ["XDG_CACHE_HOME"]
+os.environ.pop("HOME", None)
+pwd.getpwuid = {}.__getitem__
+"""
 RUN = "from lumenboost.caller import answer\n{}\nprint(answer())"
 
 
@@ -49,7 +69,8 @@ class Install:
         self.folder, self.package = folder, folder / "lumenboost"
         source = Path(lumenboost.__file__).parent
         without_caches = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(source / "_runtime", self.package / "_runtime", ignore=without_caches)
+        for name in "_runtime", "_compiler":
+            shutil.copytree(source / name, self.package / name, ignore=without_caches)
         for name in "_errors.py", "_types.py":
             shutil.copy(source / name, self.package)
         for name, text in [("__init__", ""), ("callee", CALLEE), ("caller", CALLER)]:
@@ -106,6 +127,16 @@ def test_with_nowhere_to_write_it_runs_and_names_the_remedy(install):
     assert install.entries() == install.entries("chosen") != []
 
 
+@linux_only
+def test_a_user_with_no_home_is_served(install):
+    assert install.run(after_import=HOMELESS) == (10, True)
+    install.entries()[0].unlink()
+    (install.package / "__pycache__").rmdir()
+    install.forbid("lumenboost/__pycache__")
+    assert install.run(after_import=HOMELESS) == (10, True)
+    assert install.entries() == []
+
+
 def test_a_damaged_entry_is_replaced(install):
     install.run()
     [entry] = install.entries()
@@ -123,6 +154,13 @@ def test_an_edit_to_a_callee_in_another_file_is_noticed(install):
     assert install.run() == (20, True)
 
 
+def test_an_edit_to_the_compiler_is_noticed(install):
+    assert install.run() == (10, True)
+    with (install.package / "_compiler" / "vectors.py").open("a") as source:
+        source.write("# edited\n")
+    assert install.run() == (10, True)
+
+
 def test_an_upgrade_under_a_running_process_does_not_poison_the_cache(install):
     upgrade = f"open('lumenboost/callee.py', 'w').write({CALLEE.replace('1', '2')!r})"
     assert install.run(after_import=upgrade) == (10, True)
@@ -132,3 +170,7 @@ def test_an_upgrade_under_a_running_process_does_not_poison_the_cache(install):
 def test_ctrl_c_while_compiling_or_loading_is_seen_and_harms_nothing(install):
     assert install.run(after_import=INTERRUPTED) == (10, True)
     assert install.run(after_import=INTERRUPTED) == (10, False)
+
+
+def test_ctrl_c_while_importing_the_compiler_is_seen_and_harms_nothing(install):
+    assert install.run(after_import=INTERRUPTED_IMPORT) == (10, True)

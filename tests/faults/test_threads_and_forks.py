@@ -1,4 +1,5 @@
 import multiprocessing
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ import pytest
 
 import lumenboost
 from tests.support import tables
+from lumenboost._runtime.random import derive
 from tests.support.processes import PATIENCE, finish, isolated, linux_only, start_python
 
 X, Y = tables.regression(n_rows=6000)
@@ -119,7 +121,7 @@ def test_a_fork_while_another_thread_is_inside_a_round():
 @linux_only
 @isolated
 def test_a_fork_while_another_thread_is_loading_a_kernel():
-    from lumenboost._runtime.cache import KernelCache
+    from lumenboost._compiler.cache import KernelCache
 
     is_loading, load = threading.Event(), KernelCache.load_overload
 
@@ -136,6 +138,23 @@ def test_a_fork_while_another_thread_is_loading_a_kernel():
     threading.Thread(target=train, args=(1,)).start()
     is_loading.wait()
     run_in_fork(lambda: answers(train()))
+
+
+@linux_only
+@isolated
+def test_a_fork_while_another_thread_is_importing_the_compiler():
+    is_importing = threading.Event()
+
+    def import_slowly(event, arguments):
+        if event == "import" and arguments[0] == "numba.core" and not is_importing.is_set():
+            is_importing.set()
+            time.sleep(0.3)
+
+    assert "numba" not in sys.modules
+    sys.addaudithook(import_slowly)
+    threading.Thread(target=derive, args=(0, 0)).start()
+    is_importing.wait()
+    run_in_fork(lambda: derive(0, 0))
 
 
 @isolated

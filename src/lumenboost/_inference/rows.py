@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, cast
 
 import numpy as np
-from numba import from_dtype, typeof
-from numba.core import types
 
 from lumenboost._data.features import DenseFeatures, Features, SparseFeatures, SparseRows
 from lumenboost._errors import XGBoostError
 from lumenboost._runtime import by_first_argument, get_team, inline_kernel, parallel
+from lumenboost._runtime.arrays import TupleKind, kind_of
 from lumenboost._types import Floats
 
 Rows: TypeAlias = Floats | SparseRows
@@ -23,7 +22,7 @@ _CELLS_PER_THREAD = 1 << 19  # what a lazy table converts at a time stays in the
 class RowLoop:
     """Decorates a loop body `(task, thread, rows, out, *arguments)`; `out` is indexed by row.
 
-    It is compiled for `rows` and `out` of any strides and flags, and then called without Numba's
+    It is compiled for `rows` and `out` of any strides and flags, and then called without the
     dispatcher, which would compile it again for each layout and take 2 µs to choose. So only the
     last of the other arguments may vary in type, and only by being None or not.
     """
@@ -66,12 +65,9 @@ class RowLoop:
         return self._entries.get(key) or self._entries.setdefault(key, self._compile(*arguments))
 
     def _compile(self, rows: Any, out: Any, *others: Any) -> Callable[..., None]:
-        if isinstance(rows, SparseRows):
-            rows_type = types.NamedTuple([typeof(a).copy(readonly=True) for a in rows], SparseRows)
-        else:
-            rows_type = types.Array(from_dtype(rows.dtype), 2, "A", readonly=True)
-        arguments = types.Tuple([rows_type, typeof(out).copy(layout="A"), *map(typeof, others)])
-        return self._loop.compile((typeof(get_team(1)), types.int64, arguments))
+        rows_kind = kind_of(rows, is_contiguous=isinstance(rows, SparseRows), is_writeable=False)
+        kinds = rows_kind, kind_of(out, is_contiguous=False), *map(kind_of, others)
+        return self._loop.specialise(kind_of(get_team(1)), int, TupleKind(tuple, kinds))
 
 
 @inline_kernel

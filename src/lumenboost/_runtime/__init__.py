@@ -1,17 +1,18 @@
-"""Compiled kernels and the threads that run them. Numba's private hooks are used only here."""
+"""Kernels, and the threads that run them. `_compiler` is loaded when a kernel is first called."""
 
 from lumenboost._runtime.cores import resolve_threads
 from lumenboost._runtime.kernels import (
     brief_kernel,
+    brief_parallel,
     by_first_argument,
     inline_kernel,
     kernel,
     loop_kernel,
+    parallel,
+    unrolled_up_to,
 )
-from lumenboost._runtime.loops import brief_parallel, parallel
 from lumenboost._runtime.structs import Struct
-from lumenboost._runtime.team import Team, get_team, team_size
-from lumenboost._runtime.unrolling import unrolled_up_to
+from lumenboost._runtime.threads import Team, get_team, team_size
 
 __all__ = [
     "Struct",

@@ -1,240 +1,157 @@
-"""Short vectors and stack arrays for kernels, in LLVM IR that names no instruction set.
+"""Vector operations and stack arrays for kernels. `_compiler.vectors` has their bodies.
 
-A vector is 64 bytes: one AVX-512 register, two of AVX2, or four of NEON. Vectors take the usual
-operators, and a scalar on the right-hand side stands for that value in every lane.
+A vector is 64 bytes: one AVX-512 register, two of AVX2, or four of NEON. Vectors take the operators
+& | ^ << >> + and *, and a scalar on the right-hand side stands for that value in every lane.
+Arrays are contiguous, and an index counts items from an array's start.
 """
 
-import operator
-from typing import Any
+# mypy: disable-error-code="empty-body"
 
-from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from typing import Any, TypeAlias
 
-from lumenboost._runtime.intrinsics import INT32, INT64, call_function, item_pointer
+from lumenboost._runtime.intrinsics import Array, Bool, Float32, Int64, UInt16
+from lumenboost._runtime.kernels import intrinsic
+from lumenboost._types import Bytes, Doubles, Floats, Ints, Longs
 
 WORDS = 8  # 64-bit words in a vector
 LANES = 16  # floats in a vector
 VECTOR_BYTES = 64
 
-
-class _Vector(types.Type):
-    def __init__(self, item: Any, count: int) -> None:
-        self.item, self.count = item, count
-        super().__init__(f"vector({item}, {count})")
-
-
-@register_model(_Vector)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: _Vector) -> None:
-        item = manager.lookup(vector.item).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(item, vector.count))
-
-
-_FLOATS = _Vector(types.float32, LANES)
-
-
-def _vector_of(item: Any) -> _Vector:
-    return _Vector(item, 8 * VECTOR_BYTES // item.bitwidth)
-
-
-def _as_vector(context: Any, builder: Any, value: Any, source: Any, vector: _Vector) -> Any:
-    if isinstance(source, _Vector):
-        return value
-    blank = ir.Constant(context.get_value_type(vector), None)
-    item = context.cast(builder, value, source, vector.item)
-    first_lane = ir.Constant(ir.VectorType(INT32, vector.count), None)
-    return builder.shuffle_vector(builder.insert_element(blank, item, INT32(0)), blank, first_lane)
-
-
-def _pointer(context: Any, builder: Any, array: Any, values: Any, vector: _Vector) -> Any:
-    pointer = item_pointer(context, builder, array, values[0], values[1], vector.count)
-    return builder.bitcast(pointer, context.get_value_type(vector).as_pointer())
-
-
-def _flat_array(context: Any, builder: Any, array_type: Any, data: Any, length: Any) -> Any:
-    from numba.np.arrayobj import populate_array  # slow to import, and needed only to compile
-
-    item_type = context.get_data_type(array_type.dtype)
-    size = INT64(context.get_abi_sizeof(item_type))
-    array = context.make_array(array_type)(context, builder)
-    items = builder.bitcast(data, item_type.as_pointer())
-    populate_array(array, items, [length], [size], size, None)
-    return array._getvalue()
-
-
-def _define_operator(instruction: str, *functions: Any) -> None:
-    def result_type(left: Any, right: Any) -> Any:
-        return left if isinstance(left, _Vector) else None
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        right = _as_vector(context, builder, values[1], signature.args[1], signature.args[0])
-        return getattr(builder, instruction)(values[0], right)
-
-    for function in functions:
-        type_callable(function)(lambda _: result_type)
-        lower_builtin(function, _Vector, types.Any)(emit)
-
-
-_define_operator("and_", operator.and_)
-_define_operator("or_", operator.or_, operator.ior)
-_define_operator("xor", operator.xor, operator.ixor)
-_define_operator("shl", operator.lshift)
-_define_operator("lshr", operator.rshift)
-_define_operator("fadd", operator.add, operator.iadd)
-_define_operator("fmul", operator.mul)
+Vector: TypeAlias = Any
+Constant: TypeAlias = int  # known when the kernel is compiled
 
 
 @intrinsic
-def load(_: Any, array: Any, flat_index: Any) -> Any:
-    """Return the 64 bytes at an index of a contiguous array."""
-    vector = _vector_of(array.dtype)
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(_pointer(context, builder, array, values, vector), align=4)
-
-    return vector(array, types.int64), emit
+def load(array: Array, index: Int64) -> Vector:
+    """Return the 64 bytes from an index on."""
 
 
 @intrinsic
-def store(_: Any, array: Any, flat_index: Any, value: Any) -> Any:
-    vector = _vector_of(array.dtype)
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        stored = _as_vector(context, builder, values[2], value, vector)
-        builder.store(stored, _pointer(context, builder, array, values, vector), align=4)
-
-    return types.void(array, types.int64, value), emit
+def store(array: Array, index: Int64, value: Vector) -> None:
+    """Write a vector, or a scalar in every lane, from an index on."""
 
 
 @intrinsic
-def broadcast(_: Any, value: Any) -> Any:
+def broadcast(value: Any) -> Vector:
     """Return a vector with `value` in every lane."""
-    item = types.unliteral(value)
-    vector = _vector_of(item)
-    return vector(item), lambda context, builder, _, values: _as_vector(
-        context, builder, values[0], item, vector
-    )
 
 
 @intrinsic
-def select(_: Any, bits: Any, if_set: Any, if_clear: Any) -> Any:
-    """Choose each float lane by the matching bit of a 16-bit integer."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        # Spelt out, since a cast from bits to lanes is slow on processors without mask registers.
-        integers = _Vector(types.uint32, LANES)
-        lane_type = context.get_value_type(integers)
-        lane_bits = ir.Constant(lane_type, [1 << lane for lane in range(LANES)])
-        spread = _as_vector(context, builder, values[0], types.uint16, integers)
-        mask = builder.icmp_unsigned("==", builder.and_(spread, lane_bits), lane_bits)
-        choices = zip(values[1:], (if_set, if_clear), strict=True)
-        return builder.select(mask, *(_as_vector(context, builder, *c, _FLOATS) for c in choices))
-
-    return _FLOATS(types.uint16, if_set, if_clear), emit
+def select(bits: UInt16, if_set: Vector, if_clear: Vector) -> Vector:
+    """Choose each float lane by the matching bit."""
 
 
 @intrinsic
-def accumulate(_: Any, totals: Any, flat_index: Any, floats: Any) -> Any:
+def accumulate(totals: Doubles, index: Int64, floats: Vector) -> None:
     """Add a vector of floats to as many doubles."""
-    doubles = _Vector(types.float64, LANES)
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        pointer = _pointer(context, builder, totals, values, doubles)
-        widened = builder.fpext(values[2], context.get_value_type(doubles))
-        builder.store(builder.fadd(builder.load(pointer, align=8), widened), pointer, align=8)
-
-    return types.void(totals, types.int64, _FLOATS), emit
 
 
 @intrinsic
-def look_up(_: Any, table: Any, indices: Any, flat_index: Any) -> Any:
-    """Return the floats of `table` at 16 consecutive `indices`. Scalar loads beat AVX2's gather."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        found = ir.Constant(context.get_value_type(_FLOATS), None)
-        first = item_pointer(context, builder, indices, values[1], values[2], LANES)
-        for lane in range(LANES):
-            index = builder.zext(builder.load(builder.gep(first, [INT64(lane)])), INT64)
-            item = builder.load(item_pointer(context, builder, table, values[0], index))
-            found = builder.insert_element(found, item, INT32(lane))
-        return found
-
-    return _FLOATS(table, indices, types.int64), emit
+def look_up(table: Floats, indices: Array, first: Int64) -> Vector:
+    """Return the floats of `table` at the 16 `indices` from `first` on."""
 
 
 @intrinsic
-def count_at_most(_: Any, floats: Any, limit: Any) -> Any:
+def count_at_most(floats: Vector, limit: Float32) -> Int64:
     """Count the lanes that are at most `limit`. NaN on either side does not count."""
 
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        limits = _as_vector(context, builder, values[1], types.float32, _FLOATS)
-        bits = builder.bitcast(builder.fcmp_ordered("<=", values[0], limits), ir.IntType(LANES))
-        return call_function(builder, "llvm.ctpop.i64", INT64, [builder.zext(bits, INT64)])
-
-    return types.int64(_FLOATS, types.float32), emit
-
 
 @intrinsic
-def count_if_at_least(_: Any, counts: Any, floats: Any, limit: Any) -> Any:
+def count_if_at_least(counts: Vector, floats: Vector, limit: Float32) -> Vector:
     """Add 1 to the counts in the lanes where `floats` is at least `limit`."""
 
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        limits = _as_vector(context, builder, values[2], types.float32, _FLOATS)
-        reached = builder.fcmp_ordered(">=", values[1], limits)
-        return builder.add(values[0], builder.zext(reached, values[0].type))
-
-    return counts(counts, _FLOATS, types.float32), emit
-
 
 @intrinsic
-def bits_at_least(_: Any, floats: Any, limit: Any) -> Any:
+def bits_at_least(floats: Vector, limit: Float32) -> UInt16:
     """Return a bit for each lane: whether it is at least `limit`."""
 
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        limits = _as_vector(context, builder, values[1], types.float32, _FLOATS)
-        return builder.bitcast(builder.fcmp_ordered(">=", values[0], limits), ir.IntType(LANES))
 
-    return types.uint16(_FLOATS, types.float32), emit
+@intrinsic
+def sum_by_halves(floats: Floats, count: Constant) -> Float32:
+    """Add up a power of two of floats, in an order that no machine's vector width changes."""
 
 
 @intrinsic
-def choose(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    """Choose between integers without a branch, which LLVM would otherwise put back."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        chosen = builder.select(*values)
-        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
-        return chosen
-
-    return types.int64(types.boolean, types.int64, types.int64), emit
-
-
-@intrinsic(prefer_literal=True)
-def stack_array(_: Any, length: Any, item: Any) -> Any:
-    """Return an uninitialised array of constant length, which lives until the kernel returns."""
-    if not isinstance(length, types.IntegerLiteral):
-        return None
-    array_type = types.Array(item.instance_type, 1, "C")
-
-    def emit(context: Any, builder: Any, _: Any, __: Any) -> Any:
-        item_type = context.get_data_type(array_type.dtype)
-        data = cgutils.alloca_once(builder, item_type, length.literal_value)
-        data.align = VECTOR_BYTES
-        return _flat_array(context, builder, array_type, data, INT64(length.literal_value))
-
-    return array_type(length, item), emit
+def choose(condition: Bool, if_true: Int64, if_false: Int64) -> Int64:
+    """Choose between integers without a branch, which the optimiser would otherwise put back."""
 
 
 @intrinsic
-def view_as(_: Any, array: Any, item: Any) -> Any:
-    """Return the bytes of a contiguous array as a flat array of another type."""
-    array_type = types.Array(item.instance_type, 1, "C")
+def stack_array(length: Constant, item: type) -> Array:
+    """Return an uninitialised array, which lives until the kernel returns."""
 
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        source = context.make_array(array)(context, builder, values[0])
-        n_bytes = builder.mul(source.nitems, source.itemsize)
-        length = builder.udiv(n_bytes, INT64(array_type.dtype.bitwidth // 8))
-        return _flat_array(context, builder, array_type, source.data, length)
 
-    return array_type(array, item), emit
+@intrinsic
+def view_as(array: Array, item: type) -> Array:
+    """Return the bytes of an array as a flat array of another type."""
+
+
+# ---- For histograms and partitions ---------------------------------------------------------------
+#
+# A cell holds sums of gradients and hessians. The shape of an array says what its cells are:
+#
+#     [n]         narrow: an int64, with the gradient in its high half
+#     [n, 2]      wide: a vector of two int64
+#     [n, 2, 2]   a vector of four narrow cells
+
+Cell: TypeAlias = Any
+
+TILE_BYTES = 16
+WINDOW_BYTES = 32
+
+
+@intrinsic
+def load_cell(cells: Longs, index: Int64) -> Cell:
+    """Return cells[index]."""
+
+
+@intrinsic
+def store_cell(cells: Longs, index: Int64, cell: Cell) -> None:
+    """cells[index] = cell"""
+
+
+@intrinsic
+def add_to_cell(cells: Longs, index: Int64, cell: Cell) -> None:
+    """cells[index] += cell"""
+
+
+@intrinsic
+def cell_sum(first: Cell, second: Cell) -> Cell:
+    """Return first + second."""
+
+
+@intrinsic
+def shorten_eight(
+    cells: Longs, first: Int64, shifts: tuple[int, int], gradients_out: Ints, hessians_out: Ints
+) -> None:
+    """Shift the halves of eight wide cells right by at most 32 bits, and store them as int32."""
+
+
+@intrinsic
+def widen_four(narrow: Longs, first: Int64, wide_out: Longs, is_addition: Bool) -> None:
+    """Move four narrow cells into wide ones, which they replace or are added to. They become 0."""
+
+
+@intrinsic
+def copy_codes(source: Bytes, first: Int64, codes_out: Bytes, row: Int64) -> None:
+    """Set a row of TILE_BYTES to the bytes of `source` from `first` on."""
+
+
+@intrinsic
+def pick_codes(source: Bytes, window: Int64, picks: Bytes, codes_out: Bytes, row: Int64) -> None:
+    """Set such a row: byte i becomes source[window + picks[i]], where picks[i] < WINDOW_BYTES."""
+
+
+@intrinsic
+def can_partition_eight() -> Bool:
+    """Whether this processor has the instruction that `partition_eight` needs."""
+
+
+@intrinsic
+def partition_eight(
+    rows: Array, goes_right: Bytes, first: Int64, left_out: Array, right_out: Array, n_left: Int64
+) -> Int64:
+    """Append the eight uint32 rows from `first` to their sides, and return how many went left.
+
+    `n_left` of the earlier rows went left. Eight items are written on each side.
+    """

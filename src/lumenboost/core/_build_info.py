@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lumenboost._runtime.kernels import load_compiler
 from lumenboost._version import __version__
 
 _XGBOOST_BUILD_FLAGS = (
@@ -18,15 +19,10 @@ def build_info() -> dict[str, Any]:
 
     XGBoost's build flags, which scripts use to look for GPU support, are present and False.
     """
-    import llvmlite.binding
-    import numba
-
     return {
         **dict.fromkeys(_XGBOOST_BUILD_FLAGS, False),
-        "CPU": llvmlite.binding.get_host_cpu_name(),
-        "LLVM_VERSION": list(llvmlite.binding.llvm_version_info),
+        **load_compiler().describe(),
         "LUMENBOOST_VERSION": __version__,
-        "NUMBA_VERSION": numba.__version__,
         "NUMPY_VERSION": np.__version__,
         "PYTHON_VERSION": platform.python_version(),
     }

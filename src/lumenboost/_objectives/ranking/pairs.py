@@ -8,12 +8,9 @@ for Δ, the change in the metric if they swapped ranks. Every metric's Δ has on
 where `upper` is the row with the better rank. A group's rows are copied out by rank, then paired.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba.core import types
-from numba.extending import intrinsic
 
 from lumenboost._objectives.elementary import (
     LEAST_HESSIAN,
@@ -28,8 +25,8 @@ from lumenboost._objectives.elementary import (
 )
 from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._runtime.atomics import atomic_load
-from lumenboost._runtime.intrinsics import INT32
 from lumenboost._runtime.random import uniform
+from lumenboost._runtime.vectors import sum_by_halves
 from lumenboost._types import Floats, Ints, Longs, Record, Records
 
 _SHARED_FIELDS = ("score", "gain", "discount_above", "gradient", "hessian", "pull")
@@ -135,24 +132,8 @@ def _pair_lanes(top: Record, n_above: np.int32, lower: Record, group: Pairing) -
         top.hessian[lane] += hessian
         top.pull[lane] += abs(gradient)
         top.pair_gradient[lane], top.pair_hessian[lane] = gradient, hessian
-    lower.gradient -= _sum_lanes(top.pair_gradient)
-    lower.hessian += _sum_lanes(top.pair_hessian)
-
-
-@intrinsic
-def _sum_lanes(_: Any, lanes: Any) -> Any:
-    """Add the lanes up by halves: an order that is fixed, whatever the machine's vector width."""
-
-    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        data = context.make_array(lanes)(context, builder, arguments[0]).data
-        vector_type = ir.VectorType(ir.FloatType(), _LANES)
-        vector = builder.load(builder.bitcast(data, vector_type.as_pointer()), align=4)
-        while (half := vector.type.count // 2) > 0:
-            masks = [ir.VectorType(INT32, half)(list(range(i, i + half))) for i in (0, half)]
-            vector = builder.fadd(*(builder.shuffle_vector(vector, vector, m) for m in masks))
-        return builder.extract_element(vector, INT32(0))
-
-    return types.float32(lanes), emit
+    lower.gradient -= sum_by_halves(top.pair_gradient, _LANES)
+    lower.hessian += sum_by_halves(top.pair_hessian, _LANES)
 
 
 @inline_kernel

@@ -1,31 +1,31 @@
 """Compiled kernels on disk.
 
 Each entry is one file, written atomically, so that concurrent first runs cannot collide. It opens
-with a checksum of its contents and of every source file the kernel may draw on: a damaged or
-stale entry is simply compiled again.
+with a checksum of its contents, of the compiler, and of every source file the kernel may draw on:
+a damaged or stale entry is simply compiled again.
 """
 
 import hashlib
 import os
 import pickle
-import re
 import sys
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
+import platformdirs
 from numba.core import serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 
+from lumenboost._compiler.pipeline import CHECK_BOUNDS, PORTABLE
 from lumenboost._errors import warn
 from lumenboost._runtime.files import atomic_writer
-from lumenboost._runtime.intrinsics import PORTABLE
-from lumenboost._runtime.pipeline import CHECK_BOUNDS, holding_interrupts
+from lumenboost._runtime.kernels import PACKAGE, holding_interrupts, source_digest
 
-_PACKAGE = Path(__file__).parent.parent
-_IMPORT = re.compile(rb"^from (lumenboost[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_COMPILER_DIGEST = source_digest(Path(__file__).with_name("__init__.py"))
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -34,8 +34,6 @@ class KernelCache(NullCache):
 
     def __init__(self, function: Any) -> None:
         self._function = function
-        # Read the sources as they are imported: an upgrade may replace them before the first call.
-        _source_digest(Path(function.__code__.co_filename))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         name = self._file_name(signature, context.codegen())
@@ -74,8 +72,8 @@ class KernelCache(NullCache):
         return f"{function.__name__}-{hashlib.sha256(identity.encode()).hexdigest()[:24]}.kernel"
 
     def _checksum(self, payload: bytes) -> bytes:
-        digests = [_source_digest(path) for path in sorted(_defining_files(self._function))]
-        return hashlib.sha256(b"".join([*digests, payload])).digest()
+        digests = [source_digest(path) for path in sorted(_defining_files(self._function))]
+        return hashlib.sha256(b"".join([_COMPILER_DIGEST, *digests, payload])).digest()
 
 
 def cache_folders() -> list[Path]:
@@ -83,10 +81,10 @@ def cache_folders() -> list[Path]:
     chosen = os.environ.get("LUMENBOOST_CACHE_DIR") or os.environ.get("NUMBA_CACHE_DIR")
     if chosen:
         return [Path(chosen)]
-    user = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or "~/.cache"
-    # Unlike Path.expanduser, this does not raise where the user has no home.
-    user_folder = Path(os.path.expanduser(user), "lumenboost")  # noqa: PTH111
-    return [_PACKAGE / "__pycache__", *([user_folder] if user_folder.is_absolute() else [])]
+    folders = [PACKAGE / "__pycache__"]
+    with suppress(RuntimeError):  # the user has no home, as in many containers
+        folders.append(platformdirs.user_cache_path("lumenboost", appauthor=False))
+    return [folder for folder in folders if folder.is_absolute()]
 
 
 def _defining_files(function: Any) -> set[Path]:
@@ -96,38 +94,6 @@ def _defining_files(function: Any) -> set[Path]:
         return set()
     captured = (_defining_files(cell.cell_contents) for cell in function.__closure__ or ())
     return {Path(function.__code__.co_filename)}.union(*captured)
-
-
-@cache
-def _source_digest(path: Path) -> bytes:
-    """Hash a file and all of ours that it imports, directly or not."""
-    found, pending = {path}, [path]
-    while pending:
-        new = _imported_files(pending.pop()) - found
-        found |= new
-        pending += new
-    return hashlib.sha256(b"".join(_source(file) for file in sorted(found))).digest()
-
-
-@cache
-def _imported_files(path: Path) -> frozenset[Path]:
-    files = []
-    for module, names in _IMPORT.findall(_source(path)):
-        base = _PACKAGE.parent.joinpath(*module.decode().split("."))
-        if base.is_dir():
-            submodules = re.findall(r"\w+", names.decode())
-            files += [base / f"{name}.py" for name in ["__init__", *submodules]]
-        else:
-            files.append(base.with_suffix(".py"))
-    return frozenset(file for file in files if _source(file))
-
-
-@cache
-def _source(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError:
-        return b""
 
 
 @cache

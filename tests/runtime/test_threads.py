@@ -15,7 +15,7 @@ from lumenboost._runtime import (
     resolve_threads,
     team_size,
 )
-from lumenboost._runtime.atomics import atomic_add, atomic_load
+from lumenboost._runtime.intrinsics import atomic_add, atomic_load
 from tests.support.processes import finish, start_python
 
 

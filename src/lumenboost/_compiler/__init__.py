@@ -1,0 +1,31 @@
+"""Turns kernels into machine code. No other package imports Numba or llvmlite.
+
+    calls        how Python calls a kernel, and how kernels call each other
+    arguments    Numba's types for arrays, tuples and structs
+    pipeline     from bytecode to machine code
+    intrinsics   the bodies of what `_runtime.intrinsics` declares
+    vectors      likewise for `_runtime.vectors`
+    cache        machine code on disk
+
+The runtime asks for only two things, so any other source of machine code can take this one's place:
+`Entry(kernel)`, which can be called or specialised, and `describe()`.
+"""
+
+from typing import Any
+
+import llvmlite.binding
+import numba
+
+from lumenboost._compiler import vectors  # noqa: F401 (it registers its definitions)
+from lumenboost._compiler.calls import Entry
+
+__all__ = ["Entry", "describe"]
+
+
+def describe() -> dict[str, Any]:
+    """Return what kernels are compiled with, and for."""
+    return {
+        "CPU": llvmlite.binding.get_host_cpu_name(),
+        "LLVM_VERSION": list(llvmlite.binding.llvm_version_info),
+        "NUMBA_VERSION": numba.__version__,
+    }

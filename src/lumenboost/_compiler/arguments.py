@@ -1,0 +1,102 @@
+"""Numba's types for the kinds of argument, and the code that reaches into a `Struct`."""
+
+import hashlib
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba import from_dtype
+from numba.core import types
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import (
+    NativeValue,
+    infer_getattr,
+    lower_getattr_generic,
+    lower_setattr_generic,
+    models,
+    register_model,
+    typeof_impl,
+    unbox,
+)
+
+from lumenboost._compiler.pipeline import INT64
+from lumenboost._runtime.arrays import ArrayKind, Kind, StructKind, TupleKind
+from lumenboost._runtime.structs import Struct
+
+_WORD = 8
+_NUMBERS = types.int64, types.float64, types.boolean
+
+
+@cache
+def type_for(kind: Kind) -> Any:
+    match kind:
+        case ArrayKind(dtype, ndim, is_contiguous, is_writeable):
+            return types.Array(
+                from_dtype(dtype), ndim, "C" if is_contiguous else "A", not is_writeable
+            )
+        case TupleKind(instance_class, items):
+            return types.BaseTuple.from_types(list(map(type_for, items)), instance_class)
+        case StructKind(instance_class, fields):
+            return StructType(
+                instance_class, {name: (offset, type_for(field)) for name, offset, field in fields}
+            )
+    return types.none if kind is type(None) else from_dtype(np.dtype(kind))
+
+
+class StructType(types.Type):
+    def __init__(self, instance_class: type, fields: dict[str, tuple[int, Any]]) -> None:
+        self.instance_class = instance_class
+        self.fields = fields  # name -> (offset in bytes, type)
+        digest = hashlib.sha256(repr(fields).encode()).hexdigest()[:16]
+        super().__init__(f"{instance_class.__name__}_{digest}")
+
+
+@typeof_impl.register(Struct)
+def _type_of_struct(instance: Struct, _: Any) -> Any:
+    # A dispatcher looks for this attribute first, in C.
+    return vars(instance).setdefault("_numba_type_", type_for(instance._kind))
+
+
+register_model(StructType)(models.OpaqueModel)
+
+
+@infer_getattr
+class _Fields(AttributeTemplate):
+    key = StructType
+
+    def generic_resolve(self, owner: StructType, name: str) -> Any:
+        return owner.fields[name][1] if name in owner.fields else None
+
+
+def _field(context: Any, builder: Any, owner: StructType, base: Any, name: str) -> tuple[Any, Any]:
+    offset, kind = owner.fields[name]
+    pointer = builder.gep(base, [INT64(offset)], inbounds=True)
+    return builder.bitcast(pointer, context.get_data_type(kind).as_pointer()), kind
+
+
+@lower_getattr_generic(StructType)
+def _read_field(context: Any, builder: Any, owner: StructType, base: Any, name: str) -> Any:
+    pointer, kind = _field(context, builder, owner, base, name)
+    if kind in _NUMBERS:
+        return context.unpack_value(builder, kind, pointer, align=_WORD)
+    # No kernel can change this field. Saying so lets LLVM lift the load out of loops.
+    value = builder.load(builder.bitcast(pointer, context.get_value_type(kind).as_pointer()))
+    value.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return value
+
+
+@lower_setattr_generic(StructType)
+def _write_field(context: Any, builder: Any, signature: Any, values: Any, name: str) -> None:
+    pointer, kind = _field(context, builder, signature.args[0], values[0], name)
+    if kind not in _NUMBERS:
+        raise TypeError(f"A kernel cannot assign to {name}, which is not a number.")
+    value = context.cast(builder, values[1], signature.args[1], kind)
+    context.pack_value(builder, kind, value, pointer, align=_WORD)
+
+
+@unbox(StructType)
+def _unbox(owner: StructType, instance: Any, context: Any) -> NativeValue:
+    number = context.pyapi.object_getattr_string(instance, "_address")
+    address = context.pyapi.long_as_voidptr(number)
+    context.pyapi.decref(number)
+    return NativeValue(address)

@@ -1,0 +1,30 @@
+"""What the decorators promise, whatever stands behind them."""
+
+import numpy as np
+import pytest
+
+from lumenboost._runtime.intrinsics import fill_zero
+from tests.support.processes import finish, start_python
+
+IMPORT_ALL_BUT_THE_COMPILER = """
+import importlib, pathlib, sys
+import lumenboost
+
+root = pathlib.Path(lumenboost.__file__).parent
+for path in root.rglob("*.py"):
+    parts = path.relative_to(root.parent).with_suffix("").parts
+    if not {"_compiler", "__main__"} & set(parts):
+        importlib.import_module(".".join(parts).removesuffix(".__init__"))
+print("lumenboost._trees.hist.grower" in sys.modules, {"numba", "llvmlite"} & set(sys.modules))
+print(lumenboost._runtime.random.derive(0, 0), "numba" in sys.modules)
+"""
+
+
+def test_numba_is_imported_only_when_a_kernel_is_called():
+    output, _ = finish(start_python(IMPORT_ALL_BUT_THE_COMPILER))
+    assert output.splitlines() == ["True set()", f"{0xE220A8397B1DCDAF - 2**64} True"]
+
+
+def test_python_cannot_call_an_intrinsic():
+    with pytest.raises(TypeError, match="fill_zero can be called only from a kernel"):
+        fill_zero(np.ones(3))
