@@ -17,8 +17,8 @@ from benchmarks.jobs import JOBS
 from benchmarks.timing import describe_machine, print_table
 from lumenboost._runtime import kernel
 from lumenboost._runtime.intrinsics import load_word
-from lumenboost._trees.hist import in_memory, steps
-from lumenboost._trees.hist.cells import TILE_BYTES
+from lumenboost._runtime.vectors import TILE_BYTES
+from lumenboost._trees.hist import grower
 from lumenboost._trees.hist.tiles import LANE_CELLS
 
 _LANES, _ROWS, _PASSES, _REPEATS = 14, 128, 4000, 20
@@ -49,22 +49,24 @@ def main() -> None:
         """Run the steps of one tree from Python, so that each can be timed."""
         limits.append(limit())
         timed = []
-        steps.plant_root(growth)
-        steps.gather_at_root(team, steps.count_shards(page_rows), page_rows, kept)
+        grower.start_root(growth)
+        grower.start_partition(team, grower.count_shards(page_rows), page_rows, kept)
         while growth.histograms.n_jobs:
             start = time.perf_counter()
-            n_cells = steps.accumulate(team, growth, tiles, page, page_rows) * tiles.cells_per_row
+            n_cells = grower.accumulate(team, growth, tiles, page, page_rows) * tiles.cells_per_row
             timed.append((time.perf_counter() - start, n_cells))
-            steps.decide(team, growth, extras)
-            steps.apply_splits(team, growth, page, page_rows)
-            steps.plan_jobs(growth, page_rows)
-        steps.add_leaf_values(team, steps.count_shards(page_rows), growth, page, page_rows, margins)
+            grower.decide(team, growth, extras)
+            grower.apply_splits(team, growth, page, page_rows)
+            grower.plan_jobs(growth, page_rows)
+        grower.add_leaf_values(
+            team, grower.count_shards(page_rows), growth, page, page_rows, margins
+        )
         root, deeper = timed[0], np.sum(timed[1:], axis=0)
         trees.append([seconds / n_cells for seconds, n_cells in (root, deeper)])
         return True
 
     job = replace(JOBS["dense"], rounds=_REPEATS)
-    with mock.patch.object(in_memory, "grow_in_memory", grow_and_time):
+    with mock.patch.object(grower, "grow_in_memory", grow_and_time):
         peers.fit("lumenboost", job, *job.split(), n_threads=1)
     best, costs = np.median(limits), np.median(trees, axis=0)
     print(f"{describe_machine()}; {job.title}. The limit is {best * 1e9:.2f} ns a cell.\n")

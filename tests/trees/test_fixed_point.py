@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 from lumenboost._trees.fixed_point import NARROW_RUN, Quantizer, are_small, unpack_narrow
-from lumenboost._trees.heap import ITEM_MASK, keep_smallest, ranked, sort_heap
-from lumenboost._trees.row_sampling import RowSample
-from lumenboost._trees.rules import to_single
+from lumenboost._trees.sampling import RowSample
 
 N_ROWS = 40_000
 
@@ -63,17 +61,3 @@ def test_a_small_sum_has_room_for_a_run_of_the_largest_cells():
         for more_g, more_h in product([NARROW_RUN << 19, -NARROW_RUN << 19] * is_small, repeat=2):
             wrapped = (((g + more_g) << 32) + h + more_h + 2**63) % 2**64 - 2**63
             assert unpack_narrow(wrapped) == (g + more_g, h + more_h)
-
-
-def test_rounding_to_single_matches_float32_and_outlasts_its_range(rng):
-    values = np.append(rng.normal(size=500), 1 + np.arange(8) * 2.0**-24)
-    assert [to_single(value) for value in values] == np.float32(values).tolist()
-    assert to_single(2.0**500 * (1 + 2.0**-30)) == 2.0**500
-
-
-def test_the_heap_keeps_the_smallest_in_order_with_ties_by_item(rng):
-    priorities, heap, size = np.round(rng.normal(size=300), 1), np.empty(200, np.int64), 0
-    for item, priority in enumerate(priorities):
-        size = keep_smallest(heap, size, ranked(priority, item))
-    sort_heap(heap)
-    assert (heap & ITEM_MASK).tolist() == np.argsort(priorities, kind="stable")[:200].tolist()

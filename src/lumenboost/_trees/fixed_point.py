@@ -18,10 +18,9 @@ import numpy as np
 
 from lumenboost._errors import XGBoostError
 from lumenboost._runtime import brief_parallel, get_team, inline_kernel, kernel
-from lumenboost._runtime.atomics import atomic_add, atomic_max
 from lumenboost._runtime.communicator import Reduction, current_communicator
-from lumenboost._runtime.intrinsics import float_bits
-from lumenboost._trees.row_sampling import RowSample
+from lumenboost._runtime.intrinsics import atomic_add, atomic_max, float_bits
+from lumenboost._trees.sampling import RowSample
 from lumenboost._types import Doubles, Flags, Floats, Longs
 
 _NARROW_BITS = 19

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lumenboost._data.targets import Targets
+from lumenboost._objectives import make_objective
 from lumenboost._params import Params
 from lumenboost._runtime import kernel
 from lumenboost._runtime.communicator import current_communicator
@@ -19,7 +20,6 @@ from lumenboost._runtime.intrinsics import bits_double, double_bits
 NO_GAIN = -math.inf
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _ORDINARY_GAIN_FLOOR = float(np.float32(1e-6))
-_LOG_LINKED = ("reg:gamma", "reg:tweedie", "survival:aft")
 
 
 class Rules(NamedTuple):
@@ -60,8 +60,8 @@ def gain_floor(targets: Targets, params: Params) -> float:
         extremes[:2] = counted.max(initial=-math.inf), -counted.min(initial=math.inf)
     current_communicator().allreduce(extremes, "max")
     span, heaviest = extremes[0] + extremes[1], extremes[2]
-    if params.objective in _LOG_LINKED and span > 0:
-        span = min(span, span / extremes[0])  # margins see only the labels' ratios
+    if make_objective(params).sees_label_ratios and span > 0:
+        span = min(span, span / extremes[0])
     label_unit, weight_unit = (min(1.0, 10 * x) if x > 0 else 1.0 for x in (span, heaviest))
     lightest_leaf = max(-extremes[3], params.min_child_weight)
     weight_unit = min(weight_unit, 1e3 * lightest_leaf)

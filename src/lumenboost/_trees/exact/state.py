@@ -2,7 +2,7 @@
 
     slot   a node's index within the level being searched
     seat   for a row, its node's slot + 1; or IDLE if no node of the level learns from it
-    place  a row's number once the rows are grouped by seat; see `places`
+    place  a row's number once the rows are grouped by seat; see `partition`
     run    the entries of one column that belong to one seat, ascending, with places for rows
 
 All integer sums of g and h are fixed point.
@@ -53,7 +53,7 @@ GROWING = np.dtype(
     align=True,
 )
 
-# See `scan`. The sums are over a run's entries, without the node's missing rows.
+# See `splitting`. The sums are over a run's entries, without the node's missing rows.
 BOX = np.dtype(
     [(name, np.int64) for name in ("start", "stop", "g", "h", "least_g", "most_g", "most_h")]
     + [("ceiling", np.float64)],
@@ -75,7 +75,7 @@ class Growth(Struct):
     units: tuple[float, float]
     rules: Rules
     directions: Ints  # of monotone constraints
-    scans: Bytes  # by feature; see `directions`
+    scans: Bytes  # by feature: which ways its missing values are tried
 
     # The level is nodes[first:stop], and its children will follow it.
     first: int

@@ -1,23 +1,24 @@
 """Growing a tree from histograms of binned features: tree_method `hist` and `approx`.
 
+Steps, repeated until no leaf is left to expand (`grower.py`)
+
+    accumulate   add a page's rows to the jobs' histograms       histogram.py, tiles.py
+    decide       find the best splits, and expand a batch        splitting.py, nodes.py
+    apply        partition a page's rows among the children      partition.py
+
 Glossary
 
-    code, cell   a binned value, and its sums (G, H) in a histogram; see `_data.pages`
+    code, cell   a binned value, and its sums (G, H) in a histogram
     lane         a byte or word of a row, which holds the codes of one or more features
+    tile         lanes whose histograms are built together, in the first-level cache
     slot         room for one node's histogram, in a pool
     frontier     the leaves that have a worthwhile split and wait to be expanded
     batch        the frontier nodes that are expanded together
     job          a node whose histogram is built from its rows; its sibling's comes by subtraction
-    task         some tiles of a job, over a stretch of its rows; see `tasks.py`
+    task         some tiles of a job, over a stretch of its rows
+    flush        to move the sums in a thread's scratch into a job's histogram
+    screen       an upper bound on the gain, which rules out most split candidates cheaply
     shard        a run of a page's rows, which one thread partitions on its own
-    tile         lanes whose histograms are built together, in the first-level cache
-    quartet      four outputs whose root histograms are built in one pass
-
-Steps, repeated until no leaf is left to expand (`steps.py`)
-
-    accumulate   add a page's rows to the jobs' histograms       histograms.py, dense.py, sparse.py
-    decide       find the best splits, and expand a batch        search.py, frontier.py
-    apply        send a page's rows to the new children          partition.py
 
 Sums are integers, so batches, shards, tiles and threads decide the speed and never the tree.
 """

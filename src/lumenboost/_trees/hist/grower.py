@@ -1,28 +1,64 @@
-"""The grower for `hist` and `approx`: it prepares each tree's inputs, and runs the steps."""
+"""The grower for `hist` and `approx`.
 
-from collections.abc import Sequence
+For each tree it samples rows and features, turns the gradients into fixed point, runs the three
+steps until no leaf is left to expand, and exports the nodes.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from lumenboost._data.binning import Binned
 from lumenboost._data.dataset import Dataset
-from lumenboost._data.pages import DensePage
-from lumenboost._data.quantizing import Bins, is_whole_in_memory
+from lumenboost._data.page_store import Need, PagedBins
+from lumenboost._data.pages import Coding, DensePage, Page
+from lumenboost._data.quantizing import Bins, bin_dataset, is_whole_in_memory
+from lumenboost._data.reweighting import reweighted_cuts
+from lumenboost._data.sorted_columns import sort_columns
+from lumenboost._errors import XGBoostError, warn
 from lumenboost._model.tree import Tree
+from lumenboost._objectives import make_objective
 from lumenboost._params import Params
-from lumenboost._runtime import resolve_threads
-from lumenboost._trees.column_sampling import choose_features, stream_of
+from lumenboost._runtime import Team, get_team, kernel, resolve_threads
+from lumenboost._runtime.communicator import current_communicator
+from lumenboost._runtime.intrinsics import copy_into, fill_zero
 from lumenboost._trees.constraints import interaction_groups
 from lumenboost._trees.fixed_point import FEWEST_NARROW_ROWS, FixedPoint, Quantizer
 from lumenboost._trees.grower import Grower, TreeKey
-from lumenboost._trees.hist.allocation import new_extras, new_growth, shape_of
-from lumenboost._trees.hist.bins import bins_for, renews_cuts, warn_of_unused_codes
-from lumenboost._trees.hist.export import export_tree
-from lumenboost._trees.hist.in_memory import InMemory
-from lumenboost._trees.hist.numerical import make_screen
-from lumenboost._trees.hist.paged import Sweeps, level_width
-from lumenboost._trees.hist.quartets import QUARTET
-from lumenboost._trees.hist.state import NOT_READY
+from lumenboost._trees.hist.histogram import (
+    ROOTS_PER_PASS,
+    SharedRoots,
+    accumulate,
+    new_shared_roots,
+    plan_jobs,
+)
+from lumenboost._trees.hist.nodes import (
+    can_expand,
+    expand_batch,
+    export_tree,
+    push_searched_nodes,
+    start_root,
+)
+from lumenboost._trees.hist.partition import (
+    add_leaf_values,
+    apply_splits,
+    count_shards,
+    new_page_rows,
+    start_partition,
+)
+from lumenboost._trees.hist.splitting import find_splits, make_screen
+from lumenboost._trees.hist.state import (
+    NONE,
+    NOT_READY,
+    Extras,
+    Growth,
+    PageRows,
+    double_room,
+    new_extras,
+    new_growth,
+    shape_of,
+)
 from lumenboost._trees.hist.tiles import (
     DenseTiles,
     Tiles,
@@ -31,12 +67,20 @@ from lumenboost._trees.hist.tiles import (
     sparse_tiles,
     suits_narrow_cells,
 )
-from lumenboost._trees.row_sampling import RowSample, RowSampler
 from lumenboost._trees.rules import gain_floor, make_rules
+from lumenboost._trees.sampling import (
+    RowSample,
+    RowSampler,
+    choose_features,
+    stream_of,
+    varies_by_node,
+)
 from lumenboost._types import Flags, Floats, Longs
 
 _VALUES_WORTH_SHARING = 1 << 12
-_MOST_QUARTET_ROWS = 1 << 19  # four outputs' cells are held at once
+_MOST_SHARED_ROOT_ROWS = 1 << 19  # four outputs' cells are held at once
+# Python can see Ctrl-C only between calls, so a call stops after this many cells: about 0.3 s.
+_CELLS_PER_CALL = 1 << 28
 
 
 class HistGrower(Grower):
@@ -55,9 +99,9 @@ class HistGrower(Grower):
         self, gradients: Floats, hessians: Floats, margins: Floats, key: TreeKey, params: Params
     ) -> Tree:
         sample = self._sampler.sample(gradients, hessians, params, key)
-        if self._binned is None or renews_cuts(params):
+        if self._binned is None or _renews_cuts(params):
             self._binned = self._shape = self._params = None  # the old bins make room for the new
-            self._binned = bins_for(self._dataset, sample, params, self._n_threads)
+            self._binned = _bins_for(self._dataset, sample, params, self._n_threads)
         if params is not self._params:
             self._adopt(self._binned, params)
         self._choose_features(params, key)
@@ -74,25 +118,28 @@ class HistGrower(Grower):
     ) -> list[Tree]:
         """Where it can, this builds the root histograms of four outputs at a time."""
         trees: list[Tree] = []
-        for first in range(0, len(keys), QUARTET):
-            part = slice(first, first + QUARTET)
+        for first in range(0, len(keys), ROOTS_PER_PASS):
+            part = slice(first, first + ROOTS_PER_PASS)
+            outputs = gradients[part], hessians[part], margins[part], keys[part], params
             is_shared = len(keys[part]) > 2 and self._may_share_roots(params)
-            grow = self._grow_quartet if is_shared else super().grow_each
-            trees += grow(gradients[part], hessians[part], margins[part], keys[part], params)
+            if is_shared and isinstance(self._loop, InMemory):
+                trees += self._grow_sharing_roots(self._loop, *outputs)
+            else:
+                trees += super().grow_each(*outputs)
         return trees
 
     def _may_share_roots(self, params: Params) -> bool:
         return (
             params is self._params
-            and not renews_cuts(params)
+            and not _renews_cuts(params)
             and params.subsample == params.colsample_bytree == 1
-            and isinstance(self._loop, InMemory)
             and isinstance(self._tiles, DenseTiles)
-            and FEWEST_NARROW_ROWS <= self._dataset.n_rows <= _MOST_QUARTET_ROWS
+            and FEWEST_NARROW_ROWS <= self._dataset.n_rows <= _MOST_SHARED_ROOT_ROWS
         )
 
-    def _grow_quartet(
+    def _grow_sharing_roots(
         self,
+        loop: "InMemory",
         gradients: Floats,
         hessians: Floats,
         margins: Floats,
@@ -106,8 +153,8 @@ class HistGrower(Grower):
             sample = self._sampler.sample(gradients[i : i + 1], hessians[i : i + 1], params, key)
             cells.append(self._quantize(self._quantizers[i], sample))
         kept = sample.kept  # without subsampling, the same for every output
-        if all(each.is_narrow for each in cells) and isinstance(self._loop, InMemory):
-            roots = self._loop.build_roots(self._tiles, [each.narrow for each in cells], kept)
+        if all(each.is_narrow for each in cells):
+            roots = loop.build_roots(self._tiles, [each.narrow for each in cells], kept)
         for i, key in enumerate(keys):
             self._choose_features(params, key)
             trees.append(self._grow_from(cells[i], kept, margins[i : i + 1], roots[i]))
@@ -137,17 +184,16 @@ class HistGrower(Grower):
     def _allocate(self, binned: Bins, params: Params) -> None:
         page = binned.page if isinstance(binned, Binned) else binned.pages.read(0)
         coding, n_outputs, n_threads = page.coding, len(self._quantizers[0].wide), self._n_threads
-        warn_of_unused_codes(coding, self._dataset)
+        _warn_of_unused_codes(coding, self._dataset)
         if is_whole_in_memory(self._dataset):
             self._growth = growth = new_growth(coding, params, n_outputs, n_threads)
-            self._loop: InMemory | Sweeps = InMemory(page, growth, n_threads)
+            self._loop: InMemory | Paged = InMemory(page, growth, n_threads)
         else:
-            width = level_width(coding, params, n_outputs)
+            width = _level_width(coding, params, n_outputs)
             self._growth = growth = new_growth(coding, params, n_outputs, n_threads, width)
-            self._loop = Sweeps(binned, growth, n_threads)
+            self._loop = Paged(binned, growth, n_threads)
         self._groups = interaction_groups(params, len(coding.features))
-        choice = choose_features(self._groups, None, params, 0)
-        self._extras = new_extras(growth, params, choice, n_threads)
+        self._extras = new_extras(growth, params, self._groups, n_threads)
         self._may_be_narrow = suits_narrow_cells(page)
         self._tiles: Tiles = (
             dense_tiles(coding, growth.features, n_threads)
@@ -157,10 +203,12 @@ class HistGrower(Grower):
 
     def _choose_features(self, params: Params, key: TreeKey) -> None:
         """Unless the tree samples its features, what `_adopt` chose still holds."""
-        if self._extras is not None and self._extras.varies_by_node:
-            self._extras.stream = stream_of(key, params)
-        if params.colsample_bytree < 1:
-            self._sample_features(params, stream_of(key, params))
+        if params.colsample_bytree < 1 or varies_by_node(params):
+            stream = stream_of(key, params)
+            if self._extras is not None:
+                self._extras.stream = stream
+            if params.colsample_bytree < 1:
+                self._sample_features(params, stream)
 
     def _sample_features(self, params: Params, stream: int) -> None:
         growth, extras, weights = self._growth, self._extras, self._dataset.targets.feature_weights
@@ -171,3 +219,230 @@ class HistGrower(Grower):
             growth.features = choice.tree_features
             if isinstance(self._tiles, DenseTiles):
                 retile(self._tiles, growth.coding, growth.features)
+
+
+# ---- The loop that runs the steps on one page, in compiled code ----------------------------------
+
+
+class InMemory:
+    def __init__(self, page: Page, growth: Growth, n_threads: int) -> None:
+        self._page, self._growth, self._n_threads = page, growth, n_threads
+        self._page_rows = new_page_rows(0, page.n_rows, len(growth.nodes.records), n_threads)
+        self._shared_roots: SharedRoots | None = None
+
+    def grow(self, extras: Extras | None, tiles: Tiles, kept: Flags, margins_out: Floats) -> None:
+        """The compiled loop returns for Ctrl-C, and when it needs room for more nodes."""
+        growth, team = self._growth, get_team(self._n_threads)
+        state = growth, extras, tiles, self._page, self._page_rows
+        growth.nodes.count = 0
+        while not grow_in_memory(team, *state, kept, margins_out):
+            if growth.nodes.count + 2 > len(growth.nodes.records):
+                double_room(growth, extras, [self._page_rows])
+
+    def build_roots(self, tiles: Tiles, narrow_cells: list[Longs], kept: Flags) -> list[Longs]:
+        """Return the root histograms of up to four outputs. The next call overwrites them."""
+        assert isinstance(self._page, DensePage)
+        assert isinstance(tiles, DenseTiles)
+        four = tuple((narrow_cells * ROOTS_PER_PASS)[:ROOTS_PER_PASS])
+        shared = self._shared_roots or new_shared_roots(self._page, tiles, four)
+        self._shared_roots, shared.cells = shared, four
+        build_roots(get_team(self._n_threads), self._growth, tiles, shared, self._page_rows, kept)
+        return list(shared.roots[: len(narrow_cells)])
+
+
+@kernel
+def decide(team: Team, growth: Growth, extras: Extras | None) -> None:
+    """Search the histograms just built, and expand the next batch of nodes."""
+    if growth.histograms.n_jobs:
+        find_splits(team, growth, extras)
+        push_searched_nodes(growth)
+    expand_batch(growth)
+
+
+@kernel
+def grow_in_memory(
+    team: Team,
+    growth: Growth,
+    extras: Extras | None,
+    tiles: Tiles,
+    page: Page,
+    page_rows: PageRows,
+    kept: Flags,
+    margins_out: Floats,
+) -> bool:
+    """Go on with a tree, or start one if it has no nodes. Return whether it is finished."""
+    if growth.nodes.count == 0:
+        start_root(growth)
+        start_partition(team, count_shards(page_rows), page_rows, kept)
+    work = 0
+    while growth.histograms.n_jobs or can_expand(growth):
+        if work > _CELLS_PER_CALL or growth.nodes.count + 2 > len(growth.nodes.records):
+            return False
+        if growth.nodes.count == 1 and len(growth.ready_root):
+            n_rows = 0
+            copy_into(growth.histograms.pool[growth.nodes.records[0].slot, 0], growth.ready_root)
+        else:
+            n_rows = accumulate(team, growth, tiles, page, page_rows)
+        n_cells = (
+            n_rows * tiles.cells_per_row + 4 * growth.histograms.n_jobs * growth.coding.n_cells
+        )
+        work += n_cells * len(growth.units)
+        decide(team, growth, extras)
+        apply_splits(team, growth, page, page_rows)
+        plan_jobs(growth, page_rows)
+    add_leaf_values(team, count_shards(page_rows), growth, page, page_rows, margins_out)
+    return True
+
+
+@kernel
+def build_roots(
+    team: Team,
+    growth: Growth,
+    tiles: DenseTiles,
+    shared: SharedRoots,
+    page_rows: PageRows,
+    kept: Flags,
+) -> None:
+    """Fill `shared.roots`. `growth` only lends its tasks: no tree is begun."""
+    start_root(growth)
+    start_partition(team, count_shards(page_rows), page_rows, kept)
+    fill_zero(shared.tile_states)
+    accumulate(team, growth, tiles, shared, page_rows)
+
+
+# ---- The loop that runs the steps on pages and on several workers --------------------------------
+#
+# Each sweep over the pages applies the splits just chosen, and builds the histograms of the next
+# level. The workers add theirs together, and then all decide alike, so no split needs to be sent.
+
+# Neither changes a tree.
+_WIDEST_LEVEL = 1024
+_LEVEL_CELLS = 1 << 22
+
+
+def _level_width(coding: Coding, params: Params, n_outputs: int) -> int:
+    """Return how many nodes to expand in a sweep: a whole level, if its histograms fit."""
+    deepest = 2 ** min(params.max_depth - 2, 30) if params.max_depth else _WIDEST_LEVEL
+    return int(max(min(deepest, _WIDEST_LEVEL, _LEVEL_CELLS // (n_outputs * coding.n_cells)), 1))
+
+
+class Paged:
+    """Grows trees on this worker's pages, in step with the other workers."""
+
+    def __init__(self, binned: Binned | PagedBins, growth: Growth, n_threads: int) -> None:
+        self._binned, self._growth, self._n_threads = binned, growth, n_threads
+        self._communicator = current_communicator()
+        starts = (0, binned.page.n_rows) if isinstance(binned, Binned) else binned.pages.starts
+        self._page_rows = [
+            new_page_rows(start, stop - start, len(growth.nodes.records), n_threads)
+            for start, stop in pairwise(starts)
+        ]
+
+    def grow(self, extras: Extras | None, tiles: Tiles, kept: Flags, margins_out: Floats) -> None:
+        growth, team = self._growth, get_team(self._n_threads)
+        nodes, histograms = growth.nodes, growth.histograms
+        start_root(growth)
+        for rows in self._page_rows:
+            start_partition(team, count_shards(rows), rows, kept)
+        while histograms.n_jobs or can_expand(growth):
+            if histograms.n_jobs:
+                for page, rows in self._sweep(growth.batch[: growth.batch_size], whole_rows=True):
+                    apply_splits(team, growth, page, rows)
+                    accumulate(team, growth, tiles, page, rows)
+                self._add_across_workers()
+            # Every node that is being searched, or waiting, may be about to have children.
+            while nodes.count + 4 * histograms.n_jobs + 2 * nodes.frontier_size > len(
+                nodes.records
+            ):
+                double_room(growth, extras, self._page_rows)
+            decide(team, growth, extras)
+            plan_jobs(growth, None)
+        records = nodes.records[: nodes.count]
+        unapplied = np.flatnonzero((records["left"] != NONE) & ~records["is_partitioned"])
+        for page, rows in self._sweep(unapplied, whole_rows=False):
+            add_leaf_values(team, count_shards(rows), growth, page, rows, margins_out)
+
+    def _sweep(self, split_nodes: Longs, whole_rows: bool) -> Iterator[tuple[Page, PageRows]]:
+        binned = self._binned
+        if isinstance(binned, Binned):
+            return zip([binned.page], self._page_rows, strict=True)
+        features = np.unique(self._growth.nodes.splits.records["feature"][split_nodes])
+        pages = binned.pages.sweep(Need(whole_rows, features.tolist()))
+        return ((page, self._page_rows[index]) for index, page in pages)
+
+    def _add_across_workers(self) -> None:
+        if self._communicator.size == 1:
+            return
+        growth = self._growth
+        histograms, features = growth.histograms, growth.coding.features
+        slots = growth.nodes.records["slot"][histograms.jobs["node"][: histograms.n_jobs]]
+        sums = histograms.pool[slots]
+        if len(growth.features) == len(features):
+            self._communicator.allreduce(sums, "sum")
+        else:
+            is_open = np.isin(np.arange(len(features)), growth.features)
+            cells = np.flatnonzero(is_open.repeat(features["n_codes"]))
+            sampled = sums.take(cells, axis=2)
+            self._communicator.allreduce(sampled, "sum")
+            sums[:, :, cells] = sampled
+        histograms.pool[slots] = sums
+
+
+# ---- The bins that a tree grows on: the matrix's own, an earlier fit's, or new ones --------------
+
+_COSTLY_CODES = 1 << 20
+
+
+def _bins_for(dataset: Dataset, sample: RowSample, params: Params, n_threads: int) -> Bins:
+    max_bin = params.max_bin
+    if dataset.binned is not None:
+        _check_prebinned(dataset.binned, params)
+        return dataset.binned
+    if _renews_cuts(params):
+        return _bin_by_hessians(dataset, sample, max_bin, n_threads)
+    made_for, binned = dataset.cache.get("binned", (None, None))
+    if made_for is None or made_for[0] != max_bin or made_for[1] is not dataset.targets.weights:
+        binned = bin_dataset(dataset, max_bin, dataset.targets.row_weights(), n_threads)
+        dataset.cache["binned"] = (max_bin, dataset.targets.weights), binned
+    return binned
+
+
+def _bin_by_hessians(dataset: Dataset, sample: RowSample, max_bin: int, n_threads: int) -> Bins:
+    weights = np.maximum(sample.hessians[0], 0)
+    if len(sample.kept):
+        weights *= sample.kept
+    if not is_whole_in_memory(dataset):
+        return bin_dataset(dataset, max_bin, weights, n_threads)
+    dataset.check_codes()
+    if "sorted columns" not in dataset.cache:
+        dataset.cache["sorted columns"] = sort_columns(dataset.features, n_threads)
+    columns, kind = dataset.cache["sorted columns"], dataset.schema.is_categorical
+    cuts = reweighted_cuts(columns, weights, kind, max_bin, n_threads)
+    return bin_dataset(dataset, max_bin, None, n_threads, cuts)
+
+
+def _renews_cuts(params: Params) -> bool:
+    """Whether cuts follow the hessians. Constant ones are the weights, and their cuts stay."""
+    return params.tree_method == "approx" and not make_objective(params).has_constant_hessian
+
+
+def _warn_of_unused_codes(coding: Coding, dataset: Dataset) -> None:
+    n_codes = coding.features["n_codes"] * coding.features["is_categorical"]
+    if n_codes.max() > max(_COSTLY_CODES, dataset.n_rows * current_communicator().size):
+        warn(
+            f"The categorical {dataset.schema.describe(int(n_codes.argmax()))} has codes up to "
+            f"about {n_codes.max():,}, more than there are rows. Every code below the largest "
+            "takes time and memory, used or not: number the categories from 0 without gaps."
+        )
+
+
+def _check_prebinned(binned: Bins, params: Params) -> None:
+    if params.tree_method == "approx":
+        raise XGBoostError(
+            "tree_method='approx' needs a DMatrix: a QuantileDMatrix is cut for good."
+        )
+    if "max_bin" in params.given and params.max_bin != binned.cuts.max_bin:
+        raise XGBoostError(
+            f"max_bin is {params.max_bin}, but the QuantileDMatrix was built with "
+            f"max_bin={binned.cuts.max_bin}. Give both the same value."
+        )

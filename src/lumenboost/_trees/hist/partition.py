@@ -1,23 +1,37 @@
-"""The apply step: rows follow the splits, and at last take their leaves' values."""
+"""The apply step: rows follow the splits, and at last take their leaves' values.
+
+Each shard is partitioned by one thread, in place, a block at a time. A block is *routed*, which
+gives each row a flag, and then its rows are appended to their sides, in order:
+
+    the node's rows    2  3  5  7  8  9
+    goes right         0  1  0  0  1  0
+    in place           2  5  7  9  ·  ·      spare   3  8
+    at the end         2  5  7  9 | 3  8     the ranges of the left child and of the right
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from lumenboost._data.pages import DensePage, Page, SparsePage
-from lumenboost._runtime import Team, by_first_argument, kernel, loop_kernel, parallel
+from lumenboost._data.pages import DensePage, Page, SparsePage, column_of, read_code
+from lumenboost._runtime import (
+    Team,
+    by_first_argument,
+    inline_kernel,
+    kernel,
+    loop_kernel,
+    parallel,
+)
 from lumenboost._runtime.intrinsics import copy_into
-from lumenboost._trees.hist.dense import route_dense
-from lumenboost._trees.hist.node_rows import BLOCK, Rows, count_rows
-from lumenboost._trees.hist.parting import SPARE_ROWS, part_rows
-from lumenboost._trees.hist.sparse import route_sparse
-from lumenboost._trees.hist.state import NONE, Growth, PageRows
+from lumenboost._runtime.vectors import can_partition_eight, partition_eight, stack_array
+from lumenboost._trees.hist.state import BLOCK, NONE, Growth, PageRows, Rows, count_rows
 from lumenboost._trees.rules import leaf_value
-from lumenboost._types import Bytes, Flags, Floats
+from lumenboost._types import Bytes, Flags, Floats, Ints
 
 _SHARDS_PER_THREAD = 4
 _SHARD_ROWS = 1 << 12, 1 << 17  # fewest and most; a shard's margins should stay in cache
 _ROWS_WORTH_SHARING = 2048
-
-_route = by_first_argument({DensePage: route_dense, SparsePage: route_sparse})
+SPARE_ROWS = 8  # written, but not used, past the end of the right rows
 
 
 def new_page_rows(first_row: int, n_rows: int, node_room: int, n_threads: int) -> PageRows:
@@ -37,7 +51,7 @@ def count_shards(page_rows: PageRows) -> int:
 
 
 @parallel
-def gather_at_root(shard: int, thread: int, page_rows: PageRows, kept: Flags) -> None:
+def start_partition(shard: int, thread: int, page_rows: PageRows, kept: Flags) -> None:
     """Put a shard's rows in the root. `kept` is empty, or says which rows are sampled."""
     n_rows, n_shards = len(page_rows.rows), count_shards(page_rows)
     start, stop = n_rows * shard // n_shards, n_rows * (shard + 1) // n_shards
@@ -88,10 +102,25 @@ def _partition_shards(
             for first in range(0, len(rows), BLOCK):
                 block = rows[first : first + BLOCK]
                 _route(page, feature, is_right, block, goes_right)
-                n_left += part_rows(block, goes_right, rows[n_left:], spare[first - n_left :])
+                n_left += partition_block(block, goes_right, rows[n_left:], spare[first - n_left :])
             copy_into(rows[n_left:], spare[: len(rows) - n_left])
             _set_range(ranges[left], start, start + n_left)
             _set_range(ranges[left + 1], start + n_left, stop)
+
+
+@loop_kernel
+def partition_block(rows: Rows, goes_right: Bytes, left_out: Rows, right_out: Rows) -> int:
+    """Return how many rows go left. `left_out` may begin at `rows`, or before it.
+
+    No branch depends on a row.
+    """
+    n_left, n_vectorised = 0, len(rows) & -8 if can_partition_eight() else 0
+    for i in range(0, n_vectorised, 8):
+        n_left += partition_eight(rows, goes_right, i, left_out, right_out, n_left)
+    for i in range(n_vectorised, len(rows)):
+        left_out[n_left] = right_out[i - n_left] = rows[i]
+        n_left += 1 - goes_right[i]
+    return n_left
 
 
 @parallel
@@ -142,3 +171,113 @@ def directions_of_codes(growth: Growth, node: int, thread: int) -> Bytes:
         is_right[growth.nodes.splits.listed[node, i]] ^= 1
     is_right[feature.missing_code] = not split.default_left
     return is_right
+
+
+# ---- Routing: which way each row goes ------------------------------------------------------------
+
+_STRETCH = 1 << 13  # rows
+# Costs, in steps of spreading one entry. They decide the speed only.
+_STEPS_PER_SEARCH = 16
+_ROWS_CLEARED_PER_STEP = 64
+
+
+@loop_kernel
+def _route_dense(
+    page: DensePage, index: int, is_right: Bytes, rows: Rows, goes_right_out: Bytes
+) -> None:
+    """Look up each row's code in `is_right`."""
+    codes, width = column_of(page, page.coding.features[index]), page.coding.features[index].width
+    if width == 1:
+        for i in range(len(rows)):
+            goes_right_out[i] = is_right[codes[rows[i]]]
+    else:
+        for i in range(len(rows)):
+            goes_right_out[i] = is_right[read_code(codes, rows[i], width)]
+
+
+@loop_kernel
+def _route_sparse(
+    page: SparsePage, index: int, is_right: Bytes, rows: Rows, goes_right_out: Bytes
+) -> None:
+    """Look up each row's code in `is_right`. The rows ascend, and so do the column's."""
+    feature, start = page.coding.features[index], page.column_starts[index]
+    present = page.column_rows[start : page.column_starts[index + 1]]
+    first_row, stop_row = int(np.int64(rows[0])), rows[len(rows) - 1] + 1
+    first = bisect(present, first_row)
+    stop = _gallop(present, first, stop_row)
+    cells = page.column_cells[start + first : start + stop]
+    if_missing = is_right[feature.missing_code]
+    column = _Column(present[first:stop], cells, feature.first_cell, if_missing, is_right)
+    spreading_cost = stop - first + (stop_row - first_row) // _ROWS_CLEARED_PER_STEP
+    if spreading_cost < _STEPS_PER_SEARCH * len(rows):
+        _route_by_spreading(column, rows, goes_right_out)
+    else:
+        _route_by_searching(column, rows, goes_right_out)
+
+
+class _Column(NamedTuple):
+    """Some entries of the feature that is split on."""
+
+    rows: Ints
+    cells: Ints
+    first_cell: int
+    if_missing: int
+    is_right: Bytes  # by code
+
+
+@inline_kernel
+def _direction(column: _Column, entry: int) -> int:
+    return column.is_right[column.cells[entry] - column.first_cell]
+
+
+@kernel
+def _route_by_spreading(column: _Column, rows: Rows, goes_right_out: Bytes) -> None:
+    """Write out the direction of every row in a stretch, and read off those that are asked for."""
+    by_row, done, stop = stack_array(_STRETCH, np.uint8), 0, 0
+    present, if_missing = column.rows, column.if_missing
+    while done < len(rows):
+        start = int(np.int64(rows[done]))
+        length = min(rows[len(rows) - 1] + 1 - start, _STRETCH)
+        for i in range(length):
+            by_row[i] = if_missing
+        first = _gallop(present, stop, start)
+        stop = _gallop(present, first, start + length)
+        for entry in range(first, stop):
+            by_row[present[entry] - start] = _direction(column, entry)
+        inside = rows[done : done + bisect(rows[done:], start + length)]
+        for i in range(len(inside)):
+            goes_right_out[done + i] = by_row[inside[i] - start]
+        done += len(inside)
+
+
+@kernel
+def _route_by_searching(column: _Column, rows: Rows, goes_right_out: Bytes) -> None:
+    present, if_missing, entry = column.rows, column.if_missing, 0
+    for i in range(len(rows)):
+        if entry < len(present) and present[entry] < rows[i]:
+            entry = _gallop(present, entry, rows[i])
+        is_present = entry < len(present) and present[entry] == rows[i]
+        goes_right_out[i] = _direction(column, entry) if is_present else if_missing
+
+
+@kernel
+def bisect(ascending: np.ndarray, value: int) -> int:
+    """Count the items below `value`."""
+    low, remaining = 0, len(ascending)
+    while remaining > 1:
+        half = remaining >> 1
+        low += half * (ascending[low + half] < value)
+        remaining -= half
+    return low + (remaining > 0 and ascending[low] < value)
+
+
+@kernel
+def _gallop(ascending: Ints, start: int, value: int) -> int:
+    """Like `bisect`, but quick when the answer is just past `start`."""
+    reach = 2
+    while start + reach < len(ascending) and ascending[start + reach] < value:
+        reach *= 4
+    return start + bisect(ascending[start : start + reach], value)
+
+
+_route = by_first_argument({DensePage: _route_dense, SparsePage: _route_sparse})

@@ -1,16 +1,41 @@
-"""Which features have their histograms built together, and the scratch memory to do it in."""
+"""How the work of building histograms is divided among threads, and their sums brought together.
 
-from typing import Any, TypeAlias
+1. Features are grouped into tiles, whose cells fit the first-level cache.
+2. Each job is cut into tasks, by tiles and by rows, and these are dealt to the threads.
+3. A thread adds a task's rows to its own scratch (see `histogram`), and then flushes that.
+
+    a dense row    | slab of 64 bytes                              | next slab ...
+                   | window of 32 bytes    | window                |
+                   | tile 0    | tile 1    | tile 2    | tile 3    |   up to 16 bytes of lanes each
+"""
+
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from lumenboost._data.pages import Coding, DensePage, Page, SparsePage
 from lumenboost._data.sparse import starts_from_counts
-from lumenboost._runtime import Struct
+from lumenboost._runtime import Struct, inline_kernel, kernel, loop_kernel
 from lumenboost._runtime.arrays import CACHE_LINE, aligned_zeros, per_thread
-from lumenboost._trees.hist.cells import TILE_BYTES, WINDOW_BYTES
-from lumenboost._trees.hist.node_rows import BLOCK
-from lumenboost._types import Bytes, Longs, Records
+from lumenboost._runtime.intrinsics import (
+    atomic_add,
+    atomic_load,
+    compare_and_swap,
+    fill_zero,
+    yield_core,
+)
+from lumenboost._runtime.vectors import (
+    TILE_BYTES,
+    WINDOW_BYTES,
+    add_to_cell,
+    cell_sum,
+    load_cell,
+    view_as,
+    widen_four,
+)
+from lumenboost._trees.fixed_point import NARROW_RUN, are_small, unpack_narrow
+from lumenboost._trees.hist.state import BLOCK, Growth, PageRows, Rows, collect_rows, count_rows
+from lumenboost._types import Bytes, Longs, Record, Records
 
 # Cells for a byte-wide code. The 8 beyond 256 keep the lanes' low bins in different cache sets.
 LANE_CELLS = 264
@@ -123,3 +148,207 @@ def sparse_tiles(page: SparsePage, n_threads: int) -> SparseTiles:
         narrow=aligned_zeros((n_threads, n_cells * suits_narrow_cells(page)), np.int64),
         wide=aligned_zeros((n_threads, n_cells * splits_rows, 2), np.int64),
     )
+
+
+# ---- Tasks ---------------------------------------------------------------------------------------
+#
+# Each thread is dealt about the same cells level after level, so that it finds them in its own
+# cache. Cores differ in speed, though, so a task's rows are claimed a block at a time, and a thread
+# that has finished joins those that have not. Sums are integers: none of this changes one.
+
+_NEXT_ROW, _N_THREADS = range(2)  # in a task's `progress`
+
+# Threads that share a job's rows each pay to merge their sums, between cores: about 1,000 rows'
+# worth. Those that share its tiles each read all its rows.
+_FEWEST_TASK_ROWS = 4096
+_LONG_TASK_ROWS = 1 << 14
+_TILES_WORTH_A_READING = 4
+
+
+@kernel
+def deal_tasks(growth: Growth, tiles: Tiles, page_rows: PageRows, n_threads: int) -> int:
+    """Return the number of rows in all jobs."""
+    histograms, n_tiles, all_rows = growth.histograms, len(tiles.groups), 0
+    fill_zero(histograms.task_counts)
+    for job in range(histograms.n_jobs):
+        n_rows = count_rows(page_rows, histograms.jobs[job].node)
+        all_rows += n_rows
+        # Threads form subteams. One has the same tiles in job after job, and shares out the rows.
+        is_long = tiles.splits_rows and n_rows >= n_threads * _LONG_TASK_ROWS
+        n_subteams = max(
+            min(n_threads, n_tiles // _TILES_WORTH_A_READING if is_long else n_tiles), 1
+        )
+        for subteam in range(n_subteams):
+            span = n_tiles * subteam // n_subteams, n_tiles * (subteam + 1) // n_subteams
+            leader = n_threads * subteam // n_subteams
+            size = n_threads * (subteam + 1) // n_subteams - leader
+            n_parts = max(min(n_rows // _FEWEST_TASK_ROWS, size), 1)
+            for part in range(n_parts):
+                member = part if n_parts == size else (job + part) % size
+                rows = n_rows * part // n_parts, n_rows * (part + 1) // n_parts
+                _deal(growth, leader + member, job, tiles.groups, span, rows)
+    return all_rows
+
+
+@kernel
+def _deal(
+    growth: Growth,
+    thread: int,
+    job: int,
+    groups: Longs,
+    span: tuple[int, int],
+    rows: tuple[int, int],
+) -> None:
+    """Give a thread a task for each output, and each group that a span of tiles reaches into."""
+    histograms, first_tile = growth.histograms, span[0]
+    for stop_tile in range(span[0] + 1, span[1] + 1):
+        if stop_tile == span[1] or groups[stop_tile] != groups[first_tile]:
+            for output in range(len(growth.units)):
+                task = histograms.tasks[thread, histograms.task_counts[thread]]
+                task.job, task.output = job, output
+                task.first_tile, task.stop_tile = first_tile, stop_tile
+                task.progress[_NEXT_ROW], task.stop_row = rows
+                task.progress[_N_THREADS] = 0
+                histograms.task_counts[thread] += 1
+            first_tile = stop_tile
+
+
+@kernel
+def join_task(task: Record, splits_rows: bool) -> bool:
+    """Take part in a task if nobody has begun it, or if it has rows enough for one more thread."""
+    n_threads = atomic_load(task.progress, _N_THREADS)
+    rows_left = (task.stop_row - atomic_load(task.progress, _NEXT_ROW)) * splits_rows
+    is_needed = n_threads == 0 or rows_left >= n_threads * _FEWEST_TASK_ROWS
+    return is_needed and compare_and_swap(task.progress, _N_THREADS, n_threads, n_threads + 1)
+
+
+@kernel
+def claim_block(growth: Growth, page_rows: PageRows, task: Record, rows_out: Rows) -> Rows:
+    """Return the task's next rows, at the start of `rows_out`; or none, when all are taken."""
+    first = atomic_add(task.progress, _NEXT_ROW, BLOCK)
+    rows = rows_out[: max(min(task.stop_row - first, BLOCK), 0)]
+    if len(rows):
+        collect_rows(page_rows, growth.histograms.jobs[task.job].node, first, rows)
+    return rows
+
+
+@kernel
+def destination(growth: Growth, task: Record) -> tuple[Longs, Longs]:
+    """Return the histogram that a task adds to, and the states of its tiles."""
+    histograms = growth.histograms
+    slot = growth.nodes.records[histograms.jobs[task.job].node].slot
+    return histograms.pool[slot, task.output], histograms.tile_states[task.job, task.output]
+
+
+# ---- Flushing a thread's scratch into a histogram, which other threads may be writing too --------
+
+_UNWRITTEN, _LOCKED, _WRITTEN = range(3)
+_CELLS_PER_LOOK = 256
+
+
+class Scratch(NamedTuple):
+    """A thread's own sums. Narrow ones spill into the wide before they can overflow."""
+
+    narrow: Longs
+    wide: Longs
+    has_narrow: bool
+    has_wide: bool
+
+
+@inline_kernel
+def ends_run(n_blocks: int) -> bool:
+    return n_blocks > 0 and n_blocks % (NARROW_RUN // BLOCK) == 0
+
+
+@loop_kernel
+def spill_if_large(sums: Scratch, n_blocks: int) -> Scratch:
+    """Prepare narrow sums of so many blocks for one more. Looking costs far less than spilling."""
+    has_wide = sums.has_wide
+    if sums.has_narrow and ends_run(n_blocks):
+        for first in range(0, len(sums.narrow), _CELLS_PER_LOOK):
+            narrow = sums.narrow[first : first + _CELLS_PER_LOOK]
+            if not are_small(narrow):
+                _flush_narrow(narrow, sums.wide[first:], True)
+                has_wide = True
+    return Scratch(sums.narrow, sums.wide, sums.has_narrow, has_wide)
+
+
+@kernel
+def claim_tile(states: Longs, tile: int) -> bool:
+    """Wait for sole use of a tile of a job's histogram, and return whether it holds sums yet."""
+    while True:
+        state = atomic_load(states, tile)
+        if state != _LOCKED and compare_and_swap(states, tile, state, _LOCKED):
+            return state == _WRITTEN
+        yield_core()
+
+
+@kernel
+def release_tile(states: Longs, tile: int) -> None:
+    compare_and_swap(states, tile, _LOCKED, _WRITTEN)
+
+
+@inline_kernel
+def flush_lane(
+    coding: Coding, lane: Record, sums: Scratch, histogram_out: Longs, is_addition: bool
+) -> None:
+    if lane.n_members > 1:
+        if sums.has_narrow:
+            _flush_narrow(sums.narrow, sums.wide, sums.has_wide)
+        _flush_shared_lane(coding, lane, sums.wide, histogram_out, is_addition)
+        return
+    first_cell = coding.features[coding.members[lane.first_member]].first_cell
+    flush(sums, histogram_out[first_cell:], is_addition)
+
+
+@inline_kernel
+def flush(sums: Scratch, wide_out: Longs, is_addition: bool) -> None:
+    if sums.has_narrow:
+        _flush_narrow(sums.narrow, wide_out, is_addition)
+    if sums.has_wide:
+        _flush_wide(sums.wide, wide_out, is_addition or sums.has_narrow)
+
+
+@loop_kernel
+def _flush_narrow(narrow: Longs, wide_out: Longs, is_addition: bool) -> None:
+    """Move scratch into wide cells, which it replaces or is added to, and leave it zero."""
+    n_vectorised = len(narrow) & -4
+    for i in range(0, n_vectorised, 4):
+        widen_four(narrow, i, wide_out, is_addition)
+    for i in range(n_vectorised, len(narrow)):
+        gradient, hessian = unpack_narrow(narrow[i])
+        wide_out[i, 0] = gradient + is_addition * wide_out[i, 0]
+        wide_out[i, 1] = hessian + is_addition * wide_out[i, 1]
+        narrow[i] = 0
+
+
+@loop_kernel
+def _flush_wide(wide: Longs, wide_out: Longs, is_addition: bool) -> None:
+    words, words_out = view_as(wide, np.int64), view_as(wide_out, np.int64)
+    for i in range(len(words)):
+        words_out[i], words[i] = words[i] + (words_out[i] if is_addition else 0), 0
+
+
+@loop_kernel
+def _flush_shared_lane(
+    coding: Coding, lane: Record, wide: Longs, histogram_out: Longs, is_addition: bool
+) -> None:
+    """Sum a lane's joint cells for each of its features, peeling off the highest digit first.
+
+    joint code   0  1  2 | 3  4  5     for features of 3 and 2 codes
+    high digit      0    |    1        each gets the sum of its run
+    low digit    0  1  2   0  1  2     the runs are folded onto the first, for the next feature
+    """
+    for member in range(lane.first_member + lane.n_members - 1, lane.first_member - 1, -1):
+        feature = coding.features[coding.members[member]]
+        first_cell, n_codes, step = feature.first_cell, feature.n_codes, feature.place_value
+        if not is_addition:
+            fill_zero(histogram_out[first_cell : first_cell + n_codes])
+        for code in range(n_codes):
+            total = load_cell(wide, code * step)
+            for lower in range(1, step):
+                total = cell_sum(total, load_cell(wide, code * step + lower))
+            add_to_cell(histogram_out, first_cell + code, total)
+            for lower in range(step if code else 0):
+                add_to_cell(wide, lower, load_cell(wide, code * step + lower))
+    fill_zero(wide)

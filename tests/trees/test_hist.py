@@ -7,8 +7,8 @@ import pytest
 import scipy.sparse
 
 import lumenboost
-from lumenboost._trees.hist import allocation, grower, in_memory
-from lumenboost._trees.hist.parting import SPARE_ROWS, part_rows
+from lumenboost._trees.hist import grower, state
+from lumenboost._trees.hist.partition import SPARE_ROWS, partition_block
 
 
 def make_table(rng, n_rows, n_columns):
@@ -175,10 +175,10 @@ def test_sharing_the_roots_of_several_classes_changes_nothing(large, params, mon
     labels = np.digitize(np.nan_to_num(table[:, 0]) + table[:, 1], [-2, -1, -0.3, 0.3, 1, 2])
     matrix = lumenboost.DMatrix(table, labels, weight=weights)
     params |= {"objective": "multi:softprob", "num_class": 7, "max_depth": 3, "eta": 0.1}
-    with mock.patch.object(in_memory, "build_roots", wraps=in_memory.build_roots) as spy:
+    with mock.patch.object(grower, "build_roots", wraps=grower.build_roots) as spy:
         shared = lumenboost.train(params, matrix, 2).save_raw()
     assert spy.call_count == 3  # the first four trees find the bins
-    monkeypatch.setattr(grower, "_MOST_QUARTET_ROWS", 0)
+    monkeypatch.setattr(grower, "_MOST_SHARED_ROOT_ROWS", 0)
     assert lumenboost.train(params, matrix, 2).save_raw() == shared
 
 
@@ -191,9 +191,9 @@ def test_model_bytes_do_not_depend_on_row_order(large):
 def test_a_shortage_of_slots_or_of_room_for_nodes_changes_nothing(large, setting, monkeypatch):
     table, labels = large[0][:5000, :8], large[1][:5000]
     expected = fit(table, labels, **SETTINGS[setting]).save_raw()
-    monkeypatch.setattr(allocation, "_POOL_BYTES", 0)
-    monkeypatch.setattr(allocation, "_FEWEST_SLOTS", 3)
-    monkeypatch.setattr(allocation, "_FIRST_NODE_ROOM", 2)
+    monkeypatch.setattr(state, "_POOL_BYTES", 0)
+    monkeypatch.setattr(state, "_FEWEST_SLOTS", 3)
+    monkeypatch.setattr(state, "_FIRST_NODE_ROOM", 2)
     assert fit(table, labels, **SETTINGS[setting]).save_raw() == expected
 
 
@@ -215,13 +215,13 @@ def test_training_margins_equal_predictions(large, setting):
 
 
 @pytest.mark.parametrize("n_rows", [0, 7, 8, 1001])
-def test_parting_keeps_the_order_of_each_side(n_rows):
+def test_a_partition_keeps_the_order_of_each_side(n_rows):
     rng = np.random.default_rng(n_rows)
     rows, goes_right = (
         rng.integers(0, 2**32, n_rows, np.uint32),
         rng.integers(0, 2, n_rows, np.uint8),
     )
     left, right = rows.copy(), np.zeros(n_rows + SPARE_ROWS, np.uint32)
-    n_left = part_rows(left, goes_right, left, right)
+    n_left = partition_block(left, goes_right, left, right)
     assert left[:n_left].tolist() == rows[goes_right == 0].tolist()
     assert right[: n_rows - n_left].tolist() == rows[goes_right == 1].tolist()

@@ -1,15 +1,8 @@
-"""The best split of one node on one feature, from the node's run of entries.
+"""Finding the best split of each node of a level, from the sorted columns.
 
-    cut      the first `cut` entries go left. A candidate, unless it parts equal values.
-    scan     the cuts with missing values going right (ascending), or left (descending)
-    stretch  some consecutive entries, and the cuts beside them
-    box      a rectangle that holds the left side's (G, H) for every cut of a stretch
-    bar      the least S(left) + S(right) that could still equal the node's best gain so far
-
-A structure score is a maximum, over weights, of functions linear in (G, H), so it is convex, and
-no cut can score more than the best corner of its box. One pass of integer additions finds the
-boxes; only the few that reach the bar are opened. What is skipped could not have won, so the
-result is that of trying every cut.
+1. Once for a table, choose the sides that each feature's missing values may be sent to.
+2. For each column, deal its entries out to the nodes, which gives each node a sorted *run*.
+3. Scan each run, skipping the stretches that cannot hold a better split than the best so far.
 """
 
 import math
@@ -17,15 +10,146 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lumenboost._data.sorted_columns import key_of, prefetch_row, row_of, value_of
-from lumenboost._runtime import inline_kernel, kernel, loop_kernel
+from lumenboost._data.sorted_columns import SortedColumns, key_of, prefetch_row, row_of, value_of
+from lumenboost._data.targets import Targets
+from lumenboost._params import Params
+from lumenboost._runtime import Team, inline_kernel, kernel, loop_kernel, parallel
+from lumenboost._runtime.intrinsics import copy_into, prefetch
 from lumenboost._trees.constraints import Bounds
-from lumenboost._trees.exact.directions import MISSING_LEFT, MISSING_RIGHT
-from lumenboost._trees.exact.nodes import beats
-from lumenboost._trees.exact.places import cell_at
-from lumenboost._trees.exact.state import SHORTEST_STRETCH, Growth, real_sums
+from lumenboost._trees.exact.partition import cell_at, place_rows
+from lumenboost._trees.exact.state import IDLE, NO_FEATURE, SHORTEST_STRETCH, Growth, real_sums
 from lumenboost._trees.rules import NO_GAIN, clip, leaf_weight, split_gain, structure_score
-from lumenboost._types import Floats, Longs, Record, Records
+from lumenboost._types import Bytes, Flags, Floats, Longs, Record, Records
+
+MISSING_RIGHT, MISSING_LEFT = 1, 2  # flags, in the order that their scans settle ties
+BOTH_WAYS = MISSING_RIGHT | MISSING_LEFT
+
+
+class Spread(NamedTuple):
+    """What each column holds, over the rows that have weight."""
+
+    present_shares: Floats
+    is_varied: Flags
+
+
+def choose_scans(spread: Spread, params: Params) -> Bytes:
+    """Return each column's flags. Both ways are tried only if there is something to learn from."""
+    if params.default_direction != "learn":
+        only = MISSING_RIGHT if params.default_direction == "right" else MISSING_LEFT
+        return np.full(len(spread.is_varied), only, np.uint8)
+    can_learn = (spread.present_shares < params.opt_dense_col) & spread.is_varied
+    return np.where(can_learn, BOTH_WAYS, MISSING_LEFT).astype(np.uint8)
+
+
+def weighed_rows(targets: Targets) -> Flags:
+    weights = targets.row_weights()
+    return np.ones(targets.n_rows, np.bool_) if weights is None else weights > 0
+
+
+def survey_columns(columns: SortedColumns, weighed: Flags) -> Spread:
+    n_columns = len(columns.starts) - 1
+    counts, is_varied = np.zeros(n_columns, np.int64), np.zeros(n_columns, np.bool_)
+    _count_and_compare(columns, weighed, counts, is_varied)
+    return Spread((counts / max(int(weighed.sum()), 1)).astype(np.float32), is_varied)
+
+
+@kernel
+def _count_and_compare(
+    columns: SortedColumns, weighed: Flags, counts_out: Longs, is_varied_out: Flags
+) -> None:
+    for column in range(len(counts_out)):
+        count = first = last = 0
+        for i in range(columns.starts[column], columns.starts[column + 1]):
+            entry = columns.entries[i]
+            if weighed[row_of(entry)]:
+                first = entry if count == 0 else first
+                count, last = count + 1, entry
+        counts_out[column], is_varied_out[column] = count, key_of(first) != key_of(last)
+
+
+# ---- A level: threads take columns, and deal each column's entries out to the nodes --------------
+#
+#     a sorted column      0.1  0.4  0.5  0.7  0.8  0.9
+#     its rows' nodes       b    a    b    b    a    a
+#     dealt                0.4  0.8  0.9   ·  | 0.1  0.5  0.7      node a has one missing value
+#
+# Each node's run is still sorted. Runs are scratch, so the sorted block is the only copy of the
+# data. A column costs as much as it has entries, however many rows and nodes there are.
+
+_WRITE_AHEAD = 24  # entries: there are too many runs for the processor to foresee
+
+
+@kernel
+def search_level(team: Team, growth: Growth, first_task: int, n_tasks: int, per_task: int) -> None:
+    """Run some tasks, of `per_task` features each. A level takes as many calls as is wanted."""
+    if first_task == 0:
+        _prepare(growth)
+    search_columns(team, n_tasks, growth, first_task, per_task)
+
+
+@kernel
+def _prepare(growth: Growth) -> None:
+    place_rows(growth)
+    n_slots = growth.stop - growth.first
+    starts = growth.run_starts[: n_slots + 1]
+    for thread in range(len(growth.best)):
+        copy_into(growth.run_ends[thread], starts)
+        for slot in range(n_slots):
+            best = growth.best[thread, slot]
+            best.gain, best.feature = growth.rules.gain_floor, NO_FEATURE
+
+
+@parallel
+def search_columns(task: int, thread: int, growth: Growth, first_task: int, per_task: int) -> None:
+    start = (first_task + task) * per_task
+    for i in range(start, min(start + per_task, len(growth.features))):
+        _search_column(growth, thread, growth.features[i])
+
+
+@kernel
+def _search_column(growth: Growth, thread: int, feature: int) -> None:
+    columns, starts, ends = growth.columns, growth.run_starts, growth.run_ends[thread]
+    entries = columns.entries[columns.starts[feature] : columns.starts[feature + 1]]
+    runs, n_seats = growth.runs[thread], growth.stop - growth.first + 1
+    if growth.first == 0 and starts[IDLE + 1] == 0:  # the root has every row
+        runs, ends[IDLE + 1] = entries, len(entries)
+    else:
+        _deal(growth, entries, runs, ends)
+    # Find the runs that have entries from whichever list is shorter.
+    for i in range(min(n_seats, len(entries))):
+        seat = i if n_seats <= len(entries) else growth.seats[row_of(entries[i])]
+        start, stop, slot = starts[seat], ends[seat], seat - 1
+        ends[seat] = start
+        if seat == IDLE or start == stop:
+            continue
+        if len(growth.is_open) == 0 or growth.is_open[slot, feature]:
+            _find_split(growth, thread, slot, feature, runs[start:stop])
+
+
+@loop_kernel
+def _deal(growth: Growth, entries: Longs, runs_out: Longs, run_ends: Longs) -> None:
+    places, seat_of_grain, grain_bits = growth.places, growth.seat_of_grain, growth.grain_bits
+    for i in range(len(entries)):
+        prefetch_row(places, 1, entries, i)
+        row = row_of(entries[i])
+        seat = seat_of_grain[places[row] >> grain_bits]
+        end = run_ends[seat]
+        prefetch(runs_out, end + _WRITE_AHEAD)
+        runs_out[end], run_ends[seat] = entries[i] - row + places[row], end + 1
+
+
+# ---- One node on one feature ---------------------------------------------------------------------
+#
+#     cut      the first `cut` entries go left. A candidate, unless it parts equal values.
+#     scan     the cuts with missing values going right (ascending), or left (descending)
+#     stretch  some consecutive entries, and the cuts beside them
+#     box      a rectangle that holds the left side's (G, H) for every cut of a stretch
+#     bar      the least S(left) + S(right) that could still equal the node's best gain so far
+#
+# A structure score is a maximum, over weights, of functions linear in (G, H), so it is convex, and
+# no cut can score more than the best corner of its box. One pass of integer additions finds the
+# boxes; only the few that reach the bar are opened. What is skipped could not have won, so the
+# result is that of trying every cut.
 
 _LONGEST_STRETCH = 128  # lengths change the time only
 _ROUNDING_ALLOWANCE = 2.0**-20  # 16 of the rules' roundings to 24 bits, where they make a few
@@ -42,7 +166,7 @@ class _Scan(NamedTuple):
 
 
 @kernel
-def find_split(growth: Growth, thread: int, slot: int, feature: int, run: Longs) -> None:
+def _find_split(growth: Growth, thread: int, slot: int, feature: int, run: Longs) -> None:
     """Replace the thread's best split of a node, if one on this feature beats it."""
     node, best = growth.nodes[growth.first + slot], growth.best[thread, slot]
     n_boxes, present_g, present_h = _measure_boxes(growth.placed_cells, run, growth.boxes[thread])
@@ -179,6 +303,14 @@ def _try_cut(growth: Growth, scan: _Scan, run: Longs, cut: int, left: tuple[int,
         below = value_of(run[cut - 1]) if cut > 0 else -math.inf
         above = value_of(run[cut]) if cut < len(run) else math.inf
         best.threshold = threshold_between(below, above)
+
+
+@inline_kernel
+def beats(gain: float, feature: int, turn: int, holder: Record) -> bool:
+    """A total order on splits, so the winner does not depend on who is compared first."""
+    if gain != holder.gain:
+        return gain > holder.gain
+    return feature < holder.feature or (feature == holder.feature and turn < holder.turn)
 
 
 @kernel
