@@ -3,15 +3,17 @@
 import numpy as np
 import pytest
 
-from lumenboost._compiler.intrinsics import _BODIES
+from lumenboost._compiler.vectors import Vectors
 from lumenboost._runtime import intrinsics, kernel, vectors
 from lumenboost._runtime.intrinsics import copy_into, fill_zero, load_word
 from lumenboost._runtime.kernels import Intrinsic
 
 
 def test_every_declaration_has_a_body():
-    names = [*vars(intrinsics).values(), *vars(vectors).values()]
-    assert {name for name in names if isinstance(name, Intrinsic)} == set(_BODIES)
+    members = {**vars(intrinsics), **vars(vectors)}
+    declared = {name for name, member in members.items() if isinstance(member, Intrinsic)}
+    assert "load" in declared
+    assert declared <= set(dir(Vectors))
 
 
 @kernel

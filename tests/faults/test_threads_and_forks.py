@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import lumenboost
-from tests.support import tables
 from lumenboost._runtime.random import derive
+from tests.support import tables
 from tests.support.processes import PATIENCE, finish, isolated, linux_only, start_python
 
 X, Y = tables.regression(n_rows=6000)

@@ -7,8 +7,8 @@
     vectors      likewise for `_runtime.vectors`
     cache        machine code on disk
 
-The runtime asks for only two things, so any other source of machine code can take this one's place:
-`Entry(kernel)`, which can be called or specialised, and `describe()`.
+The runtime asks only for `Entry(kernel)`, which it calls or specialises, and for `describe()`. So
+any other source of machine code can take this one's place.
 """
 
 from typing import Any
@@ -16,7 +16,6 @@ from typing import Any
 import llvmlite.binding
 import numba
 
-from lumenboost._compiler import vectors  # noqa: F401 (it registers its definitions)
 from lumenboost._compiler.calls import Entry
 
 __all__ = ["Entry", "describe"]

@@ -5,19 +5,9 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import from_dtype
+from numba import extending, from_dtype
 from numba.core import types
 from numba.core.typing.templates import AttributeTemplate
-from numba.extending import (
-    NativeValue,
-    infer_getattr,
-    lower_getattr_generic,
-    lower_setattr_generic,
-    models,
-    register_model,
-    typeof_impl,
-    unbox,
-)
 
 from lumenboost._compiler.pipeline import INT64
 from lumenboost._runtime.arrays import ArrayKind, Kind, StructKind, TupleKind
@@ -31,15 +21,13 @@ _NUMBERS = types.int64, types.float64, types.boolean
 def type_for(kind: Kind) -> Any:
     match kind:
         case ArrayKind(dtype, ndim, is_contiguous, is_writeable):
-            return types.Array(
-                from_dtype(dtype), ndim, "C" if is_contiguous else "A", not is_writeable
-            )
+            layout = "C" if is_contiguous else "A"
+            return types.Array(from_dtype(dtype), ndim, layout, readonly=not is_writeable)
         case TupleKind(instance_class, items):
             return types.BaseTuple.from_types(list(map(type_for, items)), instance_class)
         case StructKind(instance_class, fields):
-            return StructType(
-                instance_class, {name: (offset, type_for(field)) for name, offset, field in fields}
-            )
+            typed = {name: (offset, type_for(field)) for name, offset, field in fields}
+            return StructType(instance_class, typed)
     return types.none if kind is type(None) else from_dtype(np.dtype(kind))
 
 
@@ -51,16 +39,16 @@ class StructType(types.Type):
         super().__init__(f"{instance_class.__name__}_{digest}")
 
 
-@typeof_impl.register(Struct)
+@extending.typeof_impl.register(Struct)
 def _type_of_struct(instance: Struct, _: Any) -> Any:
     # A dispatcher looks for this attribute first, in C.
     return vars(instance).setdefault("_numba_type_", type_for(instance._kind))
 
 
-register_model(StructType)(models.OpaqueModel)
+extending.register_model(StructType)(extending.models.OpaqueModel)
 
 
-@infer_getattr
+@extending.infer_getattr
 class _Fields(AttributeTemplate):
     key = StructType
 
@@ -74,7 +62,7 @@ def _field(context: Any, builder: Any, owner: StructType, base: Any, name: str) 
     return builder.bitcast(pointer, context.get_data_type(kind).as_pointer()), kind
 
 
-@lower_getattr_generic(StructType)
+@extending.lower_getattr_generic(StructType)
 def _read_field(context: Any, builder: Any, owner: StructType, base: Any, name: str) -> Any:
     pointer, kind = _field(context, builder, owner, base, name)
     if kind in _NUMBERS:
@@ -85,7 +73,7 @@ def _read_field(context: Any, builder: Any, owner: StructType, base: Any, name: 
     return value
 
 
-@lower_setattr_generic(StructType)
+@extending.lower_setattr_generic(StructType)
 def _write_field(context: Any, builder: Any, signature: Any, values: Any, name: str) -> None:
     pointer, kind = _field(context, builder, signature.args[0], values[0], name)
     if kind not in _NUMBERS:
@@ -94,9 +82,9 @@ def _write_field(context: Any, builder: Any, signature: Any, values: Any, name: 
     context.pack_value(builder, kind, value, pointer, align=_WORD)
 
 
-@unbox(StructType)
-def _unbox(owner: StructType, instance: Any, context: Any) -> NativeValue:
+@extending.unbox(StructType)
+def _unbox(owner: StructType, instance: Any, context: Any) -> extending.NativeValue:
     number = context.pyapi.object_getattr_string(instance, "_address")
     address = context.pyapi.long_as_voidptr(number)
     context.pyapi.decref(number)
-    return NativeValue(address)
+    return extending.NativeValue(address)

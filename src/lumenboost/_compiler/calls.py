@@ -18,26 +18,19 @@ from lumenboost._compiler.arguments import type_for
 from lumenboost._compiler.cache import KernelCache
 from lumenboost._compiler.intrinsics import TASK_FUNCTION, inline_function, intrinsic_type
 from lumenboost._compiler.pipeline import ENTRY_OPTIONS, INT64, KernelCompiler, compile_callee
+from lumenboost._compiler.vectors import Vectors
+from lumenboost._runtime import kernels
 from lumenboost._runtime.arrays import Kind
-from lumenboost._runtime.kernels import (
-    FORK_LOCKS,
-    Callee,
-    Choice,
-    Intrinsic,
-    Kernel,
-    Loop,
-    Unrolled,
-)
 from lumenboost._runtime.threads import run_loop
 
-FORK_LOCKS.append(global_compiler_lock)
+kernels.FORK_LOCKS.append(global_compiler_lock)
 
 
 class Entry(CPUDispatcher):
     """A kernel as Python calls it: compiled, or read from the cache, for each mix of types."""
 
-    def __init__(self, kernel: Kernel) -> None:
-        function = _whole_loop(kernel) if isinstance(kernel, Loop) else kernel.py_func
+    def __init__(self, kernel: kernels.Kernel) -> None:
+        function = _whole_loop(kernel) if isinstance(kernel, kernels.Loop) else kernel.py_func
         options = {**ENTRY_OPTIONS, "nogil": not kernel.keeps_gil}
         super().__init__(function, targetoptions=options, pipeline_class=KernelCompiler)
         self._cache = KernelCache(kernel.py_func)
@@ -46,20 +39,20 @@ class Entry(CPUDispatcher):
         return self.compile(tuple(map(type_for, kinds)))
 
 
-@typeof_impl.register(Callee)
-def _type_of_callee(callee: Callee, _: Any) -> Any:
+@typeof_impl.register(kernels.Callee)
+def _type_of_callee(callee: kernels.Callee, _: Any) -> Any:
     return _function_type(callee)
 
 
 @cache
-def _function_type(callee: Callee) -> Any:
+def _function_type(callee: kernels.Callee) -> Any:
     """Return how a kernel that names this callee sees it."""
     match callee:
-        case Intrinsic():
-            return intrinsic_type(callee)
-        case Loop():
+        case kernels.Intrinsic():
+            return intrinsic_type(callee, Vectors)
+        case kernels.Loop():
             return _fork_and_join(callee, holds_gil=False)
-        case Unrolled():
+        case kernels.Unrolled():
             return _switch(callee)
 
     class Call(AbstractTemplate):
@@ -77,10 +70,10 @@ def _function_type(callee: Callee) -> Any:
 @cache
 def _compiled(callee: Any, argument_types: tuple[Any, ...]) -> Any:
     """Return Numba's compile result for a call from another kernel."""
-    if isinstance(callee, Choice):
+    if isinstance(callee, kernels.Choice):
         first_class = getattr(argument_types[0], "instance_class", np.ndarray)
         return _compiled(callee.by_class[first_class], argument_types)
-    inlining = "always" if isinstance(callee, Unrolled) else callee.inlining
+    inlining = "always" if isinstance(callee, kernels.Unrolled) else callee.inlining
     result = compile_callee(callee.py_func, argument_types, inlining)
     cpu_target.target_context.insert_user_function(result.fndesc, result.fndesc, [result.library])
     return result
@@ -90,7 +83,7 @@ def _plain(argument_types: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(map(types.unliteral, argument_types))
 
 
-def _switch(body: Unrolled) -> Any:
+def _switch(body: kernels.Unrolled) -> Any:
     """Inline the body once for each count, and jump to the copy that is asked for."""
 
     def define(_: Any, count: Any, *argument_types: Any) -> Any:
@@ -122,7 +115,7 @@ def _switch(body: Unrolled) -> Any:
 # ---- Parallel loops ------------------------------------------------------------------------------
 
 
-def _whole_loop(body: Loop) -> Callable[..., None]:
+def _whole_loop(body: kernels.Loop) -> Callable[..., None]:
     fork_and_join: Any = SimpleNamespace(_numba_type_=_fork_and_join(body, body.keeps_gil))
 
     def loop(team: Any, n_tasks: int, *arguments: Any) -> None:
@@ -132,7 +125,7 @@ def _whole_loop(body: Loop) -> Callable[..., None]:
     return loop
 
 
-def _fork_and_join(body: Loop, holds_gil: bool) -> Any:
+def _fork_and_join(body: kernels.Loop, holds_gil: bool) -> Any:
     def define(_: Any, team: Any, n_tasks: Any, *argument_types: Any) -> Any:
         packed_type = types.StarArgTuple.from_types(_plain(argument_types))
         task = _compiled(body, (types.int64, types.int64, *packed_type))

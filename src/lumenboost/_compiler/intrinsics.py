@@ -1,4 +1,4 @@
-"""The bodies of intrinsics, in LLVM IR.
+"""The bodies of intrinsics, in LLVM IR: each is the method that has its declaration's name.
 
 A declaration's annotations say how it is called. An argument with a machine type, such as `Int64`,
 is converted and reaches the body as an LLVM value. Any other is left as it is, in an `Operand`.
@@ -6,7 +6,8 @@ is converted and reaches the body as an LLVM value. Any other is left as it is, 
 
 import sys
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
+from functools import partialmethod
 from inspect import signature
 from typing import Any, NamedTuple, get_args
 
@@ -17,19 +18,16 @@ from numba.core import cgutils, types
 from numba.core.typing.templates import make_intrinsic_template
 
 from lumenboost._compiler.pipeline import COUNT, DATA, INT32, INT64, ITEM_SIZE, PORTABLE
-from lumenboost._runtime import intrinsics as declared
 from lumenboost._runtime.kernels import Callee, Intrinsic
 from lumenboost._runtime.vectors import Constant
 
 Value = Any  # of LLVM
-Body = Callable[..., Value]
 
 # A task as compiled code: (its packed arguments, task, thread) -> 0, or 1 if it raised.
 TASK_FUNCTION = ir.FunctionType(INT64, [INT64, INT64, INT64])
 
 _BYTE_POINTER = ir.IntType(8).as_pointer()
 _ORDER = "seq_cst"
-_BODIES: dict[Any, tuple[Body, Callable[..., Any] | None]] = {}
 
 
 class Operand(NamedTuple):
@@ -37,7 +35,8 @@ class Operand(NamedTuple):
     value: Value
 
 
-class Code(NamedTuple):
+@dataclass
+class Code:
     """Where a body writes its instructions."""
 
     context: Any
@@ -70,10 +69,10 @@ class Code(NamedTuple):
         item = builder.gep(self.field(array, DATA), [index], inbounds=True)
         return builder.bitcast(item, kind.as_pointer())
 
-    def load(self, array: Operand, index: Value, kind: Any) -> Value:
+    def read(self, array: Operand, index: Value, kind: Any) -> Value:
         return self.builder.load(self.address(array, index, kind), align=_item_size(array))
 
-    def store(self, array: Operand, index: Value, value: Value) -> None:
+    def write(self, array: Operand, index: Value, value: Value) -> None:
         self.builder.store(value, self.address(array, index, value.type), align=_item_size(array))
 
     def mark(self, instruction: Value, hint: str) -> Value:
@@ -85,13 +84,86 @@ def _item_size(array: Operand) -> int:
     return np.dtype(str(array.type.dtype)).itemsize
 
 
-def implements(intrinsic: Any, result: Callable[..., Any] | None = None) -> Callable[[Body], Body]:
-    """Register a body. Unless the result is a number, `result` gives its type from the others'."""
-    return lambda body: _BODIES.setdefault(intrinsic, (body, result))[0]
+class Intrinsics(Code):
+    def prefetch(self, array: Operand, index: Value, locality: int = 3) -> None:
+        item = self.builder.gep(self.field(array, DATA), [index])
+        item, read, data = self.builder.bitcast(item, _BYTE_POINTER), INT32(0), INT32(1)
+        self.call("llvm.prefetch.p0", ir.VoidType(), item, read, INT32(locality), data)
+
+    prefetch_far = partialmethod(prefetch, locality=2)
+
+    def fill_zero(self, array: Operand) -> None:
+        if array.type.layout != "C":
+            raise TypeError("fill_zero takes a contiguous array.")
+        cgutils.memset(self.builder, self.field(array, DATA), self.size(array), 0)
+
+    def copy_into(self, target: Operand, source: Operand) -> None:
+        layouts = target.type.layout, source.type.layout
+        if layouts != ("C", "C") or target.type.dtype != source.type.dtype:
+            raise TypeError("copy_into takes contiguous arrays of one type.")
+        if self.context.enable_boundscheck:
+            limit = self.builder.add(self.field(target, COUNT), INT64(1))
+            cgutils.do_boundscheck(self.context, self.builder, self.field(source, COUNT), limit)
+        fields = [self.field(source, field) for field in (DATA, COUNT, ITEM_SIZE)]
+        cgutils.raw_memmove(self.builder, self.field(target, DATA), *fields)
+
+    def load_word(self, array: Operand, index: Value) -> Value:
+        builder, word = self.builder, self.read(array, index, INT32)
+        return builder.zext(builder.bswap(word) if sys.byteorder == "big" else word, INT64)
+
+    def float_bits(self, value: Value) -> Value:
+        return self.builder.bitcast(value, self.context.get_value_type(self.result_type))
+
+    bits_float = double_bits = bits_double = float_bits
+
+    def trailing_zeros(self, bits: Value) -> Value:
+        return self.builder.cttz(bits, cgutils.false_bit)
+
+    def atomic_load(self, array: Operand, index: Value) -> Value:
+        return self.builder.load_atomic(self.address(array, index, INT64), _ORDER, 8)
+
+    def atomic_add(self, array: Operand, index: Value, value: Value, how: str = "add") -> Value:
+        return self.builder.atomic_rmw(how, self.address(array, index, INT64), value, _ORDER)
+
+    atomic_max = partialmethod(atomic_add, how="max")
+
+    def compare_and_swap(self, array: Operand, index: Value, old: Value, new: Value) -> Value:
+        outcome = self.builder.cmpxchg(self.address(array, index, INT64), old, new, _ORDER)
+        return self.builder.extract_value(outcome, 1)
+
+    def spin_hint(self) -> None:
+        if self.has_feature("sse2"):
+            self.call("llvm.x86.sse2.pause", ir.VoidType())
+
+    def yield_core(self) -> None:
+        self.call("SwitchToThread" if sys.platform == "win32" else "sched_yield", INT32)
+
+    def acquire_lock(self, address: Value) -> None:
+        lock, wait = self.builder.inttoptr(address, _BYTE_POINTER), INT32(1)
+        self.call("PyThread_acquire_lock", INT32, lock, wait)
+
+    def release_lock(self, address: Value) -> None:
+        lock = self.builder.inttoptr(address, _BYTE_POINTER)
+        self.call("PyThread_release_lock", ir.VoidType(), lock)
+
+    def call_task(self, function: Value, *arguments: Value) -> Value:
+        pointer = self.builder.inttoptr(function, TASK_FUNCTION.as_pointer())
+        return self.builder.call(pointer, arguments)
 
 
-def intrinsic_type(intrinsic: Intrinsic) -> Any:
-    (body, result), declaration = _BODIES[intrinsic], signature(intrinsic.py_func)
+def returns(result_type: Callable[..., Any]) -> Callable[[Any], Any]:
+    """Mark a body whose result is no plain number, but has a type that follows from the others."""
+
+    def mark(body: Any) -> Any:
+        body.result_type = result_type
+        return body
+
+    return mark
+
+
+def intrinsic_type(intrinsic: Intrinsic, bodies: type[Code]) -> Any:
+    body, declaration = getattr(bodies, intrinsic.py_func.__name__), signature(intrinsic.py_func)
+    result = getattr(body, "result_type", None)
     annotations = [parameter.annotation for parameter in declaration.parameters.values()]
     fixed = list(map(_machine_type, annotations))
 
@@ -102,13 +174,12 @@ def intrinsic_type(intrinsic: Intrinsic) -> Any:
         def emit(context: Any, builder: Any, _: Any, values: Any) -> Value:
             operands = zip(fixed, given, values, strict=True)
             arguments = [v if is_fixed else Operand(kind, v) for is_fixed, kind, v in operands]
-            return body(Code(context, builder, returned), *arguments)
+            return body(bodies(context, builder, returned), *arguments)
 
         return (returned or types.void)(*taken), emit
 
     # Numba would pack arguments that `define` took with a star into one tuple.
-    context = next(iter(signature(define).parameters.values()))
-    parameters = [context, *declaration.parameters.values()]
+    parameters = [signature(define).parameters["_"], *declaration.parameters.values()]
     define.__signature__ = declaration.replace(parameters=parameters)  # type: ignore[attr-defined]
     return inline_function(intrinsic, define, prefer_literal=Constant in annotations)
 
@@ -122,105 +193,3 @@ def inline_function(callee: Callee, define: Callable[..., Any], **options: bool)
 def _machine_type(annotation: Any) -> Any:
     is_number = hasattr(annotation, "__metadata__")
     return from_dtype(np.dtype(get_args(annotation)[1])) if is_number else None
-
-
-# ---- Memory --------------------------------------------------------------------------------------
-
-
-def _prefetch(code: Code, array: Operand, index: Value, locality: int) -> None:
-    item = code.builder.bitcast(code.builder.gep(code.field(array, DATA), [index]), _BYTE_POINTER)
-    read, data = INT32(0), INT32(1)
-    code.call("llvm.prefetch.p0", ir.VoidType(), item, read, INT32(locality), data)
-
-
-implements(declared.prefetch)(partial(_prefetch, locality=3))
-implements(declared.prefetch_far)(partial(_prefetch, locality=2))
-
-
-@implements(declared.fill_zero)
-def _fill_zero(code: Code, array: Operand) -> None:
-    if array.type.layout != "C":
-        raise TypeError("fill_zero takes a contiguous array.")
-    cgutils.memset(code.builder, code.field(array, DATA), code.size(array), 0)
-
-
-@implements(declared.copy_into)
-def _copy_into(code: Code, target: Operand, source: Operand) -> None:
-    if {target.type.layout, source.type.layout} != {"C"} or target.type.dtype != source.type.dtype:
-        raise TypeError("copy_into takes contiguous arrays of one type.")
-    if code.context.enable_boundscheck:
-        limit = code.builder.add(code.field(target, COUNT), INT64(1))
-        cgutils.do_boundscheck(code.context, code.builder, code.field(source, COUNT), limit)
-    fields = [code.field(source, field) for field in (DATA, COUNT, ITEM_SIZE)]
-    cgutils.raw_memmove(code.builder, code.field(target, DATA), *fields)
-
-
-@implements(declared.load_word)
-def _load_word(code: Code, array: Operand, index: Value) -> Value:
-    word = code.load(array, index, INT32)
-    return code.builder.zext(code.builder.bswap(word) if sys.byteorder == "big" else word, INT64)
-
-
-# ---- Bits ----------------------------------------------------------------------------------------
-
-
-@implements(declared.float_bits)
-@implements(declared.bits_float)
-@implements(declared.double_bits)
-@implements(declared.bits_double)
-def _reinterpret(code: Code, value: Value) -> Value:
-    return code.builder.bitcast(value, code.context.get_value_type(code.result_type))
-
-
-@implements(declared.trailing_zeros)
-def _trailing_zeros(code: Code, bits: Value) -> Value:
-    return code.builder.cttz(bits, cgutils.false_bit)
-
-
-# ---- Threads -------------------------------------------------------------------------------------
-
-
-@implements(declared.atomic_load)
-def _atomic_load(code: Code, array: Operand, index: Value) -> Value:
-    return code.builder.load_atomic(code.address(array, index, INT64), _ORDER, 8)
-
-
-def _update(operation: str, code: Code, array: Operand, index: Value, value: Value) -> Value:
-    return code.builder.atomic_rmw(operation, code.address(array, index, INT64), value, _ORDER)
-
-
-implements(declared.atomic_add)(partial(_update, "add"))
-implements(declared.atomic_max)(partial(_update, "max"))
-
-
-@implements(declared.compare_and_swap)
-def _compare_and_swap(code: Code, array: Operand, index: Value, old: Value, new: Value) -> Value:
-    outcome = code.builder.cmpxchg(code.address(array, index, INT64), old, new, _ORDER)
-    return code.builder.extract_value(outcome, 1)
-
-
-@implements(declared.spin_hint)
-def _spin_hint(code: Code) -> None:
-    if code.has_feature("sse2"):
-        code.call("llvm.x86.sse2.pause", ir.VoidType())
-
-
-@implements(declared.yield_core)
-def _yield_core(code: Code) -> None:
-    code.call("SwitchToThread" if sys.platform == "win32" else "sched_yield", INT32)
-
-
-@implements(declared.acquire_lock)
-def _acquire_lock(code: Code, address: Value) -> None:
-    lock, wait = code.builder.inttoptr(address, _BYTE_POINTER), INT32(1)
-    code.call("PyThread_acquire_lock", INT32, lock, wait)
-
-
-@implements(declared.release_lock)
-def _release_lock(code: Code, address: Value) -> None:
-    code.call("PyThread_release_lock", ir.VoidType(), code.builder.inttoptr(address, _BYTE_POINTER))
-
-
-@implements(declared.call_task)
-def _call_task(code: Code, function: Value, *arguments: Value) -> Value:
-    return code.builder.call(code.builder.inttoptr(function, TASK_FUNCTION.as_pointer()), arguments)

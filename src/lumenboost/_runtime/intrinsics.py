@@ -55,24 +55,15 @@ def load_word(array: Bytes, index: Int64) -> Int64:
 # ---- Bits ----------------------------------------------------------------------------------------
 
 
+# The same bits, read as another type.
 @intrinsic
-def float_bits(value: Float32) -> Int32:
-    """Return the bits of a float."""
-
-
+def float_bits(value: Float32) -> Int32: ...
 @intrinsic
-def bits_float(bits: Int32) -> Float32:
-    """Return the float that has these bits."""
-
-
+def bits_float(bits: Int32) -> Float32: ...
 @intrinsic
-def double_bits(value: Float64) -> Int64:
-    """Return the bits of a double."""
-
-
+def double_bits(value: Float64) -> Int64: ...
 @intrinsic
-def bits_double(bits: Int64) -> Float64:
-    """Return the double that has these bits."""
+def bits_double(bits: Int64) -> Float64: ...
 
 
 @intrinsic

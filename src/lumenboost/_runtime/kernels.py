@@ -18,13 +18,15 @@ from contextlib import contextmanager
 from functools import cache, update_wrapper
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, cast
+from typing import Any, Concatenate, Literal, ParamSpec, TypeAlias, TypeVar, cast
 
 from lumenboost._runtime.arrays import Kind
 from lumenboost._types import Longs
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Arguments = ParamSpec("Arguments")
+_Inlining: TypeAlias = Literal["always", "never"] | None
+_Body: TypeAlias = Callable[Concatenate[int, int, Arguments], None]
 
 
 class Callee:
@@ -47,12 +49,7 @@ class Kernel(Callee):
     # Each instance has its own, so that a call reaches machine code through no Python frame.
     __slots__ = ("__call__",)
 
-    def __init__(
-        self,
-        function: Any,
-        inlining: Literal["always", "never"] | None = None,
-        keeps_gil: bool = False,
-    ) -> None:
+    def __init__(self, function: Any, inlining: _Inlining = None, keeps_gil: bool = False) -> None:
         super().__init__(function)
         self.inlining, self.keeps_gil = inlining, keeps_gil
         self.__call__ = self._call_first  # type: ignore[method-assign]
@@ -111,9 +108,7 @@ def loop_kernel(function: Function) -> Function:
     return cast(Function, Kernel(function, "never"))
 
 
-def parallel(
-    body: Callable[Concatenate[int, int, Arguments], None],
-) -> Callable[Concatenate[Longs, int, Arguments], None]:
+def parallel(body: _Body[Arguments]) -> Callable[Concatenate[Longs, int, Arguments], None]:
     """Turn the body of a loop into the loop, whose tasks a team of threads shares out.
 
         @parallel
@@ -126,9 +121,7 @@ def parallel(
     return cast(Callable[..., None], Loop(body))
 
 
-def brief_parallel(
-    body: Callable[Concatenate[int, int, Arguments], None],
-) -> Callable[Concatenate[Longs, int, Arguments], None]:
+def brief_parallel(body: _Body[Arguments]) -> Callable[Concatenate[Longs, int, Arguments], None]:
     """Like `parallel`, for tasks of microseconds. A lone task is run as a `brief_kernel`."""
     return cast(Callable[..., None], Loop(body, keeps_gil=True))
 

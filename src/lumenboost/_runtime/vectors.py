@@ -100,24 +100,13 @@ TILE_BYTES = 16
 WINDOW_BYTES = 32
 
 
+# Read, set and add to cells[index]. Cells also add to each other, with +.
 @intrinsic
-def load_cell(cells: Longs, index: Int64) -> Cell:
-    """Return cells[index]."""
-
-
+def load_cell(cells: Longs, index: Int64) -> Cell: ...
 @intrinsic
-def store_cell(cells: Longs, index: Int64, cell: Cell) -> None:
-    """cells[index] = cell"""
-
-
+def store_cell(cells: Longs, index: Int64, cell: Cell) -> None: ...
 @intrinsic
-def add_to_cell(cells: Longs, index: Int64, cell: Cell) -> None:
-    """cells[index] += cell"""
-
-
-@intrinsic
-def cell_sum(first: Cell, second: Cell) -> Cell:
-    """Return first + second."""
+def add_to_cell(cells: Longs, index: Int64, cell: Cell) -> None: ...
 
 
 @intrinsic

@@ -26,7 +26,6 @@ from lumenboost._runtime.intrinsics import (
 from lumenboost._runtime.vectors import (
     LANES,
     bits_at_least,
-    cell_sum,
     choose,
     load,
     load_cell,
@@ -163,7 +162,7 @@ def _cumulate(growth: Growth, node: int, features: Longs) -> None:
             if feature.n_bins > 1 and not feature.is_categorical:
                 running = load_cell(histogram, feature.first_cell)
                 for cell in range(feature.first_cell + 1, _stop_cell(feature)):
-                    running = cell_sum(running, load_cell(histogram, cell))
+                    running += load_cell(histogram, cell)
                     store_cell(histogram, cell, running)
 
 

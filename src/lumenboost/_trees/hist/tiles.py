@@ -28,7 +28,6 @@ from lumenboost._runtime.vectors import (
     TILE_BYTES,
     WINDOW_BYTES,
     add_to_cell,
-    cell_sum,
     load_cell,
     view_as,
     widen_four,
@@ -347,7 +346,7 @@ def _flush_shared_lane(
         for code in range(n_codes):
             total = load_cell(wide, code * step)
             for lower in range(1, step):
-                total = cell_sum(total, load_cell(wide, code * step + lower))
+                total += load_cell(wide, code * step + lower)
             add_to_cell(histogram_out, first_cell + code, total)
             for lower in range(step if code else 0):
                 add_to_cell(wide, lower, load_cell(wide, code * step + lower))
