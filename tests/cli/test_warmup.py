@@ -7,7 +7,7 @@ SCRIPT = """
 import warnings
 import numpy as np
 import lumenboost
-from lumenboost._runtime.cache import KernelCache
+from lumenboost._compiler.cache import KernelCache
 from lumenboost.cli import main
 from tests.support import houses, losses
 from tests.support.random_jobs import random_job

@@ -5,8 +5,7 @@ from lumenboost._inference.predict import leaf_indices
 from lumenboost._model.tree import NO_CHILD, Tree
 from lumenboost._params import Params
 from lumenboost._runtime import kernel
-from lumenboost._trees.node_sums import node_sums
-from lumenboost._trees.prune import prune
+from lumenboost._trees.prune import node_sums, prune
 from lumenboost._trees.rules import (
     LARGEST_FLOAT,
     Rules,

@@ -17,8 +17,8 @@ from lumenboost._data.sparse import starts_from_counts
 from lumenboost._data.transposing import SparseColumns
 from lumenboost._runtime import kernel, loop_kernel
 from lumenboost._runtime.communicator import Communicator
-from lumenboost._runtime.float_keys import sortable
-from lumenboost._runtime.pool import ThreadPool
+from lumenboost._runtime.intrinsics import sortable
+from lumenboost._runtime.threads import ThreadPool
 from lumenboost._types import Flags, Floats, Ints, Longs
 
 BYTE_CODES = 256

@@ -13,7 +13,7 @@ from lumenboost._data.decoding import decode
 from lumenboost._data.features import Features
 from lumenboost._data.pages import Coding, DensePage, Page, SparsePage
 from lumenboost._data.pieces import piecewise
-from lumenboost._runtime.pool import ThreadPool
+from lumenboost._runtime.threads import ThreadPool
 from lumenboost._types import Bytes
 
 

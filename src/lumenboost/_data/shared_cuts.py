@@ -18,7 +18,7 @@ import numpy as np
 from lumenboost._data.cuts import bins_allowed, find_edges, sort_values
 from lumenboost._data.sparse import starts_from_counts
 from lumenboost._runtime.communicator import Communicator
-from lumenboost._runtime.float_keys import sortable
+from lumenboost._runtime.intrinsics import sortable
 from lumenboost._types import Flags, Floats, Ints, Longs
 
 _PARTS = 16

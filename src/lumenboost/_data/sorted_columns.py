@@ -13,9 +13,8 @@ from lumenboost._data.features import DenseFeatures, Features
 from lumenboost._data.transposing import SparseColumns
 from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._runtime.arrays import read_only
-from lumenboost._runtime.float_keys import sortable_bits
-from lumenboost._runtime.intrinsics import bits_float, float_bits, prefetch
-from lumenboost._runtime.pool import ThreadPool
+from lumenboost._runtime.intrinsics import bits_float, float_bits, prefetch, sortable_bits
+from lumenboost._runtime.threads import ThreadPool
 from lumenboost._types import Floats, Ints, Longs
 
 _LOOKAHEAD = 48  # sorted order is random by row; prefetching saves a third of a pass

@@ -19,7 +19,7 @@ from lumenboost._data.shared_cuts import SpreadColumn, agree_on_edges
 from lumenboost._data.sparse import starts_from_counts
 from lumenboost._data.transposing import SparseColumns
 from lumenboost._runtime.communicator import Communicator
-from lumenboost._runtime.pool import ThreadPool
+from lumenboost._runtime.threads import ThreadPool
 from lumenboost._types import Flags, Floats, Ints, Longs
 
 # A column's values, and their rows unless it has them all.

@@ -23,8 +23,7 @@ from lumenboost._inference.packing import SET_SHIFT, PackedTrees
 from lumenboost._inference.rows import Rows, by_layout
 from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._runtime.arrays import aligned_zeros
-from lumenboost._runtime.float_keys import sortable
-from lumenboost._runtime.intrinsics import fill_zero, prefetch
+from lumenboost._runtime.intrinsics import fill_zero, prefetch, sortable
 from lumenboost._runtime.vectors import (
     LANES,
     WORDS,

@@ -129,6 +129,7 @@ class AcceleratedFailureTime(Objective):
     default_metric = "aft-nloglik"
     link_function = LOG
     saved_names = ("aft_loss_distribution", "aft_loss_distribution_scale")
+    sees_label_ratios = True
 
     def __init__(self, params: Params) -> None:
         super().__init__(params)

@@ -20,6 +20,8 @@ class Objective(ABC):
     link_function: Link = IDENTITY
     domain: Domain = ANY
     saved_names: tuple[str, ...] = ()  # the parameters that a model file holds for this loss
+    has_constant_hessian = False  # so `approx` needs no new cuts for each tree
+    sees_label_ratios = False  # and not their unit, when telling a gain from rounding noise
 
     def __init__(self, params: Params) -> None:
         self.name = params.objective

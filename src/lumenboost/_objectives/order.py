@@ -7,8 +7,7 @@ import numpy as np
 
 from lumenboost._objectives.elementary import ZERO, Single
 from lumenboost._runtime import inline_kernel, kernel
-from lumenboost._runtime.float_keys import sortable_bits
-from lumenboost._runtime.intrinsics import copy_into, float_bits
+from lumenboost._runtime.intrinsics import copy_into, float_bits, sortable_bits
 from lumenboost._types import Longs
 
 _PAYLOAD = 2**32 - 1

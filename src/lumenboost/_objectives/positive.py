@@ -64,6 +64,7 @@ class Gamma(PointwiseObjective):
     link_function = LOG
     domain = POSITIVE
     saved_names = ("scale_pos_weight",)
+    sees_label_ratios = True
 
     def derivatives(self, *_: object) -> Derivatives:
         return _gamma, ()
@@ -82,6 +83,7 @@ class Tweedie(PointwiseObjective):
     link_function = LOG
     domain = NOT_NEGATIVE
     saved_names = ("tweedie_variance_power",)
+    sees_label_ratios = True
 
     def __init__(self, params: Params) -> None:
         super().__init__(params)

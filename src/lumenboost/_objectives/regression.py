@@ -26,6 +26,7 @@ def squared_error(margin: Single, label: Single) -> tuple[Single, Single]:
 class SquaredError(PointwiseObjective):
     default_metric = "rmse"
     saved_names = ("scale_pos_weight",)
+    has_constant_hessian = True
 
     def derivatives(self, *_: object) -> Derivatives:
         return squared_error, ()

@@ -15,7 +15,7 @@ from lumenboost._model.model import Model
 from lumenboost._model.tree import NO_CHILD, NODE, Tree
 from lumenboost._objectives import make_objective
 from lumenboost._params import Params
-from lumenboost._runtime.pool import ThreadPool
+from lumenboost._runtime.threads import ThreadPool
 from lumenboost._trees.grower import TreeKey
 from lumenboost._trees.hist import HistGrower
 from lumenboost._types import Floats, Longs

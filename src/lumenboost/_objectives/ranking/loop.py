@@ -12,7 +12,7 @@ from lumenboost._objectives.groups import Groups, rank_rows
 from lumenboost._objectives.order import new_key_buffers, payload_of
 from lumenboost._objectives.ranking.pairs import RANKED_ROW, TOP_ROWS, Pairing, PairRule
 from lumenboost._runtime import inline_kernel, parallel
-from lumenboost._runtime.atomics import atomic_load
+from lumenboost._runtime.intrinsics import atomic_load
 from lumenboost._runtime.random import derive
 from lumenboost._types import Doubles, Flags, Floats, Ints, Longs, Records
 

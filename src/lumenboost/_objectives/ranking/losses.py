@@ -23,7 +23,7 @@ from lumenboost._objectives.statistics import count, to_fixed_point, total, tota
 from lumenboost._params import Params
 from lumenboost._runtime import get_team, inline_kernel
 from lumenboost._runtime.communicator import current_communicator
-from lumenboost._runtime.pool import run_until_stopped
+from lumenboost._runtime.threads import run_until_stopped
 from lumenboost._types import Doubles, Floats, Records
 
 _UNSET_PAIR_COUNT = "4294967295"  # how model files say "the default"

@@ -24,7 +24,7 @@ from lumenboost._objectives.elementary import (
     log,
 )
 from lumenboost._runtime import inline_kernel, kernel
-from lumenboost._runtime.atomics import atomic_load
+from lumenboost._runtime.intrinsics import atomic_load
 from lumenboost._runtime.random import uniform
 from lumenboost._runtime.vectors import sum_by_halves
 from lumenboost._types import Floats, Ints, Longs, Record, Records
