@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 TOOLS_VENV := $(VENV)-tools
 
 # The tests that drive kernels hardest.
-KERNEL_TESTS := tests/runtime tests/trees/test_hist_trees.py tests/trees/test_exact.py \
+KERNEL_TESTS := tests/compiler tests/runtime tests/trees/test_hist.py tests/trees/test_exact.py \
 	tests/trees/test_fixed_point.py tests/faults/test_degenerate_jobs.py tests/data/test_binning.py \
 	tests/data/test_transposing.py \
 	tests/inference/test_margins.py tests/inference/test_shap.py tests/boosting/test_linear.py \
