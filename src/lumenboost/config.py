@@ -6,7 +6,7 @@ from typing import Any
 
 from lumenboost._errors import XGBoostError, did_you_mean
 from lumenboost._params import Params
-from lumenboost._params.ambient import AMBIENT
+from lumenboost._params.values import AMBIENT
 
 __all__ = ["config_context", "get_config", "set_config"]
 
@@ -25,7 +25,7 @@ def set_config(**new_config: Any) -> None:
                 f"{name!r} is not a global setting; they are {', '.join(current)}."
                 + did_you_mean(name, current)
             )
-    AMBIENT.set({**current, **Params({}).merged(new_config).given})
+    AMBIENT.set({**current, **Params.parse(new_config).given})
 
 
 def get_config() -> dict[str, Any]:

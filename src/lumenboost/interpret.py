@@ -1,13 +1,13 @@
 """Explaining predictions."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from lumenboost._data.adapters import adapt
 from lumenboost._data.features import DenseFeatures
-from lumenboost.core import Booster, DMatrix
+from lumenboost._inference.predictor import Predictor
+from lumenboost.core import DMatrix
+from lumenboost.core._booster import booster_of, predictor_of, rows_of, shaped
 
 __all__ = ["shap_values", "xgboost_frame"]
 
@@ -56,34 +56,11 @@ def shap_values(
         raise NotImplementedError(
             "X_background is not supported. Leave it out to get path-dependent SHAP values."
         )
-    booster = _booster_of(model)
+    predictor = _predictor_of(model, iteration_range)
     if isinstance(X, DMatrix) and missing is not None:
         raise ValueError("`missing` cannot be given with a DMatrix: pass it to DMatrix() instead.")
-    if hasattr(model, "_auto_model"):
-        if iteration_range is not None and any(iteration_range):
-            raise ValueError("iteration_range does not apply to AutoBoost, which averages folds.")
-        return _auto_shap_values(model, X, _marker(model, missing), validate_features)
-    if not isinstance(X, DMatrix):
-        n_threads = getattr(model, "n_jobs", None)
-        X = DMatrix(_features_of(model, X), missing=_marker(model, missing), nthread=n_threads)
-    if hasattr(model, "_rounds"):
-        iteration_range = model._rounds(iteration_range)
-    contributions = booster.predict(
-        X,
-        pred_contribs=True,
-        validate_features=validate_features,
-        iteration_range=(0, 0) if iteration_range is None else iteration_range,
-    )
-    return contributions[..., :-1], contributions[..., -1]
-
-
-def _auto_shap_values(
-    model: Any, X: Any, missing: float, by_name: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    auto, n_threads = model._auto_model, model._n_threads
-    values = auto.shap_values(auto.read(X, n_threads, missing, by_name), n_threads)
-    values = values[:, 0] if values.shape[1] == 1 else values
-    return values[..., :-1], values[..., -1]
+    values = predictor.contributions(rows_of(model, predictor, X, missing, validate_features))
+    return shaped(values)[..., :-1], shaped(values)[..., -1]
 
 
 def xgboost_frame(model: object, X: Any) -> Any:
@@ -102,14 +79,11 @@ def xgboost_frame(model: object, X: Any) -> Any:
     """
     import pandas as pd
 
-    schema = _booster_of(model)._model.schema
-    if (auto := getattr(model, "_auto_model", None)) is not None:
-        rows = auto.widen(auto.read(X, 1))
-    else:
-        features = adapt(_features_of(model, X), _marker(model, None), schema)[0]
-        if not isinstance(features, DenseFeatures):
-            raise TypeError("X is sparse, and XGBoost reads it as it is: it needs no frame.")
-        rows = features.strided_rows(0, features.n_rows)
+    predictor = _predictor_of(model)
+    schema, features = predictor.model.schema, predictor.derive(rows_of(model, predictor, X))
+    if not isinstance(features, DenseFeatures):
+        raise TypeError("X is sparse, and XGBoost reads it as it is: it needs no frame.")
+    rows = features.strided_rows(0, features.n_rows)
     frame = pd.DataFrame(rows, X.index if isinstance(X, pd.DataFrame) else None, copy=True)
     listed = {i: values for i, values in enumerate(schema.categories) if values is not None}
     # XGBoost refuses an empty list of categories, and takes bare codes only if all columns are so.
@@ -122,23 +96,10 @@ def xgboost_frame(model: object, X: Any) -> Any:
     return frame
 
 
-def _booster_of(model: object) -> Booster:
-    get_booster = getattr(model, "get_booster", None)
-    booster = get_booster() if callable(get_booster) else model
-    if not isinstance(booster, Booster):
+def _predictor_of(model: object, iteration_range: Any = None) -> Predictor:
+    if booster_of(model) is None:
         raise TypeError(
             "`model` must be a lumenboost Booster, or have a get_booster() that returns one; "
-            f"got {type(booster).__module__}.{type(booster).__name__}."
+            f"got {type(model).__module__}.{type(model).__name__}."
         )
-    return booster
-
-
-def _features_of(model: object, X: Any) -> Any:
-    # A ranker sets its column of query ids aside.
-    return model._features(X) if hasattr(model, "_features") else X
-
-
-def _marker(model: object, missing: float | None) -> float:
-    """Return the value that means missing: the one given, or else the estimator's."""
-    marker = getattr(model, "missing", None) if missing is None else missing
-    return math.nan if marker is None else marker
+    return predictor_of(model, iteration_range)

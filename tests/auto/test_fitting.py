@@ -10,12 +10,11 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 from lumenboost import AutoBoostClassifier, AutoBoostRegressor, XGBRegressor
 from lumenboost._params import Params
-from lumenboost.auto import _committee, _deadline, _recipe, _training
-from lumenboost.auto._committee import Committee
-from lumenboost.auto._linear import Ridge
-from lumenboost.auto._model import as_booster, margins_of
+from lumenboost.auto import _bagging, _recipe, _training
+from lumenboost.auto._bagging import Bag
 from lumenboost.auto._recipe import PILOT, REGRESSION_OBJECTIVES
-from lumenboost.core import DMatrix
+from lumenboost.auto._ridge import Ridge
+from lumenboost.core import Booster, DMatrix
 from tests.support.shops import grades, shops
 
 X, Y = shops(300)
@@ -50,15 +49,17 @@ def test_the_one_model_is_the_mean_of_its_members(monkeypatch, n_classes, few_ro
     labels = np.searchsorted([1, 3], Y) if n_classes else Y
     settings = {"objective": "multi:softprob", "num_class": 3} if n_classes else {}
     dataset = DMatrix(X.drop(columns="shop"), labels)._dataset
-    table, _ = _training._make_table(dataset, Params.parse(settings | {"nthread": 1}), None, None)
-    committee = Committee(table, table.blocks.folds(5))
-    ridge = Ridge(committee)
+    table, _ = _training._make_table(
+        dataset, Params.parse(settings | {"nthread": 1}), None, None, np.asarray(labels)
+    )
+    bag = Bag(table, table.blocks.folds(5))
+    ridge = Ridge(bag)
     ridge.apply(6.0)
-    assert sum(np.ptp(member.start[0]) > 0 for member in committee.members) == n_linear
-    list(committee.grow(committee.members, PILOT._replace(most_rounds=5), _deadline.Deadline()))
-    booster = as_booster(committee.averaged(ridge.trees()))
-    expected = np.mean([member.margins.T for member in committee.members], axis=0)
-    found = margins_of(booster, dataset.features.rows(0, len(X)), 1)
+    assert sum(np.ptp(member.start[0]) > 0 for member in bag.members) == n_linear
+    list(bag.grow(bag.members, PILOT._replace(most_rounds=5), _recipe.Deadline()))
+    booster = Booster._holding(bag.averaged(ridge.trees()))
+    expected = np.mean([member.margins.T for member in bag.members], axis=0)
+    found = booster._predictor().margins(dataset)
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
@@ -96,7 +97,7 @@ def test_columns_are_matched_by_name_and_new_categories_are_missing(regressor):
 
 
 def test_the_model_depends_on_the_seed_but_not_on_threads(monkeypatch, few_rounds):
-    monkeypatch.setattr(_committee, "_FEWEST_CELLS_TO_SHARE", 0)
+    monkeypatch.setattr(_bagging, "_FEWEST_CELLS_TO_SHARE", 0)
     table, y = shops(900)
     one, three = (fitted(table, y, n_jobs=n).predict_interval(X) for n in (1, 3))
     assert np.array_equal(one, three)
@@ -177,7 +178,7 @@ def test_constraints_name_the_original_columns(few_folds):
 def test_a_time_limit_cuts_the_work_short(monkeypatch, fit):
     unhurried = fitted(fit=fit).settings_
     clock = itertools.count()  # each look at it takes a second
-    for module in _deadline, _training:
+    for module in _recipe, _training:
         monkeypatch.setattr(module, "monotonic", lambda: next(clock))
     model = fitted(fit=fit, time_limit=40)
     assert next(clock) <= 45

@@ -39,7 +39,7 @@ def test_only_errors_that_folds_do_not_share_are_taken_off(own_noise, is_ordered
     rng, rows = np.random.default_rng(0), np.arange(6000)
     labels = rng.normal(size=(1, len(rows)))
     margins = rng.normal(scale=own_noise, size=(15, 1, len(rows))).astype(np.float32)
-    committee = SimpleNamespace(
+    bag = SimpleNamespace(
         members=[SimpleNamespace(margins=m, checked=rows[k::15]) for k, m in enumerate(margins)],
         objective=make_objective(Params.parse({})),
         table=SimpleNamespace(
@@ -48,7 +48,7 @@ def test_only_errors_that_folds_do_not_share_are_taken_off(own_noise, is_ordered
             blocks=SimpleNamespace(is_ordered=is_ordered),
         ),
     )
-    assert _share_left_by_averaging(committee) == pytest.approx(expected, abs=0.01)
+    assert _share_left_by_averaging(bag) == pytest.approx(expected, abs=0.01)
 
 
 @pytest.mark.parametrize("n_rows", [1, 8])

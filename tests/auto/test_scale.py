@@ -13,6 +13,7 @@ import pytest
 
 from lumenboost import AutoBoostRegressor, Booster
 from lumenboost.interpret import xgboost_frame
+from tests.support.extras import extras_in
 from tests.support.shops import shops
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -56,8 +57,8 @@ def test_explanations_are_those_of_ordinary_labels(offset, unit):
     assert np.abs(values.sum(axis=1) - model.predict(rows)).max() < 1e-3 * unit
     assert rmse(values[:, :-1] / unit - plain.shap_values(rows)[:, :-1]) < 0.05
     np.testing.assert_allclose(model.feature_importances_, plain.feature_importances_, atol=0.03)
-    gains = model._model.gains().sum() / unit**2
-    assert gains == pytest.approx(plain._model.gains().sum(), rel=0.1)
+    gains = model._predictor().importances("total_gain").sum() / unit**2
+    assert gains == pytest.approx(plain._predictor().importances("total_gain").sum(), rel=0.1)
 
 
 @pytest.mark.parametrize(("offset", "unit"), SCALES)
@@ -114,7 +115,7 @@ def test_constant_labels_come_back_whole(n_rows):
 def test_ordinary_labels_keep_float32_and_the_first_format():
     model = fitted(0, 1)
     assert model.predict(X).dtype == model.oof_predictions_.dtype == np.float32
-    assert model.get_booster()._model.extras["auto"]["version"] == 1
+    assert extras_in(model.get_booster().save_raw("json"))["auto"]["version"] == 1
 
 
 def test_labels_too_small_for_a_leaf_are_refused():

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from lumenboost import AutoBoostClassifier, AutoBoostRegressor, Booster, XGBRegressor
+from tests.support.extras import with_edited_extras
 from tests.support.shops import shops
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -82,7 +83,7 @@ def test_other_kinds_of_model_are_refused(regressor):
 def test_a_bad_file_is_refused_and_the_estimator_keeps_its_model(change, message):
     model = AutoBoostRegressor().load_model(FIXTURES / "regressor-1.ubj")
     before, booster = model.predict(X[:4]), Booster(model_file=FIXTURES / "regressor-1.ubj")
-    change(booster._model.extras["auto"])
+    raw = with_edited_extras(booster.save_raw("json"), lambda extras: change(extras["auto"]))
     with pytest.raises(ValueError, match=message):
-        model.load_model(booster.save_raw())
+        model.load_model(raw)
     assert np.array_equal(model.predict(X[:4]), before)

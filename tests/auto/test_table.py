@@ -7,7 +7,6 @@ from lumenboost._data.binning import bin_features
 from lumenboost._data.dense import ArrayFeatures
 from lumenboost._params import Params
 from lumenboost.auto import _table
-from lumenboost.auto._cuts import scattered
 from lumenboost.auto._training import _make_table
 from lumenboost.core import DMatrix
 from tests.support.shops import shops
@@ -16,7 +15,9 @@ X, Y = shops(400)
 
 
 def table_of(X, time=None):
-    return _make_table(DMatrix(X, Y)._dataset, Params.parse({"nthread": 1}), None, time)[0]
+    return _make_table(
+        DMatrix(X, Y)._dataset, Params.parse({"nthread": 1}), None, time, np.asarray(Y)
+    )[0]
 
 
 def bins_of(table):
@@ -26,7 +27,7 @@ def bins_of(table):
 def edges_of(values, seed, is_categorical=False):
     features = ArrayFeatures(np.array(values, np.float32)[:, None])
     fine = bin_features(features, np.array([is_categorical]), 256, None, 1).cuts
-    return scattered(fine, len(values), np.random.default_rng(seed)).edges
+    return _table._scattered(fine, len(values), np.random.default_rng(seed)).edges
 
 
 @pytest.mark.parametrize(

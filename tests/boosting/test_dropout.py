@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import lumenboost as xgb
-from lumenboost._boosting import leaf_values
+from lumenboost._boosting import dart
 from lumenboost._boosting.dart import draw_dropout
-from lumenboost._model.forest import Forest
+from lumenboost._model.forest import Forest, Round
 from lumenboost._params import Params
 from tests.support.fits import TWO_TARGETS, X, Y, fit, fresh_margins, matrix, squared_error
 
@@ -12,7 +12,7 @@ WEIGHTS = [0.5, 0.5, 1.0, 2.0]
 
 
 def drop_rates(**settings):
-    forest = Forest([None] * 4, [0] * 4, [0, 4], WEIGHTS)
+    forest = Forest([Round([None] * 4, [0] * 4)], WEIGHTS)
     draws = [draw_dropout(forest, Params.parse({**settings, "seed": s})) for s in range(1500)]
     return np.mean([[False] * 4 if each is None else each.is_dropped for each in draws], axis=0)
 
@@ -57,7 +57,7 @@ def test_the_seed_decides_and_the_model_learns():
 def test_the_room_for_stored_leaves_changes_nothing(strategy, monkeypatch):
     results = []
     for n_terms in (0, 7, 1000):
-        monkeypatch.setattr(leaf_values, "_MAX_TERMS", n_terms)
+        monkeypatch.setattr(dart, "_MAX_TERMS", n_terms)
         log, evals = {}, [(xgb.DMatrix(X[:50], TWO_TARGETS[:50]), "valid")]
         params = {"rate_drop": 0.3, "multi_strategy": strategy}
         booster = fit(xgb, params, 12, TWO_TARGETS, evals=evals, evals_result=log)

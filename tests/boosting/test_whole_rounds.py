@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import lumenboost as xgb
-from lumenboost._boosting import dart, leaf_values, margins, trainer
+from lumenboost._boosting import dart, learner, margins, trainer
 from lumenboost._model import forest
 from lumenboost.core import XGBoostError
 from tests.support.fits import CLASSES, TWO_TARGETS, X, Y, fit, fresh_margins, matrix
 
-WATCHED = tuple(module.__file__ for module in (trainer, margins, dart, leaf_values, forest))
+WATCHED = tuple(module.__file__ for module in (trainer, margins, dart, learner, forest))
 
 
 def is_interrupted_at(line_number, call):

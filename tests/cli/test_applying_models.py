@@ -50,10 +50,8 @@ def test_predict_holds_one_batch_at_a_time(shell, monkeypatch, name):
     many = pl.concat([houses.frame()] * 20)
     shell.write(name, many if name == "t.csv" else houses.parquet(many))
     expected = shell.run(f"predict model.json {name} --json").out
-    sizes, make_matrix = [], SavedModel.matrix
-    monkeypatch.setattr(
-        SavedModel, "matrix", lambda m, f: sizes.append(len(f)) or make_matrix(m, f)
-    )
+    sizes, make_matrix = [], SavedModel.rows
+    monkeypatch.setattr(SavedModel, "rows", lambda m, f: sizes.append(len(f)) or make_matrix(m, f))
     monkeypatch.setattr(table, "BATCH_BYTES", 15_000)
     monkeypatch.setattr(table, "BATCH_CELLS", 1800)
     assert shell.run(f"predict model.json {name} --json").out == expected
@@ -307,6 +305,6 @@ def test_inspect(shell):
 )
 def test_unknown_stored_details_are_refused(shell, change, message):
     booster = lumenboost.Booster(model_file=shell.folder / "model.json")
-    booster._model.extras["command_line"] |= change
+    booster._learner.edit(command_line=booster._model.command_line | change)
     booster.save_model(shell.folder / "m.json")
     shell.fails("inspect m.json", 4, message)

@@ -86,3 +86,16 @@ def test_groups_constraints_and_cross_validation(shell):
 def test_flags_that_it_would_ignore_are_refused(shell, flags, mention):
     shell.write("shops.csv", X.assign(y=Y).to_csv(index=False))
     shell.fails(f"{TRAIN} {flags}", 2, mention)
+
+
+def test_labels_far_from_zero_keep_their_scores_and_digits(shell):
+    scores = []
+    for offset in (0, 1.7e9):
+        shell.write("shops.csv", X.assign(y=Y + offset).to_csv(index=False))
+        trained = shell.run(f"{TRAIN} --json").json()["scores"]["rmse"]
+        predicted = shell.run("predict model.json shops.csv").table()["prediction"].to_numpy()
+        evaluated = shell.run("evaluate model.json shops.csv --json").json()["scores"]["rmse"]
+        error = np.sqrt(np.mean((predicted - offset - Y) ** 2))
+        assert evaluated["model"] == pytest.approx(error, rel=1e-3)
+        scores.append([trained["model"], trained["baseline"]])
+    np.testing.assert_allclose(*scores, rtol=0.05)

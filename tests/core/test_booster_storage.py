@@ -47,7 +47,7 @@ def test_a_file_does_not_depend_on_threads_or_verbosity():
 def test_files_and_pickles_keep_the_missing_value():
     booster = fit(xgb, data=matrix(xgb, missing=-999))
     for loaded in (xgb.Booster(model_file=booster.save_raw()), pickle.loads(pickle.dumps(booster))):
-        assert loaded._model.extras["missing"] == -999
+        assert loaded._model.training.missing == -999
         assert loaded.attributes() == {}
 
 

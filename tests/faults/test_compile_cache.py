@@ -71,7 +71,7 @@ class Install:
         without_caches = shutil.ignore_patterns("__pycache__")
         for name in "_runtime", "_compiler":
             shutil.copytree(source / name, self.package / name, ignore=without_caches)
-        for name in "_errors.py", "_types.py":
+        for name in "_errors.py", "_thread_limits.py", "_types.py", "_version.py":
             shutil.copy(source / name, self.package)
         for name, text in [("__init__", ""), ("callee", CALLEE), ("caller", CALLER)]:
             (self.package / f"{name}.py").write_text(text)

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 
 import lumenboost
-from lumenboost._inference import predict
+from lumenboost._inference import margins
 
 xgboost = pytest.importorskip("xgboost")
 pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated")
@@ -69,7 +69,7 @@ def all_but(*names):
 @pytest.mark.parametrize("sliced", [False, True])
 @pytest.mark.parametrize("rounds", [(0, 0), (2, 5)])
 def test_margins(pair, sliced, rounds, monkeypatch):
-    monkeypatch.setattr(predict, "_price_slicing", lambda *_: 1000 if sliced else None)
+    monkeypatch.setattr(margins, "_price_slicing", lambda *_: 1000 if sliced else None)
     # XGBoost rounds DART's weighted leaves in another order.
     compare(pair, 3e-7, output_margin=True, iteration_range=rounds)
 

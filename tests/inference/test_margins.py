@@ -9,13 +9,19 @@ import scipy.sparse
 from lumenboost._data.adapters import adapt
 from lumenboost._data.dense import ArrayFeatures
 from lumenboost._errors import XGBoostError
-from lumenboost._inference import predict, rows
-from lumenboost._inference.predict import add_margins, add_trees, leaf_indices, single_row_margins
-from lumenboost._inference.prepared import prepare
+from lumenboost._inference import margins as inference
+from lumenboost._inference import rows
+from lumenboost._inference.margins import (
+    add_margins,
+    add_trees,
+    leaf_indices,
+    prepare,
+    single_row_margins,
+)
 from lumenboost._inference.slicing import add_sliced
 from lumenboost._inference.walk import add_walked
 from lumenboost._model.forest import Forest
-from lumenboost._model.linear import LinearModel
+from lumenboost._model.model import LinearModel
 from lumenboost._model.tree import NO_CHILD, Tree
 from tests.support.random_forests import (
     as_features,
@@ -173,7 +179,7 @@ def test_slicing_starts_once_walking_has_cost_as_much(monkeypatch):
     rng = np.random.default_rng(4)
     forest = forest_of([random_tree(rng, 32, 4)] * 100)
     table, sliced = random_table(rng, 1000, 4), []
-    monkeypatch.setattr(predict, "add_sliced", lambda *a: sliced.append(add_sliced(*a)))
+    monkeypatch.setattr(inference, "add_sliced", lambda *a: sliced.append(add_sliced(*a)))
     results = np.zeros((30, 1000, 1), np.float32)
     for call, margins in enumerate(results):
         add_margins(forest, as_features(table), margins, everything(forest), 2)
@@ -265,9 +271,14 @@ def test_the_short_cut_for_a_single_row(n_outputs):
     # A double is first rounded to float32, as it was in training.
     just_below = np.where(np.isinf(table), table, np.nextafter(table.astype(np.float64), -np.inf))
     for source in (table, np.asfortranarray(table), just_below):
-        found = [single_row_margins(forest, row[None], intercepts)[0] for row in source]
+        found = [
+            single_row_margins(forest, range(forest.n_rounds), row[None], intercepts)[0]
+            for row in source
+        ]
         np.testing.assert_array_equal(found, expected)
     for unusual in (table[:2], table[:1, :2], table[:1].astype(">f4"), np.ones((1, 4), int)):
-        assert single_row_margins(forest, unusual, intercepts) is None
+        assert single_row_margins(forest, range(forest.n_rounds), unusual, intercepts) is None
     forest.set_tree_weights([0] * 140)
-    np.testing.assert_array_equal(single_row_margins(forest, table[:1], intercepts), intercepts)
+    np.testing.assert_array_equal(
+        single_row_margins(forest, range(forest.n_rounds), table[:1], intercepts), intercepts
+    )

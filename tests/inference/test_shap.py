@@ -1,5 +1,6 @@
 """SHAP values and interactions against their definitions, summed over every subset of features."""
 
+from functools import partial
 from itertools import combinations
 from math import comb
 
@@ -11,7 +12,7 @@ from lumenboost._errors import XGBoostError
 from lumenboost._inference import shap
 from lumenboost._inference.shap_plan import count_points, gauss_legendre
 from lumenboost._model.forest import Forest
-from lumenboost._model.linear import LinearModel
+from lumenboost._model.model import LinearModel
 from lumenboost._model.tree import NO_CHILD
 from tests.support.random_forests import (
     as_features,
@@ -24,6 +25,8 @@ from tests.support.random_forests import (
 
 # Flows are float32, and the values here are of order 1 to 10.
 TOLERANCE = {"atol": 5e-6, "rtol": 1e-6}
+
+approximate_contributions = partial(shap.contributions, approximate=True)
 
 
 def explain(method, booster, table, n_outputs=1, layout="rows", n_threads=1):
@@ -148,7 +151,7 @@ def test_the_units_of_leaves_and_covers_do_not_matter(scale):
 
 
 @pytest.mark.parametrize(
-    "method", [shap.contributions, shap.interactions, shap.approximate_contributions]
+    "method", [shap.contributions, shap.interactions, approximate_contributions]
 )
 def test_threads_and_neighbouring_rows_change_no_bit(method):
     rng = np.random.default_rng(1)
@@ -172,9 +175,9 @@ def test_approximate_contributions_follow_the_rows_own_path(layout):
             child = node["left" if goes_left(tree, node, values[node["feature"]]) else "right"]
             expected[row, :, node["feature"]] += means[child] - means[parent]
             parent = child
-    found = explain(shap.approximate_contributions, forest, table, 2, layout)
+    found = explain(approximate_contributions, forest, table, 2, layout)
     np.testing.assert_allclose(found, expected, **TOLERANCE)
-    pairs = explain(shap.approximate_interactions, forest, table, 2, layout)
+    pairs = explain(partial(shap.interactions, approximate=True), forest, table, 2, layout)
     np.testing.assert_array_equal(pairs, found[..., None] * np.eye(5))
 
 
@@ -183,7 +186,7 @@ def test_a_linear_model_credits_each_term(layout):
     model = LinearModel(np.float32([[2, 1], [-3, 0]]), np.float32([1, 2]))
     table = np.float32([[1, 2], [np.nan, -1]])
     expected = np.array([[[2, -6, 1.25], [1, 0, 2.25]], [[0, 3, 1.25], [0, 0, 2.25]]])
-    for method in (shap.contributions, shap.approximate_contributions):
+    for method in (shap.contributions, approximate_contributions):
         np.testing.assert_array_equal(explain(method, model, table, 2, layout), expected)
     pairs = explain(shap.interactions, model, table, 2, layout)
     np.testing.assert_array_equal(pairs, expected[..., None] * np.eye(3))
@@ -193,7 +196,7 @@ def test_a_linear_model_credits_each_term(layout):
 def test_without_splits_there_is_only_the_bias(n_stumps):
     stumps = [random_tree(np.random.default_rng(seed), 1, 1) for seed in range(n_stumps)]
     forest, table = forest_of(stumps) if stumps else Forest(), np.ones((3, 2), np.float32)
-    for method in (shap.contributions, shap.interactions, shap.approximate_contributions):
+    for method in (shap.contributions, shap.interactions, approximate_contributions):
         found = explain(method, forest, table).reshape(3, -1)
         np.testing.assert_allclose(found[:, -1:], margins_of(forest, table), **TOLERANCE)
         assert not found[:, :-1].any()

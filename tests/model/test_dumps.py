@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from lumenboost._data.schema import Schema
+from lumenboost._model.model import TrainingData
 from lumenboost.core import XGBoostError
 from tests.support.model_files import booster_of, chain, expected, stored_booster, stump
 
@@ -119,7 +120,7 @@ def test_the_table_has_no_split_value_for_a_flag(default_left):
 
 def test_the_table_has_no_split_value_for_a_flag_that_is_1_or_absent():
     schema = Schema(1, None, ("i",))
-    booster = booster_of(stump(-np.inf, True), schema=schema, extras={"sparse": True})
+    booster = booster_of(stump(-np.inf, True), schema=schema, training=TrainingData(sparse=True))
     root = rows_by_id(booster)["0-0"]
     assert pd.isna(root["Split"])
     assert (root["Yes"], root["No"], root["Missing"]) == ("0-2", "0-1", "0-1")

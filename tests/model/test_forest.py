@@ -1,35 +1,39 @@
 import numpy as np
 
-from lumenboost._model.forest import Forest
-from tests.support.model_files import model_of, stump
+from lumenboost._model.forest import Forest, Round
+from tests.support.model_files import stump
+
+TREES = [stump(threshold) for threshold in range(6)]
+ROUNDS = [Round(TREES[start : start + 2], [0, 1]) for start in (0, 2, 4)]
+
+
+def thresholds(forest):
+    return [tree.nodes["threshold"][0] for tree in forest.trees]
 
 
 def test_slices_keep_outputs_and_weights_with_their_trees():
-    forest, trees = Forest(), [stump(threshold) for threshold in range(6)]
-    forest.add_round(trees[:2], [0, 1])
-    forest.add_round(trees[2:4], [0, 1], [0.5, 0.25])
-    forest.add_round(trees[4:], [0, 1])
+    forest = Forest(ROUNDS[:1]).with_round(ROUNDS[1], 1, [0.5, 0.1]).with_round(ROUNDS[2], 1)
     part = forest.sliced(range(1, 3))
-    assert [tree.nodes["threshold"][0] for tree in part.trees] == [2, 3, 4, 5]
+    assert thresholds(part) == [2, 3, 4, 5]
     assert (part.tree_outputs, part.round_starts) == ([0, 1, 0, 1], [0, 2, 4])
-    assert part.tree_weights == [0.5, 0.25, 1, 1]
+    assert part.tree_weights == [0.5, float(np.float32(0.1)), 1, 1]
     assert forest.tree_range(range(1, 2)) == range(2, 4)
 
 
-def test_any_change_empties_the_cache():
-    forest = Forest()
-    for change in lambda: forest.add_round([stump()], [0]), lambda: forest.set_tree_weights([0.1]):
-        forest.cache["packed"] = True
-        change()
-        assert not forest.cache
-    assert forest.tree_weights == [float(np.float32(0.1))]
+def test_forests_grown_from_one_leave_it_and_each_other_alone():
+    start = Forest(ROUNDS[:1])
+    first, second = start.with_round(ROUNDS[1], 1), start.with_round(ROUNDS[2], 1)
+    assert [thresholds(each) for each in (start, first, second)] == [
+        [0, 1],
+        [0, 1, 2, 3],
+        [0, 1, 4, 5],
+    ]
+    assert second.rounds_since(first) is None
 
 
-def test_a_copy_is_independent():
-    model = model_of(stump(), extras={"classes": ["a"]})
-    twin = model.copy()
-    twin.booster.add_round([stump()], [0])
-    twin.extras["classes"].append("b")
-    twin.attributes["note"], twin.base_score[0] = "x", 3
-    assert (model.n_rounds, model.extras, model.attributes) == (1, {"classes": ["a"]}, {})
-    assert model.base_score[0] == 0
+def test_new_rounds_are_told_only_if_nothing_else_has_changed():
+    start = Forest(ROUNDS[:1], [0.5, 1])
+    grown = start.with_round(ROUNDS[1], 1, [0.25, 1])
+    assert grown.rounds_since(start) == [ROUNDS[1]]
+    assert start.rounds_since(grown) is None
+    assert grown.reweighted([1, 1, 0.25, 1]).rounds_since(start) is None

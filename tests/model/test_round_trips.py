@@ -11,6 +11,7 @@ import lumenboost
 from lumenboost._data.schema import Schema
 from lumenboost._model import files
 from lumenboost._model.layout import EXTRAS_ATTRIBUTE
+from lumenboost._model.model import TrainingData
 from lumenboost.core import XGBoostError
 from tests.support import tables
 from tests.support.model_files import FIXTURES, booster_of, chain, model_of, stump
@@ -139,10 +140,11 @@ def test_many_deep_and_mixed_trees_come_back_in_order(raw_format):
 
 
 def test_extras_come_back_and_stay_out_of_the_attributes(raw_format):
-    extras = {"missing": -np.inf, "note": ['é"\\\1', 2**70, None]}
-    model = model_of(stump(), extras=extras, attributes={"owner": "quality"})
+    training, later = TrainingData(missing=-np.inf), {"note": ['é"\\\1', 2**70, None]}
+    model = model_of(stump(), training=training, later_extras=later, attributes={"owner": "qa"})
     loaded = files.from_bytes(files.to_bytes(model, raw_format))
-    assert (loaded.extras, loaded.attributes) == (extras, {"owner": "quality"})
+    assert (loaded.training, loaded.later_extras) == (training, later)
+    assert loaded.attributes == {"owner": "qa"}
     with pytest.raises(XGBoostError, match="reserved"):
         files.to_bytes(model_of(attributes={EXTRAS_ATTRIBUTE: "mine"}), raw_format)
 

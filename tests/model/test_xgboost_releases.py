@@ -1,6 +1,7 @@
 """Files that XGBoost 1.6 to 3.4 wrote; see fixtures/make_xgboost_models.py."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -102,7 +103,7 @@ def test_vector_leaves_are_also_written_where_releases_before_3_2_look():
 
 def test_dart_with_vector_leaves_is_closed_to_releases_before_3_3():
     model = model_of(stump(leaves=([1, 2], [3, 4])), num_target=2)
-    model.booster.set_tree_weights([0.5])
+    model = replace(model, booster=model.booster.reweighted([0.5]))
     assert "needs XGBoost 3.3" in written(model)["gradient_booster"]["gbtree"]["name"]
     for library in lumenboost, pytest.importorskip("xgboost"):
         assert margins(library, files.to_bytes(model), np.ones((1, 1))).tolist() == [[1.5, 2]]

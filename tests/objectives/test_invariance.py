@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lumenboost._errors import XGBoostError
-from lumenboost._objectives.statistics import quantiles
+from lumenboost._objectives.targets import quantiles
 from tests.support.losses import ALL_OBJECTIVES, gradients_of, make_case
 from tests.support.workers import on_workers
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from lumenboost._errors import XGBoostError
-from lumenboost._objectives import labels
+from lumenboost._objectives import targets as labels
 from tests.support.losses import ALL_OBJECTIVES, gradients_of, make_case
 
 every_objective = pytest.mark.parametrize("name", ALL_OBJECTIVES)

@@ -6,9 +6,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from lumenboost._boosting.checks import check_params
 from lumenboost._errors import XGBoostError
 from lumenboost._params import PARAMETERS, Params
 from lumenboost._params.reference import reference_page
+from lumenboost._params.values import as_pairs
+
+
+def checked(settings=None):
+    params = Params.parse(settings)
+    check_params(params, [name for name, _ in as_pairs(settings)])
+    return params
 
 
 def test_the_reference_page_is_current():
@@ -44,9 +52,9 @@ def test_every_default_is_valid_and_survives_being_written(row):
     ],
 )
 def test_values_are_read_in_every_usual_form(name, value, expected):
-    params = Params({}).merged({name: value})
+    params = checked({name: value})
     assert getattr(params, name) == expected
-    assert Params({}).merged(json.loads(json.dumps(dict(params.given)))).given == params.given
+    assert checked(json.loads(json.dumps(dict(params.given)))).given == params.given
 
 
 @pytest.mark.parametrize(
@@ -78,7 +86,7 @@ def test_values_are_read_in_every_usual_form(name, value, expected):
 )
 def test_a_bad_value_is_refused_by_name(name, value, words):
     with pytest.raises(XGBoostError, match=f"{name}.*{words}"):
-        Params.parse({name: value})
+        checked({name: value})
 
 
 @pytest.mark.parametrize(
@@ -99,7 +107,7 @@ def test_a_bad_value_is_refused_by_name(name, value, words):
 def test_an_unsupported_combination_names_both_parameters(settings):
     first, second, *_ = settings
     with pytest.raises(XGBoostError, match=f"{first}.*{second}"):
-        Params.parse(settings)
+        checked(settings)
 
 
 @pytest.mark.parametrize(
@@ -122,35 +130,35 @@ def test_an_unsupported_combination_names_both_parameters(settings):
 )
 def test_a_setting_without_effect_is_reported(settings, words):
     with pytest.warns(UserWarning, match=f"are not used.*{words}"):
-        Params.parse(settings)
+        checked(settings)
     with warnings.catch_warnings(action="error"):
-        Params.parse({**settings, "validate_parameters": False})
-        Params.parse({**settings, "verbosity": 0})
+        checked({**settings, "validate_parameters": False})
+        checked({**settings, "verbosity": 0})
 
 
 def test_a_metric_counts_as_using_a_parameter():
     with warnings.catch_warnings(action="error"):
-        assert Params.parse({"eval_metric": "mphe", "huber_slope": 2}).huber_slope == 2
+        assert checked({"eval_metric": "mphe", "huber_slope": 2}).huber_slope == 2
 
 
 def test_a_name_beats_its_alias_but_not_a_later_call():
     for pairs in ([("eta", 1), ("learning_rate", 2)], [("learning_rate", 2), ("eta", 1)]):
-        assert Params.parse(pairs).learning_rate == 2
-    assert Params.parse({"learning_rate": 2}).updated({"eta": 1}).learning_rate == 1
+        assert checked(pairs).learning_rate == 2
+    assert checked({"learning_rate": 2}).merged({"eta": 1}).learning_rate == 1
 
 
 def test_defaults_follow_other_parameters():
-    assert Params.parse({"objective": "count:poisson"}).max_delta_step == pytest.approx(0.7)
-    assert Params.parse({"num_class": 3}).objective == "multi:softmax"
-    linear = Params.parse({"booster": "gblinear"})
+    assert checked({"objective": "count:poisson"}).max_delta_step == pytest.approx(0.7)
+    assert checked({"num_class": 3}).objective == "multi:softmax"
+    linear = checked({"booster": "gblinear"})
     assert (linear.learning_rate, linear.reg_lambda, linear.updater) == (0.5, 0, ("shotgun",))
-    assert Params.parse({"updater": "grow_histmaker"}).tree_method == "approx"
-    assert not Params.parse({"base_score": 0.2}).boost_from_average
+    assert checked({"updater": "grow_histmaker"}).tree_method == "approx"
+    assert not checked({"base_score": 0.2}).boost_from_average
 
 
 def test_constraints_are_resolved_by_name():
     given = {"monotone_constraints": {"c": -1}, "interaction_constraints": [["c", 0], ["b"]]}
-    params = pickle.loads(pickle.dumps(Params.parse(given).for_features(["a", "b", "c"], 3)))
+    params = pickle.loads(pickle.dumps(checked(given).for_features(["a", "b", "c"], 3)))
     assert params.monotone_constraints == (0, 0, -1)
     assert params.interaction_constraints == ((2, 0), (1,))
 
@@ -166,9 +174,9 @@ def test_constraints_are_resolved_by_name():
 )
 def test_constraints_on_absent_features_are_refused(settings, names, words):
     with pytest.raises(XGBoostError, match=words):
-        Params.parse(settings).for_features(names, 2)
+        checked(settings).for_features(names, 2)
 
 
 def test_params_cannot_be_changed():
     with pytest.raises(AttributeError):
-        Params.parse().max_depth = 1
+        checked().max_depth = 1

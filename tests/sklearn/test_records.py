@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lumenboost import AutoBoostRegressor, XGBClassifier, XGBRanker, XGBRegressor
-from lumenboost.sklearn._ranker import _split_off_qid
+from lumenboost.sklearn._estimators import _split_off_qid
 from tests.support.shops import grades, shops
 
 X, Y = shops(120)

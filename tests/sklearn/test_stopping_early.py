@@ -9,8 +9,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from lumenboost import XGBClassifier, XGBRegressor
+from lumenboost._boosting.folds import hold_out, shuffle_within
 from lumenboost.callback import EarlyStopping
-from lumenboost.sklearn._holdout import draw
 from tests.support import tables
 
 OVERFITTING = {"n_estimators": 200, "learning_rate": 0.6, "max_depth": 4, "n_jobs": 1}
@@ -76,6 +76,10 @@ def test_validation_fraction_stops_early_and_quietly_in_a_pipeline(params, patie
     make_pipeline(StandardScaler(), model).fit(*tables.regression(noise=2))
     assert n_rounds(model) == model.best_iteration + 1 + patience
     assert capsys.readouterr().out == ""
+
+
+def draw(strata, weights, fraction, seed):
+    return hold_out(strata, shuffle_within(strata, seed, weights), fraction, fewest=1)
 
 
 def test_validation_fraction_equals_the_same_split_made_by_hand():

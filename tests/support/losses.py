@@ -95,7 +95,7 @@ class Case:
 
     @property
     def params(self):
-        return Params({}).merged(self.settings)
+        return Params.parse(self.settings)
 
     def objective(self):
         return make_objective(self.params)

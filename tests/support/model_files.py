@@ -10,7 +10,7 @@ import numpy as np
 import lumenboost
 from lumenboost._data.schema import Schema
 from lumenboost._model import files
-from lumenboost._model.forest import Forest
+from lumenboost._model.forest import Forest, Round
 from lumenboost._model.model import Model
 from lumenboost._model.tree import NO_CHILD, NODE, Tree
 
@@ -57,9 +57,7 @@ def chain(depth):
 
 def model_of(*trees, schema=None, **fields):
     """Return a model with a round for each tree, and a base score of zero."""
-    forest = Forest()
-    for tree in trees:
-        forest.add_round([tree], [0])
+    forest = Forest(Round([tree], [0]) for tree in trees)
     base_score = np.zeros(fields.get("num_target", 1), np.float32)
     return Model(forest, schema or Schema(1), base_score, **fields)
 

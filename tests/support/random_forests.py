@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse
 
 from lumenboost._data.adapters import adapt
-from lumenboost._model.forest import Forest
+from lumenboost._model.forest import Forest, Round
 from lumenboost._model.tree import NO_CHILD, NODE, Tree
 
 AWKWARD_NUMBERS = np.float32([0.0, -0.0, np.inf, -np.inf, 3e38, -3e38, 1e-45, 1, -1])
@@ -47,11 +47,8 @@ def random_tree(
 
 def forest_of(trees, outputs=None, weights=None):
     """Return a forest with one tree in each round."""
-    forest = Forest()
-    for index, tree in enumerate(trees):
-        forest.add_round([tree], [0 if outputs is None else outputs[index]])
-    forest.set_tree_weights(weights)
-    return forest
+    outputs = [0] * len(trees) if outputs is None else outputs
+    return Forest((Round([t], [k]) for t, k in zip(trees, outputs, strict=True)), weights)
 
 
 def random_table(rng, n_rows, n_features, *, categorical=(), missing=0.15, decimals=1):

@@ -1,6 +1,10 @@
-"""The one boosting loop, with the margins it keeps between rounds.
+"""The one boosting loop.
 
-One rule keeps those margins from going stale: a model's `booster` object only ever gains rounds.
-Any other change (reweighting by DART, a linear step, revising trees, undoing a broken round)
-puts a new object in its place, which every cache notices by identity.
+learner        a model and its parameters, from round to round
+trainer        one round on one data set, which AutoBoost's folds use too
+margins        each data set's margins, carried between rounds
+folds          cross-validation folds and hold-outs
+checks         parameters that conflict, or go unused
+saved_params   parameters in model files and configurations
+dart, refresh, linear    the other kinds of round
 """

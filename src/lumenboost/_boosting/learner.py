@@ -1,4 +1,8 @@
-"""`Learner`: a model, its parameters, and what is kept between calls to train and score it."""
+"""`Learner`: a model, its parameters, and what is kept between calls to train and score it.
+
+Models, parameters and targets never change: a new one takes the old one's place. So each thing
+that is kept remembers what it was made from, and is made again when that is no longer the same.
+"""
 
 from __future__ import annotations
 
@@ -6,35 +10,62 @@ import copy
 import os
 import threading
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
-from lumenboost._boosting import traps
-from lumenboost._boosting.derivatives import Derivatives, Differentiate
+from lumenboost._boosting.checks import check_params
+from lumenboost._boosting.dart import draw_dropout
 from lumenboost._boosting.margins import Margins
-from lumenboost._boosting.task import Task, intercepts_for, make_task, unestimated_base_score
 from lumenboost._data.dataset import Dataset
 from lumenboost._data.schema import Schema
 from lumenboost._data.targets import Targets
 from lumenboost._errors import XGBoostError
+from lumenboost._inference.predictor import (
+    Predictor,
+    rounds_in,
+    warn_of_absent_base_margin,
+    warn_of_missing_values,
+)
 from lumenboost._model.forest import Forest
-from lumenboost._model.linear import LinearModel
-from lumenboost._model.model import Model
+from lumenboost._model.model import LinearModel, Model, TrainingData
 from lumenboost._model.tree import NO_CHILD
+from lumenboost._objectives import Objective, make_objective
 from lumenboost._params import Params, Settings
-from lumenboost._params.ambient import AMBIENT, with_ambient_defaults
-from lumenboost._params.values import as_pairs
+from lumenboost._params.values import AMBIENT, as_pairs, with_ambient_defaults
+from lumenboost._runtime import resolve_threads
+from lumenboost._thread_limits import POOL_LIMIT
 from lumenboost._types import Floats
 
 if TYPE_CHECKING:
-    from lumenboost._boosting.trainer import Trainer
+    from lumenboost._boosting.trainer import Derivatives, Differentiate, Trainer
+    from lumenboost._metrics import Metric
 
-# A schedule sets these every round, and nothing that a Task holds depends on them.
+# A schedule sets these every round, and nothing else in a `Task` depends on them.
 _STEP_SIZE = frozenset(("learning_rate", "eta"))
+_UNESTIMATED_BASE_SCORE = 0.5
 
 _LIVING: WeakSet[Learner] = WeakSet()
+
+
+class Task:
+    """What follows from the parameters, worked out once instead of at every round."""
+
+    def __init__(self, params: Params, objective: Objective, sources: tuple[Any, ...]) -> None:
+        self.params, self.objective, self.sources = params, objective, sources
+        self.n_threads = resolve_threads(params.nthread)
+
+    @cached_property
+    def metrics(self) -> list[Metric]:
+        from lumenboost._metrics import make_metric
+
+        names = self.params.eval_metric
+        if not names and not self.params.disable_default_eval_metric:
+            names = (self.objective.default_metric,)
+        metrics = (make_metric(name, self.params) for name in names)
+        return list({metric.name: metric for metric in metrics}.values())
 
 
 class Learner:
@@ -43,17 +74,16 @@ class Learner:
     def __init__(self, params: Params | None = None, model: Model | None = None) -> None:
         self.params = params or Params({})
         # Until it meets data, a new model has no features.
-        self.model = model or Model(Forest(), Schema(0), unestimated_base_score(1))
-        self._task: Task | None = None  # None while `configure` has work to do
+        self.model = model or Model(Forest(), Schema(0), _unestimated(1))
         # Metrics that came from a file give way to the first ones that the user names.
         self.metrics_are_inherited = False
         self._unchecked: list[str] = []
-        self._intercepts: Floats | None = None
         self._label_shape = Targets(0)
-        self._margins: WeakKeyDictionary[Dataset, Margins] = WeakKeyDictionary()
-        self._trainer: Trainer | None = None
-        self._trained_on: Dataset | None = None  # what the trainer serves
         self._being_revised: Forest | None = None
+        self._task: Task | None = None
+        self._predictor: tuple[tuple[Any, ...], Predictor] | None = None
+        self._margins: WeakKeyDictionary[Dataset, Margins] = WeakKeyDictionary()
+        self._training: _Training | None = None
         self._lock = threading.RLock()
         _LIVING.add(self)
 
@@ -61,21 +91,27 @@ class Learner:
         pairs = as_pairs(settings)
         names = [name for name, _ in pairs]
         with self._lock:
+            task = self._task
+            is_current = task is not None and task.sources == self._sources()
             replaces_metrics = self.metrics_are_inherited and "eval_metric" in names
             kept = self.params.without(["eval_metric"]) if replaces_metrics else self.params
             self.params = kept.merged(pairs)
             self.metrics_are_inherited &= not replaces_metrics
-            if self._task is not None and _STEP_SIZE.issuperset(names):
-                task = copy.copy(self._task)
-                task.params = with_ambient_defaults(self.params, task.ambient)
-                self._task = task
+            if task is not None and is_current and _STEP_SIZE.issuperset(names):
+                task = copy.copy(task)
+                task.params = with_ambient_defaults(self.params, AMBIENT.get())
+                task.sources, self._task = self._sources(), task
             else:
                 self._unchecked += names
-                self._task = None
 
     def replace_params(self, params: Params) -> None:
         with self._lock:
-            self.params, self._task, self.metrics_are_inherited = params, None, False
+            self.params, self.metrics_are_inherited = params, False
+
+    def edit(self, **fields: Any) -> None:
+        """Replace some of the model's fields."""
+        with self._lock:
+            self.model = replace(self.model, **fields)
 
     def meet(self, dataset: Dataset) -> None:
         """Take from the first data seen whatever the model does not know yet."""
@@ -85,32 +121,44 @@ class Learner:
         # Trees grown on bare numbers know nothing of another table's category codes and clocks.
         may_adopt = self._is_blank or not theirs.encoded
         if not schema.n_features or (may_adopt and _says_more(theirs, schema)):
-            self.model.schema = theirs
+            self.edit(schema=theirs)
         if self._is_blank:
             self._label_shape = dataset.targets.take(np.empty(0, np.int64))
-            self._task = None
+
+    def _sources(self) -> tuple[Any, ...]:
+        return self.params, self._label_shape, AMBIENT.get(), POOL_LIMIT.get()
 
     def configure(self) -> Task:
-        """Return the task, checking the parameters first if they have changed."""
+        """Return the task. If the parameters have changed, bring the model into line first."""
         task = self._task
-        if task is not None and task.ambient is AMBIENT.get():
+        if task is not None and task.sources == self._sources():
             return task
         with self._lock:
-            if not self.model.n_features:
+            model, params = self.model, with_ambient_defaults(self.params, AMBIENT.get())
+            if not model.n_features:
                 raise XGBoostError("This Booster has no model yet: train it, or load one.")
-            params = with_ambient_defaults(self.params, AMBIENT.get())
             unchecked, self._unchecked = self._unchecked, []
-            params.check(unchecked)
+            check_params(params, unchecked)
             if params.process_type != "update":
                 self._being_revised = None
-            task = make_task(params, self.model, self._label_shape if self._is_blank else None)
-            return self._install(task)
+            objective = make_objective(params).for_model(model)
+            if self._is_blank:
+                model = _reshaped(model, params, objective.n_outputs(self._label_shape))
+            self.model = _conformed(model, params, objective)
+            self._task = task = Task(params, objective, self._sources())
+            return task
 
-    def _install(self, task: Task) -> Task:
-        if self._intercepts is not None and np.array_equal(task.intercepts, self._intercepts):
-            task.intercepts = self._intercepts  # the same object, so that margins stay cached
-        self._intercepts, self._task = task.intercepts, task
-        return task
+    def predictor(
+        self, iteration_range: Any = (0, 0), stops_at_best: bool = False, derives: bool = False
+    ) -> Predictor:
+        """Return a predictor for the model as it is now. See `rounds_in` and `Predictor`."""
+        task, model, known = self.configure(), self.model, self._predictor
+        asked = iteration_range if type(iteration_range) is tuple else object()  # a list may change
+        key = task, model, asked, stops_at_best, derives
+        if known is None or known[0] != key:
+            rounds = rounds_in(iteration_range, model, stops_at_best)
+            known = self._predictor = key, Predictor(model, task.params, rounds, derives)
+        return known[1]
 
     @property
     def _is_blank(self) -> bool:
@@ -125,72 +173,56 @@ class Learner:
     def boost(self, dataset: Dataset, custom: Differentiate | None = None) -> None:
         """Do one whole round, or leave the model as it was."""
         with self._lock:
-            round, schema = self.next_round, self.model.schema
+            before = self.model
             try:
-                trainer = self._trainer_for(dataset)
-                self._run_round(trainer, dataset, custom)
-            finally:
-                if self.next_round == round:
-                    self._task = None  # the objective may have learned from the broken round
-                    if not self._is_blank:
-                        self.model.schema = schema
-                else:
-                    self.model.objective_state = dict(trainer.task.objective.state)
-                    traps.record_training(self.model, dataset, custom is not None)
+                self._boost(self._training_on(dataset), custom)
+            except BaseException:
+                if self.model.booster is before.booster and not self._is_blank:
+                    self.edit(schema=before.schema)
+                raise
 
-    def _run_round(self, trainer: Trainer, dataset: Dataset, custom: Differentiate | None) -> None:
-        model, params = self.model, trainer.task.params
+    def _boost(self, training: _Training, custom: Differentiate | None) -> None:
+        task, dataset, original = training.task, training.dataset, self._being_revised
+        objective, params = task.objective, task.params
         if custom is None:
-            trainer.check_targets()
+            training.check_targets(self.model)
             if params.boost_from_average and self._is_blank:
-                self._estimate_intercepts(trainer, dataset.targets)
-        differentiate = custom or trainer.built_in_derivatives
+                self.edit(base_score=objective.estimate_base_score(dataset.targets, task.n_threads))
+        model = self.model
+        objective.state = model.objective_state
+        booster: Forest | LinearModel
         if isinstance(model.booster, LinearModel):
-            trainer.descend(model.booster, differentiate)
+            booster = training.descend(model, model.booster, custom)
         elif params.process_type != "update":
-            trainer.grow(model.booster, differentiate)
-        elif self._being_revised is not None:
-            trainer.revise(model.booster, self._being_revised, differentiate)
+            booster = training.grow(model, model.booster, custom)
         else:
-            self._start_revising(trainer, model.booster, differentiate)
+            # The trees are set aside. They come back one round at a time, as each is revised.
+            forest = model.booster if original else Forest()
+            original = original or model.booster
+            booster = training.revise(model, forest, original, custom)
+        data = TrainingData(
+            float(dataset.missing),
+            bool(dataset.was_sparse),
+            dataset.targets.base_margin is not None,
+            custom is not None or model.training.custom_objective,
+        )
+        model = replace(self.model, booster=booster, objective_state=objective.state, training=data)
+        self.model, self._being_revised = model, original
 
-    def _start_revising(
-        self, trainer: Trainer, original: Forest, differentiate: Differentiate
-    ) -> None:
-        """Set the trees aside. They come back one round at a time, as each is revised."""
-        revised = original.sliced(())
-        try:
-            self.model.booster, self._being_revised = revised, original
-            trainer.revise(revised, original, differentiate)
-        except BaseException:
-            self.model.booster, self._being_revised = original, None
-            raise
-
-    def _estimate_intercepts(self, trainer: Trainer, targets: Targets) -> None:
-        task = trainer.task
-        base_score = task.objective.estimate_base_score(targets, task.n_threads)
-        intercepts = intercepts_for(self.model, task.objective, base_score)
-        self.model.base_score = base_score
-        trainer.adopt(self._install(replace(task, intercepts=intercepts)))
-
-    def _trainer_for(self, dataset: Dataset) -> Trainer:
-        trainer = self._trainer
-        if trainer is None or self._is_blank:
+    def _training_on(self, dataset: Dataset) -> _Training:
+        training = None if self._is_blank else self._training
+        if training is None:
             self.meet(dataset)
-            trainer = None
-        if self.model.schema.blank and (trainer is None or dataset is not self._trained_on):
+        if self.model.schema.blank and (training is None or dataset is not training.dataset):
             self._fill_blanks(dataset)
         task = self.configure()
-        margins = self._cache_for(dataset, task)
-        if trainer is None or not trainer.serves(dataset, margins, self.model, task):
-            from lumenboost._boosting.trainer import Trainer
-
-            self._trainer = trainer = None  # frees the old buffers before new ones are made
-            self._trainer = trainer = Trainer(dataset, margins, self.model, task)
-            self._trained_on = dataset
-        elif trainer.task is not task:
-            trainer.adopt(task)
-        return trainer
+        margins = self._margins_of(dataset, task)
+        if training is None or not training.serves(dataset, margins, task):
+            self._training = training = None  # frees the old buffers before new ones are made
+            self._training = training = _Training(dataset, margins, self.model.schema, task)
+        elif training.task is not task:
+            training.adopt(task, self.model.schema)
+        return training
 
     def _fill_blanks(self, dataset: Dataset) -> None:
         """Learn the types of the columns that have been empty in all training so far."""
@@ -202,7 +234,7 @@ class Learner:
         declared = {i for i in places if (own := schema.categories[i]) is not None and len(own)}
         untyped = {i: at for i, at in places.items() if i not in read and i not in declared}
         filled = schema.filled_from(dataset.schema, untyped)
-        self.model.schema, self._task = replace(filled, blank=schema.blank.difference(places)), None
+        self.edit(schema=replace(filled, blank=schema.blank.difference(places)))
 
     def evaluate(self, dataset: Dataset) -> list[tuple[str, float]]:
         """Return each metric's name and score."""
@@ -229,18 +261,20 @@ class Learner:
             self._lock.release()
 
     def _current_margins(self, dataset: Dataset, task: Task) -> Floats:
-        cache = self._cache_for(dataset, task)
-        return cache.of(self.model.booster, task.intercepts, task.n_threads)
+        margins = self._margins_of(dataset, task)
+        margins.start_from(self.model, task.objective)
+        return margins.after(self.model.booster, task.n_threads)
 
-    def _cache_for(self, dataset: Dataset, task: Task) -> Margins:
+    def _margins_of(self, dataset: Dataset, task: Task) -> Margins:
         model, known = self.model, self._margins.get(dataset)
         if known is not None and known.serves(dataset, model.schema):
             return known
         margins = self._margins[dataset] = Margins(dataset, model.schema)
         if known is None and task.params.verbosity:
-            traps.warn_of_sparsity(model, margins.features, dataset.was_sparse, dataset.missing)
+            training, features = model.training, margins.features
+            warn_of_missing_values(training, features, dataset.was_sparse, dataset.missing)
             if dataset.targets.base_margin is None:
-                traps.warn_of_absent_base_margin(model)
+                warn_of_absent_base_margin(training)
         return margins
 
     def derivatives_before(
@@ -250,22 +284,23 @@ class Learner:
         forest = self.model.booster
         assert isinstance(forest, Forest)
         earlier = self.copy(forest.sliced(range(round)))
-        trainer = earlier._trainer_for(dataset)
+        training = earlier._training_on(dataset)
         if custom is None:
-            trainer.check_targets()
-        margins = np.ascontiguousarray(earlier.margins_by_row(dataset).T)
-        return (custom or trainer.built_in_derivatives)(margins)
+            training.check_targets(earlier.model)
+        training.task.objective.state = earlier.model.objective_state
+        margins = earlier._current_margins(dataset, training.task)
+        return training.differentiate(margins, round, custom)
 
     def release(self) -> None:
         """Let go of everything that only speeds up training."""
         with self._lock:
             self._margins.clear()
-            self._trainer = self._trained_on = self._being_revised = None
+            self._training = self._being_revised = None
 
     def copy(self, booster: Forest | None = None) -> Learner:
         """Return an independent learner, with `booster` in place of this one's if given."""
         with self._lock:
-            twin = Learner(self.params, self.model.copy(booster))
+            twin = Learner(self.params, replace(self.model, booster=booster or self.model.booster))
             twin._label_shape, twin._unchecked = self._label_shape, self._unchecked.copy()
             twin.metrics_are_inherited = self.metrics_are_inherited
             return twin
@@ -274,11 +309,178 @@ class Learner:
         """Drop the half-done work of a thread that a fork has left behind, and its lock."""
         if self._lock.acquire(blocking=False):
             self._lock.release()
+        else:
+            self._lock, self._margins, self._training = threading.RLock(), WeakKeyDictionary(), None
+
+
+class _Training:
+    """Rounds on one data set. Each returns a new booster, so a broken one leaves no trace."""
+
+    def __init__(self, dataset: Dataset, margins: Margins, schema: Schema, task: Task) -> None:
+        from lumenboost._boosting.trainer import Trainer
+
+        self.dataset, self._targets, self._margins = dataset, dataset.targets, margins
+        self._trainer: Trainer = Trainer(_as_the_model_reads(dataset, schema), task.params)
+        self._checked_for: Objective | None = None
+        if task.params.eval_metric:
+            _ = task.metrics  # a misspelt name is an error even if nothing is evaluated
+        self.adopt(task, schema)
+
+    def serves(self, dataset: Dataset, margins: Margins, task: Task) -> bool:
+        return (
+            self.dataset is dataset
+            and self._targets is dataset.targets
+            and self._margins is margins
+            and (self.task is task or self._trainer.serves(task.params))
+        )
+
+    def adopt(self, task: Task, schema: Schema) -> None:
+        """Use these settings from the next round on."""
+        self._params = task.params.for_features(schema.names, schema.n_features)
+        self.task = task
+
+    def check_targets(self, model: Model) -> None:
+        """Refuse targets that the built-in objective cannot train this model on."""
+        objective = self.task.objective
+        if self._checked_for is objective:
             return
-        self._lock, self._margins = threading.RLock(), WeakKeyDictionary()
-        self._task = self._trainer = None
-        if isinstance(forest := self.model.booster, Forest):
-            self.model.booster = forest.sliced(range(forest.n_rounds))
+        objective.check(self._targets)
+        if (n_outputs := objective.n_outputs(self._targets)) != model.n_outputs:
+            raise XGBoostError(
+                f"The model has {model.n_outputs} output(s), but objective={objective.name!r} "
+                f"gives {n_outputs} with these labels and parameters."
+            )
+        self._checked_for = objective
+
+    def differentiate(
+        self, margins: Floats, round: int, custom: Differentiate | None
+    ) -> Derivatives:
+        if custom is not None:
+            return custom(margins)
+        return self._trainer.derivatives(self.task.objective, margins, round, self.task.n_threads)
+
+    def grow(self, model: Model, forest: Forest, custom: Differentiate | None) -> Forest:
+        """Add a round of new trees."""
+        params, cache, n_threads = self._params, self._margins, self.task.n_threads
+        cache.start_from(model, self.task.objective)
+        round, weight = forest.n_rounds, 1.0
+        dropout = draw_dropout(forest, params) if params.uses_dart else None
+        if dropout is None:
+            margins = cache.after(forest, n_threads)
+        else:
+            margins = cache.reweighted(forest, dropout.remaining_weights, n_threads)
+            forest, weight = dropout.rebalanced(params)
+        derivatives = self.differentiate(margins, round, custom)
+        # Growers add their leaves to the margins. Where those leaves are not final, the cache
+        # is left alone, and catches up from the finished trees.
+        leaves_are_final = not (dropout or derivatives.summary or "refresh" in params.updater)
+        if leaves_are_final:
+            cache.holds(None)
+        else:
+            margins = margins.copy()
+        grown = self._trainer.grow(derivatives, margins, round, params)
+        weights = [weight] * len(grown.trees) if params.uses_dart else None
+        forest = forest.with_round(grown, params.num_parallel_tree, weights)
+        if leaves_are_final:
+            cache.holds(forest)
+        return forest
+
+    def revise(
+        self, model: Model, forest: Forest, original: Forest, custom: Differentiate | None
+    ) -> Forest:
+        """Refresh or prune the next round of `original`, and add it to `forest`."""
+        if (round := forest.n_rounds) >= original.n_rounds:
+            raise XGBoostError(
+                f"process_type='update' revises existing rounds, and the model has only "
+                f"{original.n_rounds}. Ask for fewer, or pass a trained model as xgb_model."
+            )
+        old = original.sliced(range(round, round + 1))
+        derivatives = self._derivatives_after(model, forest, custom)
+        revised = self._trainer.revise(old.rounds[0], derivatives, round, self._params)
+        return forest.with_round(revised, original.num_parallel_tree, old.tree_weights)
+
+    def descend(
+        self, model: Model, linear: LinearModel, custom: Differentiate | None
+    ) -> LinearModel:
+        derivatives = self._derivatives_after(model, linear, custom)
+        return self._trainer.descend(linear, derivatives, self._params)
+
+    def _derivatives_after(
+        self, model: Model, booster: Forest | LinearModel, custom: Differentiate | None
+    ) -> Derivatives:
+        self._margins.start_from(model, self.task.objective)
+        margins = self._margins.after(booster, self.task.n_threads)
+        return self.differentiate(margins, booster.n_rounds, custom)
+
+
+def _unestimated(n_outputs: int) -> Floats:
+    return np.full(n_outputs, _UNESTIMATED_BASE_SCORE, np.float32)
+
+
+def _reshaped(model: Model, params: Params, n_labelled: int) -> Model:
+    """Give a model that has learned nothing yet the shape that is asked for."""
+    # A custom objective may have more outputs than the named one, if the parameters say so.
+    is_multiclass = params.num_class > 1
+    n_outputs = params.num_class if is_multiclass else max(n_labelled, params.num_target)
+    booster, shape = model.booster, (model.n_features, n_outputs)
+    if params.booster != "gblinear":
+        booster = Forest(num_parallel_tree=params.num_parallel_tree)
+    elif not isinstance(booster, LinearModel) or booster.weights.shape != shape:
+        booster = LinearModel.zeros(*shape)
+    return replace(
+        model,
+        booster=booster,
+        base_score=model.base_score if n_outputs == model.n_outputs else _unestimated(n_outputs),
+        num_class=params.num_class,
+        num_target=1 if is_multiclass else n_outputs,
+    )
+
+
+def _conformed(model: Model, params: Params, objective: Objective) -> Model:
+    """Return the model under these parameters, if it can be had."""
+    if model.n_rounds:
+        _refuse_new_shape(model, params)
+    base_score = model.base_score
+    if params.base_score is not None:
+        if len(params.base_score) not in (1, model.n_outputs):
+            raise XGBoostError(
+                f"base_score has {len(params.base_score)} values, "
+                f"but the model has {model.n_outputs} output(s)."
+            )
+        base_score = np.full(model.n_outputs, params.base_score, np.float32)
+    objective.link(base_score)  # refuses one outside its range
+    if model.objective != objective.name:
+        model = replace(model, objective_state={}, unsorted_quantiles=())
+    return replace(
+        model,
+        base_score=base_score,
+        boost_from_average=params.boost_from_average,
+        objective=objective.name,
+        objective_params=objective.saved_params(),
+    )
+
+
+def _refuse_new_shape(model: Model, params: Params) -> None:
+    booster = "gblinear" if isinstance(model.booster, LinearModel) else "gbtree"
+    for name, trained_with, asked in (
+        ("booster", booster, params.booster),
+        ("num_class", max(model.num_class, 1), max(params.num_class, 1)),
+        ("num_target", model.num_target, params.given.get("num_target", model.num_target)),
+    ):
+        if asked != trained_with:
+            raise XGBoostError(
+                f"{name} cannot become {asked!r}: the model was trained with {trained_with!r}."
+            )
+
+
+def _as_the_model_reads(dataset: Dataset, schema: Schema) -> Dataset:
+    """Return the data with the model's column order, feature types and category codes."""
+    aligned = dataset.aligned_with(schema)
+    if not np.array_equal(aligned.schema.is_categorical, schema.is_categorical):
+        aligned = replace(aligned)
+        aligned.set_schema(schema)
+    aligned.check_codes()
+    return aligned
 
 
 def _recover_all_from_fork() -> None:

@@ -14,7 +14,7 @@ from lumenboost._data.dataset import Dataset
 from lumenboost._data.features import DenseFeatures, Features
 from lumenboost._data.transposing import SparseColumns
 from lumenboost._errors import XGBoostError
-from lumenboost._model.linear import LinearModel
+from lumenboost._model.model import LinearModel
 from lumenboost._params import Params
 from lumenboost._runtime import Team, get_team, inline_kernel, kernel, parallel, resolve_threads
 from lumenboost._runtime.communicator import current_communicator

@@ -4,33 +4,19 @@ from functools import cached_property
 
 import numpy as np
 
-from lumenboost._boosting.leaf_values import LeafValues
+from lumenboost._boosting.dart import LeafValues
 from lumenboost._data.dataset import Dataset
 from lumenboost._data.features import Features
 from lumenboost._data.schema import Schema
-from lumenboost._errors import XGBoostError
-from lumenboost._inference.predict import add_margins, add_trees
+from lumenboost._inference.margins import add_margins, add_trees
+from lumenboost._inference.predictor import intercepts_of, starting_margins
 from lumenboost._model.forest import Forest
-from lumenboost._model.linear import LinearModel
+from lumenboost._model.model import LinearModel, Model
+from lumenboost._objectives import Objective
 from lumenboost._types import Floats
 
 # Up to this many new rounds are walked as they are. More are worth packing for speed.
 _FEW_ROUNDS = 8
-
-
-def starting_margins(base_margin: Floats | None, intercepts: Floats, n_rows: int) -> Floats:
-    """Return new [n_rows, n_outputs] margins: `base_margin` if given, else the intercepts."""
-    margins = np.empty((n_rows, len(intercepts)), np.float32)
-    if base_margin is None:
-        margins[:] = intercepts
-    elif base_margin.T.shape == margins.shape:
-        margins[:] = base_margin.T
-    else:
-        raise XGBoostError(
-            f"base_margin has shape {base_margin.T.shape}, but {margins.shape} is needed: "
-            "one value for each row and each output of the model."
-        )
-    return margins
 
 
 class Margins:
@@ -46,9 +32,10 @@ class Margins:
         self._model_schema = model_schema
         self._base_margin = dataset.targets.base_margin
         self._values = np.empty((0, 0), np.float32)
-        self._intercepts: Floats | None = None
+        self._intercepts = np.empty(0, np.float32)
+        self._base_score: Floats | None = None  # the intercepts come from this
+        self._objective: Objective | None = None  # by the link of this
         self._booster: Forest | LinearModel | None = None  # None while the values mean nothing
-        self._n_rounds = 0
 
     def serves(self, dataset: Dataset, model_schema: Schema) -> bool:
         return (
@@ -58,51 +45,53 @@ class Margins:
             and self._base_margin is dataset.targets.base_margin
         )
 
-    def of(self, booster: Forest | LinearModel, intercepts: Floats, n_threads: int) -> Floats:
+    def start_from(self, model: Model, objective: Objective) -> None:
+        """Take the model's intercepts as the margins before the first round."""
+        if model.base_score is not self._base_score or objective is not self._objective:
+            intercepts = intercepts_of(model, objective)
+            if not np.array_equal(intercepts, self._intercepts):
+                self._booster, self._intercepts = None, intercepts
+            self._base_score, self._objective = model.base_score, objective
+
+    def after(self, booster: Forest | LinearModel, n_threads: int) -> Floats:
         """Return the [n_outputs, n_rows] margins after all of the booster's rounds."""
-        n_rounds = booster.n_rounds
-        reusable = booster is self._booster and intercepts is self._intercepts
-        if reusable and n_rounds == self._n_rounds:
-            return self._values
-        self._booster = None
-        if reusable and isinstance(booster, Forest) and n_rounds - self._n_rounds <= _FEW_ROUNDS:
-            new = slice(booster.round_starts[self._n_rounds], None)
-            weights = booster.tree_weights and booster.tree_weights[new]
-            trees, outputs = booster.trees[new], booster.tree_outputs[new]
-            add_trees(trees, outputs, weights, self.features, self._values, n_threads)
-        elif self._n_rounds and isinstance(booster, Forest) and booster.tree_weights:
-            # DART has reweighted the trees since the last call, and will again.
-            all_weights = np.array(booster.tree_weights, np.float32)
-            self._values = self.reweighted(booster, all_weights, intercepts, n_threads)
-        else:
-            by_row = self._starting(intercepts)
-            add_margins(booster, self.features, by_row, range(n_rounds), n_threads)
-            self._values = np.ascontiguousarray(by_row.T)
-        self._intercepts = intercepts
-        self.settle(booster)
+        if booster is not (known := self._booster):
+            self._booster = None
+            if not (isinstance(booster, Forest) and self._catch_up(booster, known, n_threads)):
+                by_row = self._starting()
+                add_margins(booster, self.features, by_row, range(booster.n_rounds), n_threads)
+                self._values = np.ascontiguousarray(by_row.T)
+            self._booster = booster
         return self._values
 
-    def reweighted(
-        self, forest: Forest, weights: Floats, intercepts: Floats, n_threads: int
-    ) -> Floats:
+    def _catch_up(self, forest: Forest, known: object, n_threads: int) -> bool:
+        """Bring the values up to date, if there is a quicker way than starting again."""
+        if not isinstance(known, Forest):
+            return False
+        rounds, weights = forest.rounds_since(known), forest.tree_weights
+        if rounds is not None and len(rounds) <= _FEW_ROUNDS:
+            trees = [tree for round in rounds for tree in round.trees]
+            outputs = [output for round in rounds for output in round.outputs]
+            weights = weights and weights[len(weights) - len(trees) :]
+            add_trees(trees, outputs, weights, self.features, self._values, n_threads)
+            return True
+        if weights:  # DART has reweighted the trees since the last call, and will again
+            self._values = self.reweighted(forest, np.array(weights, np.float32), n_threads)
+        return bool(weights)
+
+    def reweighted(self, forest: Forest, weights: Floats, n_threads: int) -> Floats:
         """Return new [n_outputs, n_rows] margins, as if the trees had these weights."""
-        margins = np.ascontiguousarray(self._starting(intercepts).T)
+        margins = np.ascontiguousarray(self._starting().T)
         self._leaf_values.add(forest, weights, margins, n_threads)
         return margins
+
+    def holds(self, booster: Forest | None) -> None:
+        """Say whose margins the values now are: nobody's, while a grower writes to them."""
+        self._booster = booster
 
     @cached_property
     def _leaf_values(self) -> LeafValues:
         return LeafValues(self.features)
 
-    def _starting(self, intercepts: Floats) -> Floats:
-        """Return new [n_rows, n_outputs] margins from before the first round."""
-        return starting_margins(self._base_margin, intercepts, self.features.n_rows)
-
-    def unsettle(self) -> None:
-        """Say that the values are about to be written. If `settle` never comes, they are redone."""
-        self._booster = None
-
-    def settle(self, booster: Forest | LinearModel) -> None:
-        """Say that the values now hold all of the booster's rounds."""
-        self._n_rounds = booster.n_rounds
-        self._booster = booster
+    def _starting(self) -> Floats:
+        return starting_margins(self._base_margin, self._intercepts, self.features.n_rows)

@@ -1,7 +1,7 @@
 """Revising a finished tree on new data: its structure stays, or is only cut back."""
 
 from lumenboost._data.features import Features
-from lumenboost._inference.predict import leaf_indices
+from lumenboost._inference.margins import leaf_indices
 from lumenboost._model.tree import NO_CHILD, Tree
 from lumenboost._params import Params
 from lumenboost._runtime import kernel

@@ -1,1 +1,1 @@
-"""Predictions and explanations from a finished model. `predict` and `shap` are the ways in."""
+"""Predictions and explanations from a finished model. Front ends ask `predictor`."""

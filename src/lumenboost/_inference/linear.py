@@ -4,7 +4,7 @@ import numpy as np
 
 from lumenboost._data.features import Features, SparseRows
 from lumenboost._inference.rows import RowLoop, Rows, by_layout, check_shapes, task_rows
-from lumenboost._model.linear import LinearModel
+from lumenboost._model.model import LinearModel
 from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._types import Floats
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from lumenboost._data.features import Features
 from lumenboost._inference.linear import write_linear_terms
-from lumenboost._inference.prepared import PreparedTrees, prepare
+from lumenboost._inference.margins import PreparedTrees, prepare
 from lumenboost._inference.rows import check_shapes
 from lumenboost._inference.shap_kernels import write_shap
 from lumenboost._inference.walk import credit_paths
 from lumenboost._model.forest import Forest
-from lumenboost._model.linear import LinearModel
+from lumenboost._model.model import LinearModel
 from lumenboost._types import Floats
 
 
@@ -22,16 +22,23 @@ def contributions(
     base_margins: Floats,
     rounds: range,
     n_threads: int,
+    approximate: bool = False,
 ) -> Floats:
-    """Return exact path-dependent TreeSHAP values: [n_rows, n_outputs, n_features + 1]."""
+    """Return exact path-dependent TreeSHAP values: [n_rows, n_outputs, n_features + 1].
+
+    `approximate` credits each split on a row's path with the change in the mean of the leaves.
+    """
     out = np.zeros((*base_margins.shape, features.n_columns + 1), np.float32)
     out[..., -1] = base_margins
     if isinstance(booster, LinearModel):
         write_linear_terms(booster, features, out, n_threads)
         out[..., -1] += booster.bias
     elif trees := _start(booster, features, rounds, out[..., -1]):
-        tables = out.reshape(*base_margins.shape, 1, out.shape[-1])
-        write_shap(trees.sets[0], trees.shap_plan, None, features, tables, n_threads)
+        if approximate:
+            credit_paths(trees.packed, trees.covers.means, features, out, n_threads)
+        else:
+            tables = out.reshape(*base_margins.shape, 1, out.shape[-1])
+            write_shap(trees.sets[0], trees.shap_plan, None, features, tables, n_threads)
     return out
 
 
@@ -41,45 +48,19 @@ def interactions(
     base_margins: Floats,
     rounds: range,
     n_threads: int,
+    approximate: bool = False,
 ) -> Floats:
     """Return [n_rows, n_outputs, F + 1, F + 1]: symmetric, each row summing to a contribution."""
-    if isinstance(booster, LinearModel):
-        return _as_diagonals(contributions(booster, features, base_margins, rounds, n_threads))
     size = features.n_columns + 1
     out = np.zeros((*base_margins.shape, size, size), np.float32)
+    if approximate or isinstance(booster, LinearModel):  # these see no interactions
+        values = contributions(booster, features, base_margins, rounds, n_threads, approximate)
+        out[..., np.arange(size), np.arange(size)] = values
+        return out
     out[..., -1, -1] = base_margins
     if trees := _start(booster, features, rounds, out[..., -1, -1]):
         write_shap(trees.sets[0], *trees.interaction_plan, features, out, n_threads)
     return out
-
-
-def approximate_contributions(
-    booster: Forest | LinearModel,
-    features: Features,
-    base_margins: Floats,
-    rounds: range,
-    n_threads: int,
-) -> Floats:
-    """Credit each split on a row's own path with the change in the mean of the leaves below."""
-    if isinstance(booster, LinearModel):
-        return contributions(booster, features, base_margins, rounds, n_threads)
-    out = np.zeros((*base_margins.shape, features.n_columns + 1), np.float32)
-    out[..., -1] = base_margins
-    if trees := _start(booster, features, rounds, out[..., -1]):
-        credit_paths(trees.packed, trees.covers.means, features, out, n_threads)
-    return out
-
-
-def approximate_interactions(
-    booster: Forest | LinearModel,
-    features: Features,
-    base_margins: Floats,
-    rounds: range,
-    n_threads: int,
-) -> Floats:
-    """Return the approximate contributions as diagonals: that method sees no interactions."""
-    values = approximate_contributions(booster, features, base_margins, rounds, n_threads)
-    return _as_diagonals(values)
 
 
 def _start(forest: Forest, features: Features, rounds: range, bias: Floats) -> PreparedTrees | None:
@@ -89,10 +70,3 @@ def _start(forest: Forest, features: Features, rounds: range, bias: Floats) -> P
         check_shapes(features, trees.packed.n_features, bias, trees.packed.n_outputs)
         bias[:, : trees.packed.n_outputs] += trees.covers.expected
     return trees
-
-
-def _as_diagonals(values: Floats) -> Floats:
-    diagonal = np.arange(values.shape[-1])
-    out = np.zeros((*values.shape, len(diagonal)), np.float32)
-    out[..., diagonal, diagonal] = values
-    return out

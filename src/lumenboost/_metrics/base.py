@@ -6,14 +6,20 @@ from abc import ABC, abstractmethod
 from lumenboost._data.targets import Targets
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._objectives import Objective
-from lumenboost._objectives.labels import Domain, labels_of, once_per_targets, single_label
+from lumenboost._objectives.targets import Domain, labels_of, once_per_targets, single_label
 from lumenboost._params import Params
 from lumenboost._types import Floats
 
 
 class Metric(ABC):
+    """A score, and all that others need to know of it: nobody else goes by its name."""
+
     maximize = False  # whether a higher score is better
+    best_is_zero = True  # for a loss; if not, even its best value depends on the labels
+    sees_only_residuals = False  # so labels and predictions may be shifted together
     takes_argument = False  # the text after "@" in its name
+    parameter_names: tuple[str, ...] = ()  # those that it reads
+    file_section = ""  # where a saved configuration holds them
 
     def __init__(self, family: str, argument: str, params: Params) -> None:
         self.name = family  # as logged
@@ -25,6 +31,10 @@ class Metric(ABC):
 
     def read_argument(self, argument: str) -> None:
         raise NotImplementedError
+
+    def saved_params(self) -> dict[str, str]:
+        """Return the fields of its `file_section`."""
+        return {name: self.params.as_text(name) for name in self.parameter_names}
 
     def evaluate(
         self, margins: Floats, objective: Objective, targets: Targets, n_threads: int

@@ -11,7 +11,15 @@ from lumenboost._metrics.base import Metric, required_label
 from lumenboost._metrics.pointwise import PointwiseMetric, Term, mean_term
 from lumenboost._objectives.blocks import BLOCK, count_blocks
 from lumenboost._objectives.elementary import at_least, log
-from lumenboost._objectives.labels import PROBABILITIES, class_indices, once_per_targets
+from lumenboost._objectives.targets import (
+    PROBABILITIES,
+    class_indices,
+    counted,
+    once_per_targets,
+    require_one_worker,
+    single_label,
+    weights_or_ones,
+)
 from lumenboost._runtime import get_team, inline_kernel, parallel
 from lumenboost._types import Floats
 
@@ -110,3 +118,36 @@ def _first_best(block: int, _: int, scores: Floats, best: Floats, classes_out: F
         for row in range(block * BLOCK, min((block + 1) * BLOCK, len(best))):
             classes_out[row] = np.float32(k) if scores[k, row] > best[row] else classes_out[row]
             best[row] = at_least(scores[k, row], best[row])
+
+
+# ---- The approximate median significance of the HiggsML challenge --------------------------------
+
+
+_BACKGROUND_PRIOR = 10.0
+
+
+class MedianSignificance(Metric):
+    """The argument is the share of rows selected; 0 picks the best threshold."""
+
+    maximize = True
+    takes_argument = True
+
+    def read_argument(self, argument: str) -> None:
+        self.share = np.float32(self.number_in(argument, 0, 1))
+
+    def measure(self, scores: Floats, targets: Targets, n_threads: int) -> float:
+        require_one_worker(self.name, "it selects rows by their overall rank")
+        values = counted(self.only_output(scores), targets)
+        order = np.argsort(-values, kind="stable")
+        is_signal = counted(single_label(targets, self.name), targets)[order] > 0.5
+        weights = counted(weights_or_ones(targets), targets)[order]
+        signal = np.cumsum(weights * is_signal, dtype=np.float64)
+        background = np.cumsum(weights * ~is_signal, dtype=np.float64) + _BACKGROUND_PRIOR
+        n_selected = int(self.share * np.float32(len(order)))
+        if 0 < n_selected < len(order):
+            ends = np.array([n_selected - 1])
+        else:
+            ends = np.flatnonzero(np.diff(values[order]))
+        signal, background = signal[ends], background[ends]
+        squares = 2 * ((signal + background) * np.log1p(signal / background) - signal)
+        return float(np.sqrt(squares.max(initial=0)))

@@ -20,15 +20,15 @@ from lumenboost._metrics.pointwise import ratio, sum_over_workers
 from lumenboost._metrics.ranking import relevance
 from lumenboost._objectives.elementary import ONE, TWO, at_least, log1p
 from lumenboost._objectives.groups import groups_of, summarise
-from lumenboost._objectives.labels import (
+from lumenboost._objectives.order import is_tie, make_key, payload_of
+from lumenboost._objectives.targets import (
     PROBABILITIES,
+    count,
     labels_of,
     once_per_targets,
     single_label,
     weights_or_ones,
 )
-from lumenboost._objectives.order import is_tie, make_key, payload_of
-from lumenboost._objectives.statistics import count
 from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._runtime.communicator import current_communicator
 from lumenboost._runtime.intrinsics import bits_float, float_bits

@@ -12,8 +12,7 @@ from lumenboost._data.targets import Targets
 from lumenboost._errors import XGBoostError
 from lumenboost._metrics.base import Metric, warn_if_outside
 from lumenboost._objectives.blocks import BLOCK, block_weights, count_blocks
-from lumenboost._objectives.labels import ANY, Domain, labels_of
-from lumenboost._objectives.statistics import weight_sum
+from lumenboost._objectives.targets import ANY, Domain, labels_of, weight_sum
 from lumenboost._runtime import get_team, inline_kernel, parallel
 from lumenboost._runtime.communicator import current_communicator
 from lumenboost._types import Doubles, Floats

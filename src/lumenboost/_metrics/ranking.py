@@ -9,6 +9,7 @@ from lumenboost._data.targets import Targets
 from lumenboost._errors import XGBoostError
 from lumenboost._metrics.base import Metric, required_label
 from lumenboost._metrics.pointwise import ratio, sum_over_workers
+from lumenboost._model.layout import UNSET_COUNT
 from lumenboost._objectives.groups import (
     Groups,
     discounted_gain,
@@ -16,11 +17,13 @@ from lumenboost._objectives.groups import (
     ndcg_gains,
     summarise,
 )
-from lumenboost._objectives.labels import BINARY, once_per_targets
 from lumenboost._objectives.order import payload_of
+from lumenboost._objectives.targets import BINARY, once_per_targets
+from lumenboost._params.table import RANKING, names_in
 from lumenboost._runtime import inline_kernel
 from lumenboost._types import Doubles, Floats, Longs
 
+_PAIR_COUNT = "lambdarank_num_pair_per_sample"
 _DEFAULT_CUT = 32
 
 
@@ -29,6 +32,7 @@ class _RankingMetric(Metric):
 
     maximize = True
     takes_argument = True
+    file_section = "lambdarank_param"
 
     def read_argument(self, argument: str) -> None:
         digits = argument.removesuffix("-")
@@ -47,6 +51,13 @@ class _RankingMetric(Metric):
             )
         self.name += argument[len(digits) :]
 
+    def saved_params(self) -> dict[str, str]:
+        """XGBoost's metric repeats the objective's section, and keeps its cut as a pair count."""
+        fields = {name: self.params.as_text(name) for name in names_in(RANKING)}
+        if "@" in self.name:
+            return fields | {_PAIR_COUNT: str(self.cut), "lambdarank_pair_method": "topk"}
+        return fields if _PAIR_COUNT in self.params.given else fields | {_PAIR_COUNT: UNSET_COUNT}
+
     @abstractmethod
     def by_group(self, scores: Floats, targets: Targets, groups: Groups, n_threads: int) -> Doubles:
         """Return each group's score."""
@@ -59,6 +70,8 @@ class _RankingMetric(Metric):
 
 
 class Ndcg(_RankingMetric):
+    parameter_names = ("ndcg_exp_gain",)
+
     def by_group(self, scores: Floats, targets: Targets, groups: Groups, n_threads: int) -> Doubles:
         gains, ideal = ndcg_gains(targets, self.params.ndcg_exp_gain, self.cut, self.name)
         reached = summarise(discounted_gain, scores, gains, self.cut, groups, n_threads)

@@ -1,4 +1,4 @@
-"""Metrics of the distance between a prediction and its label."""
+"""Metrics for numeric labels."""
 
 import math
 
@@ -6,11 +6,18 @@ import numpy as np
 
 from lumenboost._data.targets import Targets
 from lumenboost._errors import XGBoostError
-from lumenboost._metrics.pointwise import PointwiseMetric, Term
-from lumenboost._objectives.elementary import EPSILON, ONE, at_least, log1p
-from lumenboost._objectives.labels import ABOVE_MINUS_ONE
+from lumenboost._metrics.pointwise import PointwiseMetric, Term, mean_term
+from lumenboost._model.layout import list_text
+from lumenboost._objectives.elementary import EPSILON, ONE, SMALLEST, at_least, exp, log, log1p
+from lumenboost._objectives.regression import label_unit
+from lumenboost._objectives.targets import (
+    ABOVE_MINUS_ONE,
+    NOT_NEGATIVE,
+    labels_of,
+    once_per_targets,
+)
 from lumenboost._params import Params
-from lumenboost._runtime import inline_kernel
+from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._types import Floats
 
 _LOWEST_PREDICTION = float(EPSILON - ONE)  # where squared log error holds its margins
@@ -22,6 +29,8 @@ def _squared_error(prediction: float, label: float) -> float:
 
 
 class RootMeanSquaredError(PointwiseMetric):
+    sees_only_residuals = True
+
     def term(self, *_: object) -> Term:
         return _squared_error, ()
 
@@ -35,7 +44,7 @@ def _squared_log_error(prediction: float, label: float) -> float:
 
 
 class RootMeanSquaredLogError(RootMeanSquaredError):
-    domain = ABOVE_MINUS_ONE
+    domain, sees_only_residuals = ABOVE_MINUS_ONE, False
 
     def term(self, *_: object) -> Term:
         return _squared_log_error, ()
@@ -47,6 +56,8 @@ def _absolute_error(prediction: float, label: float) -> float:
 
 
 class MeanAbsoluteError(PointwiseMetric):
+    sees_only_residuals = True
+
     def term(self, *_: object) -> Term:
         return _absolute_error, ()
 
@@ -69,6 +80,9 @@ def _pseudo_huber(prediction: float, label: float, slope: float) -> float:
 
 
 class MeanPseudoHuberError(PointwiseMetric):
+    sees_only_residuals = True
+    parameter_names, file_section = ("huber_slope",), "pseudo_huber_param"
+
     def term(self, *_: object) -> Term:
         return _pseudo_huber, (self.params.huber_slope,)
 
@@ -76,11 +90,16 @@ class MeanPseudoHuberError(PointwiseMetric):
 class _LevelsMetric(PointwiseMetric):
     """A mean over outputs, each of which aims at one level α of the same labels."""
 
+    sees_only_residuals = True
+
     def __init__(self, family: str, argument: str, params: Params) -> None:
         super().__init__(family, argument, params)
         self.levels = np.array(getattr(params, f"{family}_alpha"), np.float32).tolist()
         if not self.levels:
             raise XGBoostError(f"The metric {family} needs the parameter {family}_alpha.")
+
+    def saved_params(self) -> dict[str, str]:
+        return dict.fromkeys(self.parameter_names, list_text(self.levels))
 
     def n_outputs(self, labels: Floats) -> int:
         if len(labels) > 1 and len(self.levels) > 1:
@@ -97,6 +116,8 @@ def _pinball(prediction: float, label: float, level: float) -> float:
 
 
 class PinballLoss(_LevelsMetric):
+    parameter_names, file_section = ("quantile_alpha",), "quantile_loss_param"
+
     def term(self, targets: Targets, output: int) -> Term:
         return _pinball, (self.level(output),)
 
@@ -107,5 +128,85 @@ def _asymmetric_square(prediction: float, label: float, level: float) -> float:
 
 
 class ExpectileLoss(_LevelsMetric):
+    parameter_names, file_section = ("expectile_alpha",), "expectile_loss_param"
+
     def term(self, targets: Targets, output: int) -> Term:
         return _asymmetric_square, (self.level(output),)
+
+
+# ---- Likelihoods and deviances of counts and amounts ---------------------------------------------
+
+
+class _PositiveMetric(PointwiseMetric):
+    """Guards against 0 are in the labels' unit, so that they never swamp small labels."""
+
+    domain, best_is_zero = NOT_NEGATIVE, False
+
+
+@inline_kernel
+def _poisson(mean: float, label: float, floor: float) -> float:
+    mean = at_least(mean, floor)
+    return mean - label * log(mean)
+
+
+@kernel
+def _log_factorial(_: float, label: float) -> float:
+    return math.lgamma(label + 1.0)
+
+
+@once_per_targets
+def _mean_log_factorial(targets: Targets) -> float:
+    columns = labels_of(targets, "poisson-nloglik")
+    return sum(mean_term((_log_factorial, ()), y, y, targets, 1) for y in columns) / len(columns)
+
+
+class PoissonLoss(_PositiveMetric):
+    def term(self, targets: Targets, output: int) -> Term:
+        return _poisson, (1e-16 * label_unit(targets, output),)
+
+    def measure(self, scores: Floats, targets: Targets, n_threads: int) -> float:
+        return super().measure(scores, targets, n_threads) + _mean_log_factorial(targets)
+
+
+@inline_kernel
+def _gamma(mean: float, label: float, floor: float) -> float:
+    mean = at_least(mean, floor)
+    return label / mean + log(mean)
+
+
+class GammaLoss(_PositiveMetric):
+    def term(self, targets: Targets, output: int) -> Term:
+        return _gamma, (1e-6 * label_unit(targets, output),)
+
+
+@inline_kernel
+def _gamma_deviance(mean: float, label: float, guard: float) -> float:
+    ratio = (label + guard) / (mean + guard)
+    return 2.0 * ((ratio - 1.0) - log(ratio))
+
+
+class GammaDeviance(_PositiveMetric):
+    best_is_zero = True
+
+    def term(self, targets: Targets, output: int) -> Term:
+        return _gamma_deviance, (1e-6 * label_unit(targets, output),)
+
+
+@inline_kernel
+def _tweedie(mean: float, label: float, power: float) -> float:
+    mean = at_least(mean, np.float64(SMALLEST)) if mean >= 0 else np.nan
+    factor = exp(np.float32((1.0 - power) * log(mean)))
+    return factor * (mean / (2.0 - power) - label / (1.0 - power))
+
+
+class TweedieLoss(_PositiveMetric):
+    takes_argument = True
+
+    def read_argument(self, argument: str) -> None:
+        self.power = float(np.float32(self.number_in(argument, 1, 2)))
+
+    def term(self, targets: Targets, output: int) -> Term:
+        """At either end the formula divides by 0, but its limit differs only by a constant."""
+        if self.power in (1, 2):
+            return _poisson if self.power == 1 else _gamma, (float(SMALLEST),)
+        return _tweedie, (self.power,)

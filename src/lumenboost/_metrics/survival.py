@@ -20,7 +20,7 @@ from lumenboost._objectives.aft import (
 from lumenboost._objectives.cox import risk_at, timeline_of
 from lumenboost._objectives.elementary import log
 from lumenboost._objectives.links import LOG
-from lumenboost._objectives.statistics import weight_sum
+from lumenboost._objectives.targets import weight_sum
 from lumenboost._runtime import get_team, inline_kernel, kernel, parallel
 from lumenboost._types import Doubles, Floats
 
@@ -66,6 +66,9 @@ def _mean(values: Floats, targets: Targets, n_threads: int) -> float:
 
 
 class AftLoss(Metric):
+    parameter_names = ("aft_loss_distribution", "aft_loss_distribution_scale")
+    file_section = "aft_loss_param"
+
     def measure(self, scores: Floats, targets: Targets, n_threads: int) -> float:
         noise, scale = noise_of(self.params)
         losses = np.empty(targets.n_rows, np.float32)

@@ -11,8 +11,7 @@ from typing import IO, Any, NamedTuple
 
 from lumenboost._errors import XGBoostError
 from lumenboost._model.feature_map import MapPath, feature_map
-from lumenboost._model.linear import LinearModel
-from lumenboost._model.model import Model
+from lumenboost._model.model import LinearModel, Model
 from lumenboost._model.outline import Entry, Question, outline
 from lumenboost._paths import accessing
 from lumenboost._runtime.files import write_atomically

@@ -3,32 +3,60 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lumenboost._model.tree import Tree
 
 
-@dataclass(eq=False, slots=True)
-class Forest:
-    """Read the lists freely, but change them only through the methods, which empty `cache`."""
-
-    trees: list[Tree] = field(default_factory=list)
+class Round(NamedTuple):
+    trees: Sequence[Tree]
     # The output that each tree adds to. A tree with vector leaves adds to all, and has 0 here.
-    tree_outputs: list[int] = field(default_factory=list)
-    # The first tree of each round, then the number of trees.
-    round_starts: list[int] = field(default_factory=lambda: [0])
-    # DART's factor on each tree's leaves. None when every factor is 1.
-    tree_weights: list[float] | None = None
-    num_parallel_tree: int = 1
-    # Forms derived from the trees, such as the packed ones that prediction walks.
-    cache: dict[Any, Any] = field(default_factory=dict, repr=False)
+    outputs: Sequence[int]
+
+
+class Forest:
+    """A forest never changes, so whatever is made from one stays true of it.
+
+    A forest and those grown from it share one list of rounds, of which each sees a prefix. So a
+    new round costs the same however many came before.
+    """
+
+    def __init__(
+        self,
+        rounds: Iterable[Round] = (),
+        tree_weights: Iterable[float] | None = None,
+        num_parallel_tree: int = 1,
+    ) -> None:
+        self._shared = list(rounds)
+        self.n_rounds = len(self._shared)
+        # DART's factor on each tree's leaves; None when every factor is 1. They are rounded as in
+        # a file, so that training goes on alike whether or not the model was saved.
+        self.tree_weights: list[float] | None = (
+            None if tree_weights is None else np.fromiter(tree_weights, np.float32).tolist()
+        )
+        self.num_parallel_tree = num_parallel_tree
+        self.cache: dict[Any, Any] = {}  # derived forms, such as those that prediction walks
 
     @property
-    def n_rounds(self) -> int:
-        return len(self.round_starts) - 1
+    def rounds(self) -> list[Round]:
+        return self._shared[: self.n_rounds]
+
+    @cached_property
+    def trees(self) -> list[Tree]:
+        return [tree for round in self.rounds for tree in round.trees]
+
+    @cached_property
+    def tree_outputs(self) -> list[int]:
+        return [output for round in self.rounds for output in round.outputs]
+
+    @cached_property
+    def round_starts(self) -> list[int]:
+        """The first tree of each round, then the number of trees."""
+        return list(accumulate((len(round.trees) for round in self.rounds), initial=0))
 
     @property
     def has_vector_leaves(self) -> bool:
@@ -38,41 +66,38 @@ class Forest:
         """Return the ids of the trees in consecutive `rounds`."""
         return range(self.round_starts[rounds.start], self.round_starts[rounds.stop])
 
-    def add_round(
-        self, trees: Sequence[Tree], outputs: Sequence[int], weights: Sequence[float] | None = None
-    ) -> None:
-        if weights is not None and self.tree_weights is None:
-            self.tree_weights = [1.0] * len(self.trees)
-        if self.tree_weights is not None:
-            self.tree_weights += [1.0] * len(trees) if weights is None else _as_stored(weights)
-        self.trees += trees
-        self.tree_outputs += outputs
-        self.round_starts.append(len(self.trees))
-        self._forget()
+    def with_round(
+        self, round: Round, num_parallel_tree: int, weights: Sequence[float] | None = None
+    ) -> Forest:
+        all_weights = None
+        if weights is not None or self.tree_weights is not None:
+            earlier = self.tree_weights or [1.0] * len(self.trees)
+            all_weights = [*earlier, *(weights or [1.0] * len(round.trees))]
+        shared, index = self._shared, self.n_rounds
+        if len(shared) == index:
+            shared.append(round)
+        if shared[index] is not round:  # another forest, perhaps in another thread, went on first
+            shared = [*shared[:index], round]
+        grown = Forest((), all_weights, num_parallel_tree)
+        grown._shared, grown.n_rounds = shared, index + 1
+        return grown
 
-    def set_tree_weights(self, weights: Iterable[float] | None) -> None:
-        self.tree_weights = None if weights is None else _as_stored(weights)
-        self._forget()
+    def rounds_since(self, earlier: Forest) -> list[Round] | None:
+        """Return the rounds that `earlier` lacks, or None unless they are the only difference."""
+        weights, theirs = self.tree_weights, earlier.tree_weights
+        if self._shared is not earlier._shared or self.n_rounds < earlier.n_rounds:
+            return None
+        if weights != theirs and (not weights or not theirs or weights[: len(theirs)] != theirs):
+            return None
+        return self._shared[earlier.n_rounds : self.n_rounds]
 
-    def sliced(self, rounds: Iterable[int]) -> Forest:
-        """Return a forest of the given rounds. It shares their trees, which never change."""
-        forest = Forest(num_parallel_tree=self.num_parallel_tree)
-        for index in rounds:
-            ids = slice(self.round_starts[index], self.round_starts[index + 1])
-            weights = None if self.tree_weights is None else self.tree_weights[ids]
-            forest.add_round(self.trees[ids], self.tree_outputs[ids], weights)
-        return forest
+    def reweighted(self, weights: Iterable[float] | None) -> Forest:
+        return Forest(self.rounds, weights, self.num_parallel_tree)
 
-    def copy(self) -> Forest:
-        weights = None if self.tree_weights is None else self.tree_weights.copy()
-        lists = self.trees.copy(), self.tree_outputs.copy(), self.round_starts.copy()
-        return Forest(*lists, weights, self.num_parallel_tree)
-
-    def _forget(self) -> None:
-        # A new dict, so that a thread still packing the old trees stores its result in the old one.
-        self.cache = {}
-
-
-def _as_stored(weights: Iterable[float]) -> list[float]:
-    """Round as a file does, so that training goes on alike whether or not the model was saved."""
-    return np.fromiter(weights, np.float32).tolist()
+    def sliced(self, indices: range) -> Forest:
+        """Return a forest of the given rounds."""
+        rounds, weights = self.rounds, None
+        if (own := self.tree_weights) is not None and indices:
+            starts = self.round_starts
+            weights = [w for index in indices for w in own[starts[index] : starts[index + 1]]]
+        return Forest([rounds[index] for index in indices], weights, self.num_parallel_tree)

@@ -8,8 +8,7 @@ import numpy as np
 from lumenboost._errors import XGBoostError, did_you_mean, warn
 from lumenboost._model.batches import join_nodes
 from lumenboost._model.feature_map import MapPath, feature_map
-from lumenboost._model.linear import LinearModel
-from lumenboost._model.model import Model
+from lumenboost._model.model import LinearModel, Model
 from lumenboost._model.tree import NO_CHILD
 from lumenboost._types import Doubles, Longs, Records
 

@@ -13,26 +13,10 @@ LAST_WITH_UNSORTED_QUANTILES = (3, 3, 0)
 EXTRAS_ATTRIBUTE = "lumenboost_extras"
 # Raise this when a reader that ignored a new entry there would predict wrongly.
 EXTRAS_VERSION = 1
+# Of AutoBoost's entry there. Version 2 is written only for a model with an `Intercept`.
+AUTO_VERSION = 2
 
-# Where each objective keeps its parameters. The others have none.
-PARAMETER_GROUP = {
-    "reg:squarederror": "reg_loss_param",
-    "reg:gamma": "reg_loss_param",
-    "reg:logistic": "reg_loss_param",
-    "binary:logistic": "reg_loss_param",
-    "binary:logitraw": "reg_loss_param",
-    "count:poisson": "poisson_regression_param",
-    "reg:tweedie": "tweedie_regression_param",
-    "reg:pseudohubererror": "pseudo_huber_param",
-    "reg:quantileerror": "quantile_loss_param",
-    "reg:expectileerror": "expectile_loss_param",
-    "multi:softmax": "softmax_multiclass_param",
-    "multi:softprob": "softmax_multiclass_param",
-    "survival:aft": "aft_loss_param",
-    "rank:map": "lambdarank_param",
-    "rank:ndcg": "lambdarank_param",
-    "rank:pairwise": "lambdarank_param",
-}
+UNSET_COUNT = "4294967295"  # how XGBoost writes the default lambdarank_num_pair_per_sample
 OBJECTIVE_STATE = ("ti+", "tj-")
 
 

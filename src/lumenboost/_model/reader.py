@@ -1,26 +1,38 @@
 """A checked model from the nested objects that any XGBoost from 1.6 on, or we, wrote."""
 
+import base64
+import math
+import operator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from lumenboost._data.labels import classes_from_json
+from lumenboost._data.limits import MAX_COLUMNS
 from lumenboost._data.schema import Schema
-from lumenboost._data.sparse import MAX_COLUMNS
 from lumenboost._errors import XGBoostError, warn
-from lumenboost._model import json_text
+from lumenboost._model import json_text, ubjson
 from lumenboost._model.categories import Categories, read_categories
-from lumenboost._model.forest import Forest
+from lumenboost._model.derived import Encoding
+from lumenboost._model.forest import Forest, Round
 from lumenboost._model.layout import (
+    AUTO_VERSION,
     EXTRAS_ATTRIBUTE,
     EXTRAS_VERSION,
     LAST_WITH_UNSORTED_QUANTILES,
     OBJECTIVE_STATE,
-    PARAMETER_GROUP,
     XGBOOST_VERSION,
 )
 from lumenboost._model.limits import MAX_OUTPUTS
-from lumenboost._model.linear import LinearModel
-from lumenboost._model.model import Model
+from lumenboost._model.model import (
+    Calibration,
+    Intercept,
+    LinearModel,
+    Model,
+    Summary,
+    TrainingData,
+)
 from lumenboost._model.section import Section
 from lumenboost._model.tree_reader import read_trees
 from lumenboost._types import Floats
@@ -42,20 +54,19 @@ def read_model(document: Any) -> Model:
     attributes = learner.child("attributes", {}).text_fields()
     extras, schema_extras = _extras(attributes.pop(EXTRAS_ATTRIBUTE, None))
     objective = learner.child("objective")
-    name = objective.text("name")
     return Model(
         booster=booster,
         schema=_schema(learner, n_features, categories, schema_extras),
         base_score=_base_score(sizes, n_outputs),
-        objective=name,
+        objective=objective.text("name"),
         num_class=num_class,
         num_target=num_target,
         boost_from_average=bool(sizes.count("boost_from_average", 1, most=1)),
-        objective_params=_objective_params(objective, name, num_class),
+        objective_params=_objective_params(objective, num_class),
         objective_state=_position_bias(objective),
         attributes=attributes,
-        extras=extras,
-        unsorted_quantiles=_unsorted_quantiles(objective, name, n_outputs, version),
+        unsorted_quantiles=_unsorted_quantiles(objective, n_outputs, version),
+        **_typed_extras(extras, n_features),
     )
 
 
@@ -85,13 +96,12 @@ def _base_score(sizes: Section, n_outputs: int) -> Floats:
     return np.broadcast_to(scores, n_outputs).copy()
 
 
-def _objective_params(objective: Section, name: str, num_class: int) -> dict[str, str]:
-    if name not in PARAMETER_GROUP:
-        return {}
-    group = objective.child(PARAMETER_GROUP[name], {})
-    if group.count("num_class", num_class) != num_class:
-        raise group.fault("num_class", f"disagrees with the model's {num_class} classes")
-    return group.text_fields()
+def _objective_params(objective: Section, num_class: int) -> dict[str, dict[str, str]]:
+    sections = {key: objective.child(key) for key in objective.fields if key.endswith("_param")}
+    for section in sections.values():
+        if section.count("num_class", num_class) != num_class:
+            raise section.fault("num_class", f"disagrees with the model's {num_class} classes")
+    return {key: section.text_fields() for key, section in sections.items()}
 
 
 def _position_bias(objective: Section) -> dict[str, Floats]:
@@ -102,13 +112,12 @@ def _position_bias(objective: Section) -> dict[str, Floats]:
 
 
 def _unsorted_quantiles(
-    objective: Section, name: str, n_outputs: int, version: list[int]
+    objective: Section, n_outputs: int, version: list[int]
 ) -> tuple[float, ...]:
-    if name != "reg:quantileerror" or n_outputs == 1:
+    is_old = tuple(version[:2]) <= LAST_WITH_UNSORTED_QUANTILES[:2]
+    if not (is_old and n_outputs > 1 and "quantile_loss_param" in objective):
         return ()
-    if tuple(version[:2]) > LAST_WITH_UNSORTED_QUANTILES[:2]:
-        return ()
-    return tuple(objective.child(PARAMETER_GROUP[name]).floats_in_text("quantile_alpha").tolist())
+    return tuple(objective.child("quantile_loss_param").floats_in_text("quantile_alpha").tolist())
 
 
 def _extras(text: str | None) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -123,6 +132,56 @@ def _extras(text: str | None) -> tuple[dict[str, Any], dict[str, Any]]:
     if stored.count("version") > EXTRAS_VERSION:
         raise XGBoostError("a later release of lumenboost wrote it; upgrade to load it")
     return stored.child("model", {}).fields, stored.child("schema", {}).fields
+
+
+def _typed_extras(stored: dict[str, Any], n_features: int) -> dict[str, Any]:
+    """Return the extras as `Model`'s fields."""
+    rest = dict(stored)
+    training = TrainingData(*(rest.pop(name, None) for name in TrainingData._fields))
+    fields = {name: rest.pop(name, None) for name in ("params", "command_line")}
+    if not isinstance(fields["params"], dict | None):
+        raise XGBoostError("the training parameters stored in it are damaged")
+    if not isinstance(training.missing, float | None):
+        raise XGBoostError("the missing value stored in it is damaged")
+    if "classes" in rest:
+        fields["classes"] = classes_from_json(rest.pop("classes"))
+    try:
+        if "auto" in rest and rest["auto"]["version"] <= AUTO_VERSION:
+            fields |= _autoboost(rest.pop("auto"), n_features)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+        raise XGBoostError("what it stores for AutoBoost is damaged") from None
+    return fields | {"training": training, "later_extras": rest}
+
+
+def _autoboost(stored: dict[str, Any], n_features: int) -> dict[str, Any]:
+    derived = tuple(
+        Encoding(operator.index(each["column"]), np.array(each["values"], np.float32))
+        for each in stored["encodings"]
+    )
+    summary = Summary(
+        str(stored["metric"]),
+        None if stored["score"] is None else float(stored["score"]),
+        dict(stored["settings"]),
+        {int(rounds): float(loss) for rounds, loss in stored.get("losses", ())},
+    )
+    intercept = calibration = None
+    if stored.get("intercept") is not None:
+        intercept = Intercept(*(float(stored["intercept"][key]) for key in Intercept._fields))
+        if not 0 < intercept.unit < math.inf:
+            raise ValueError
+    if (intervals := stored["intervals"]) is not None:
+        spread = read_model(ubjson.decode(base64.b64decode(intervals["spread"])))
+        ratios = np.array(intervals["ratios"], np.float64)
+        ascend = ratios.ndim == 1 and (np.diff(ratios, prepend=0) >= 0).all()
+        if not ascend or (spread.n_features, spread.n_outputs) != (n_features + 1, 1):
+            raise ValueError
+        calibration = Calibration(spread, ratios)
+    return {
+        "derived": derived,
+        "summary": summary,
+        "intercept": intercept,
+        "calibration": calibration,
+    }
 
 
 def _schema(
@@ -154,7 +213,7 @@ def _booster(
     # DART's weights lie beside the trees up to XGBoost 3.3, and among them from 3.4.
     holder = fields if "weight_drop" in fields else section
     if name == "dart" or "weight_drop" in holder:
-        forest.set_tree_weights(holder.finite_floats("weight_drop", len(forest.trees)))
+        forest = forest.reweighted(holder.finite_floats("weight_drop", len(forest.trees)))
     return forest, read_categories(fields.child("cats", {}), n_features, version)
 
 
@@ -176,7 +235,8 @@ def _forest(fields: Section, n_features: int, n_outputs: int) -> Forest:
         if not 0 <= output <= n_outputs - tree.values.shape[1]:
             problem = f"gives tree {index} output {output}, out of range for {n_outputs} outputs"
             raise fields.fault("tree_info", problem)
-    return Forest(trees, outputs, round_starts, None, num_parallel_tree)
+    rounds = [Round(trees[a:b], outputs[a:b]) for a, b in pairwise(round_starts)]
+    return Forest(rounds, None, num_parallel_tree)
 
 
 def _round_starts(fields: Section, n_trees: int, trees_per_round: int) -> list[int]:

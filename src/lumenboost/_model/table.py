@@ -36,7 +36,7 @@ def trees_to_dataframe(model: Model, fmap: MapPath = "") -> Any:
     except ImportError as error:
         raise ImportError("trees_to_dataframe needs pandas: pip install pandas") from error
     features = feature_map(model.schema, fmap)
-    if features.types and model.extras.get("sparse"):  # there, a flag is 1 or absent
+    if features.types and model.training.sparse:  # there, a flag is 1 or absent
         types = tuple(PRESENCE if kind == "i" else kind for kind in features.types)
         features = features._replace(types=types)
     rows = [

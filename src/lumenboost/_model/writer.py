@@ -1,26 +1,29 @@
 """A model as the nested objects of XGBoost's file format, ready for either encoding."""
 
+import base64
 import json
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from lumenboost._data.labels import classes_to_json
 from lumenboost._data.schema import Schema
 from lumenboost._errors import XGBoostError
+from lumenboost._model import ubjson
 from lumenboost._model.categories import write_categories
 from lumenboost._model.forest import Forest
 from lumenboost._model.layout import (
+    AUTO_VERSION,
     EXTRAS_ATTRIBUTE,
     EXTRAS_VERSION,
     LAST_WITH_UNSORTED_QUANTILES,
     OBJECTIVE_STATE,
-    PARAMETER_GROUP,
     XGBOOST_VERSION,
     float_text,
     list_text,
 )
-from lumenboost._model.linear import LinearModel
-from lumenboost._model.model import Model
+from lumenboost._model.model import LinearModel, Model, Summary
 from lumenboost._model.tree_writer import write_trees
 
 
@@ -62,20 +65,49 @@ def write_sizes(model: Model) -> dict[str, str]:
 def _attributes(model: Model) -> dict[str, str]:
     if EXTRAS_ATTRIBUTE in model.attributes:
         raise XGBoostError(f"The attribute name {EXTRAS_ATTRIBUTE!r} is reserved; choose another.")
-    extras = {"model": model.extras, "schema": model.schema.extras()}
+    extras = {"model": _extras(model), "schema": model.schema.extras()}
     if not any(extras.values()):
-        return model.attributes
+        return dict(model.attributes)
     versioned = {**extras, "version": EXTRAS_VERSION}
     text = json.dumps(versioned, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
     return {**model.attributes, EXTRAS_ATTRIBUTE: text}
 
 
+def _extras(model: Model) -> dict[str, Any]:
+    entries = model.training._asdict() | {
+        "params": model.params,
+        "command_line": model.command_line,
+        "classes": None if model.classes is None else classes_to_json(model.classes),
+        "auto": None if model.summary is None else _autoboost(model, model.summary),
+    }
+    return {**model.later_extras, **{k: value for k, value in entries.items() if value is not None}}
+
+
+def _autoboost(model: Model, summary: Summary) -> dict[str, Any]:
+    stored = summary._asdict() | {
+        "version": 1,
+        "losses": list(summary.losses.items()),
+        "encodings": [{"column": at, "values": _short(values)} for at, values in model.derived],
+        "intervals": None,
+    }
+    if model.calibration is not None:
+        spread = ubjson.encode(write_model(replace(model.calibration.spread, params={})))
+        ratios = _short(model.calibration.ratios)
+        stored["intervals"] = {"spread": base64.b64encode(spread).decode(), "ratios": ratios}
+    if model.intercept is not None:
+        stored |= {"version": AUTO_VERSION, "intercept": model.intercept._asdict()}
+    return stored
+
+
+def _short(values: np.ndarray) -> list[float]:
+    """Return the shortest numbers that give back the same float32."""
+    return values.astype(np.float32).astype(str).astype(np.float64).tolist()
+
+
 def write_objective(model: Model) -> dict[str, Any]:
-    fields: dict[str, Any] = {"name": model.objective}
-    if model.objective in PARAMETER_GROUP:
-        fields[PARAMETER_GROUP[model.objective]] = model.objective_params
+    fields: dict[str, Any] = {"name": model.objective, **model.objective_params}
     # XGBoost requires these of unbiased ranking, even before anything has been learned.
-    if model.objective_state or model.objective_params.get("lambdarank_unbiased") == "1":
+    if model.objective_state or model.objective_fields.get("lambdarank_unbiased") == "1":
         for key in OBJECTIVE_STATE:
             fields[key] = np.asarray(model.objective_state.get(key, ()), np.float32)
     return fields

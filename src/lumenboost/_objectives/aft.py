@@ -12,9 +12,14 @@ from lumenboost._data.targets import Targets
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._objectives.base import Objective
 from lumenboost._objectives.elementary import at_least, at_most, is_finite
-from lumenboost._objectives.labels import once_per_targets, row_weights, weights_or_ones
 from lumenboost._objectives.links import LOG
-from lumenboost._objectives.statistics import total, total_weight
+from lumenboost._objectives.targets import (
+    once_per_targets,
+    row_weights,
+    total,
+    total_weight,
+    weights_or_ones,
+)
 from lumenboost._params import Params
 from lumenboost._runtime import get_team, inline_kernel, parallel
 from lumenboost._types import Doubles, Floats
@@ -126,9 +131,11 @@ def time_unit(targets: Targets, user: str) -> float:
 
 
 class AcceleratedFailureTime(Objective):
-    default_metric = "aft-nloglik"
-    link_function = LOG
-    saved_names = ("aft_loss_distribution", "aft_loss_distribution_scale")
+    default_metric, usual_metrics = "aft-nloglik", ()
+    needs_bounds = True
+    link_function, margin_name = LOG, "log of the prediction"
+    parameter_names = ("aft_loss_distribution", "aft_loss_distribution_scale")
+    file_section = "aft_loss_param"
     sees_label_ratios = True
 
     def __init__(self, params: Params) -> None:

@@ -1,32 +1,64 @@
 """What the boosting loop, the metrics and prediction ask of a loss."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from lumenboost._data.targets import Targets
 from lumenboost._errors import XGBoostError, warn
-from lumenboost._objectives.labels import ANY, Domain, labels_of, single_label
+from lumenboost._model.model import Model
 from lumenboost._objectives.links import IDENTITY, LOG, Link
-from lumenboost._objectives.statistics import count_rows, total, total_weight
+from lumenboost._objectives.targets import (
+    ANY,
+    Domain,
+    count_rows,
+    labels_of,
+    single_label,
+    total,
+    total_weight,
+)
 from lumenboost._params import PARAMETERS, Params
 from lumenboost._types import Floats
 
+Problem: TypeAlias = Literal["regression", "classification", "ranking"]
+
 
 class Objective(ABC):
-    """A loss. Margins, gradients and hessians are float32 [n_outputs, n_rows], C-contiguous."""
+    """A loss, and all that others need to know of it: nobody else goes by its name.
 
-    default_metric: str
+    In training, margins, gradients and hessians are float32 [n_outputs, n_rows], C-contiguous.
+    """
+
+    task: Problem = "regression"
+    is_multiclass = False  # with one output for each class
+    levels: Sequence[float] = ()  # the quantile or expectile that each output aims at
+
     link_function: Link = IDENTITY
+    margin_name = "prediction"  # what trees add up to, and SHAP values too
+    predicts_class_codes = False  # so `transform` gives no probabilities
+    estimates_probabilities = True  # if not, `probabilities` gives only 0 and 1
+    predicts_labels = True  # on their own scale, which a hazard or a ranking score is not
+
     domain: Domain = ANY
-    saved_names: tuple[str, ...] = ()  # the parameters that a model file holds for this loss
+    needs_bounds = False  # in place of labels
+    default_metric: str
+    usual_metrics: tuple[str, ...] = ("rmse", "mae")  # what people look for beside that
     has_constant_hessian = False  # so `approx` needs no new cuts for each tree
     sees_label_ratios = False  # and not their unit, when telling a gain from rounding noise
+
+    parameter_names: tuple[str, ...] = ()  # those that it reads
+    file_section = "reg_loss_param"  # where a model file holds them
 
     def __init__(self, params: Params) -> None:
         self.name = params.objective
         self.params = params
-        self.state: dict[str, Floats] = {}  # what the loss itself learns, saved with the model
+        self.state: Mapping[str, Floats] = {}  # what the loss itself learns, saved with the model
+
+    def for_model(self, model: Model) -> "Objective":
+        """Return the form of this loss that the model was begun with."""
+        return self
 
     def n_outputs(self, targets: Targets) -> int:
         return 1
@@ -35,7 +67,7 @@ class Objective(ABC):
         """Refuse targets that this loss cannot be trained on, naming the row at fault."""
         self.check_labels(targets)
         n_classes = self.params.num_class
-        if n_classes > 1 and not self.name.startswith("multi:"):
+        if n_classes > 1 and not self.is_multiclass:
             raise XGBoostError(
                 f"num_class={n_classes} cannot be used with objective={self.name!r}: "
                 "use multi:softprob, or leave num_class out."
@@ -82,15 +114,21 @@ class Objective(ABC):
         """Turn margins [n_rows, n_outputs], which may be overwritten, into predictions."""
         return self.link_function.to_predictions(margins, n_threads)
 
+    def probabilities(self, margins: Floats, n_threads: int) -> Floats:
+        """Like `transform`, for labels of 0 and 1. An estimate of their mean can overshoot."""
+        return self.transform(margins, n_threads).clip(0, 1)
+
     def scores(self, margins: Floats, n_threads: int) -> Floats:
         """Turn margins [n_outputs, n_rows], which are left alone, into what metrics judge."""
         return self.link_function.to_predictions(margins, n_threads)
 
-    def saved_params(self) -> dict[str, str]:
-        return {
-            name: PARAMETERS[name].kind.to_text(getattr(self.params, name))
-            for name in self.saved_names
-        }
+    def saved_params(self) -> dict[str, dict[str, str]]:
+        """Return its section of a model file, if it has one."""
+        fields = {name: self._saved_text(name) for name in self.parameter_names}
+        return {self.file_section: fields} if fields else {}
+
+    def _saved_text(self, name: str) -> str:
+        return PARAMETERS[name].kind.to_text(getattr(self.params, name))
 
     def newton_step(self, start: Floats, targets: Targets, n_threads: int) -> Floats:
         """Return the constant margins that one Newton step reaches from those at `start`."""

@@ -1,6 +1,7 @@
 """Losses for labels of two classes, or for several such labels at once."""
 
 from lumenboost._data.targets import Targets
+from lumenboost._objectives.base import Problem
 from lumenboost._objectives.elementary import (
     LEAST_HESSIAN,
     ONE,
@@ -11,9 +12,9 @@ from lumenboost._objectives.elementary import (
     at_least,
     sigmoid,
 )
-from lumenboost._objectives.labels import PROBABILITIES, labels_of
 from lumenboost._objectives.links import IDENTITY, LOGIT, Link
 from lumenboost._objectives.pointwise import Derivatives, PointwiseObjective
+from lumenboost._objectives.targets import PROBABILITIES, labels_of
 from lumenboost._runtime import inline_kernel
 from lumenboost._types import Floats
 
@@ -26,23 +27,30 @@ def logistic(margin: Single, label: Single) -> tuple[Single, Single]:
 
 
 class Logistic(PointwiseObjective):
-    default_metric = "logloss"
-    link_function = LOGIT
+    task: Problem = "classification"
+    link_function, margin_name = LOGIT, "log-odds"
     domain = PROBABILITIES
-    saved_names = ("scale_pos_weight",)
+    default_metric = "logloss"
+    usual_metrics: tuple[str, ...] = ("auc", "accuracy")
+    parameter_names = ("scale_pos_weight",)
 
     def derivatives(self, *_: object) -> Derivatives:
         return logistic, ()
 
+    def probabilities(self, margins: Floats, n_threads: int) -> Floats:
+        return LOGIT.to_predictions(margins, n_threads)
+
 
 class LogisticRegression(Logistic):
-    default_metric = "rmse"
+    task = "regression"
+    default_metric, usual_metrics = "rmse", ()
 
 
 class RawLogistic(Logistic):
     """Predicts the margin. As in XGBoost, the mean label then serves as a margin unchanged."""
 
     link_function = IDENTITY
+    usual_metrics = ("auc",)
 
 
 @inline_kernel
@@ -58,8 +66,10 @@ def _is_positive(margin: Single) -> Single:
 
 
 class Hinge(PointwiseObjective):
-    default_metric = "error"
-    link_function = Link(float, _is_positive)
+    task = "classification"
+    link_function, margin_name = Link(float, _is_positive), "margin"
+    estimates_probabilities = False
+    default_metric, usual_metrics = "error", ("accuracy",)
 
     def check_labels(self, targets: Targets) -> None:
         PROBABILITIES.expect(labels_of(targets, self.name), self.name)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lumenboost._data.targets import Targets
-from lumenboost._objectives.labels import once_per_targets, row_weights
+from lumenboost._objectives.targets import once_per_targets, row_weights
 from lumenboost._runtime import get_team, parallel
 from lumenboost._types import Floats
 

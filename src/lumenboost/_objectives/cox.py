@@ -13,9 +13,14 @@ from lumenboost._data.targets import Targets
 from lumenboost._errors import warn
 from lumenboost._objectives.base import Objective
 from lumenboost._objectives.elementary import LARGEST, exp_double
-from lumenboost._objectives.labels import once_per_targets, single_label, weights_or_ones
 from lumenboost._objectives.links import LOG
-from lumenboost._objectives.statistics import counted, require_one_worker
+from lumenboost._objectives.targets import (
+    counted,
+    once_per_targets,
+    require_one_worker,
+    single_label,
+    weights_or_ones,
+)
 from lumenboost._runtime import kernel
 from lumenboost._runtime.intrinsics import bits_double, double_bits
 from lumenboost._types import Doubles, Floats, Longs
@@ -72,8 +77,9 @@ def risk_at(margins: Floats, timeline: Timeline) -> Risk:
 
 
 class Cox(Objective):
-    default_metric = "cox-nloglik"
-    link_function = LOG
+    default_metric, usual_metrics = "cox-nloglik", ()
+    predicts_labels = False
+    link_function, margin_name = LOG, "log of the prediction"
     _has_warned = False
 
     def check_labels(self, targets: Targets) -> None:

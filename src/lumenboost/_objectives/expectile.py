@@ -11,10 +11,9 @@ from lumenboost._data.targets import Targets
 from lumenboost._errors import warn
 from lumenboost._objectives.blocks import map_values
 from lumenboost._objectives.elementary import EPSILON, Single, sigmoid, softplus
-from lumenboost._objectives.labels import single_label
 from lumenboost._objectives.pointwise import Derivatives
 from lumenboost._objectives.robust import LevelsObjective
-from lumenboost._objectives.statistics import weighted_mean
+from lumenboost._objectives.targets import single_label, weighted_mean
 from lumenboost._runtime import inline_kernel
 from lumenboost._types import Floats
 
@@ -31,7 +30,8 @@ def _asymmetric_square(expectile: Single, label: Single, level: float) -> tuple[
 
 class Expectile(LevelsObjective):
     default_metric = "expectile"
-    saved_names = ("expectile_alpha",)
+    parameter_names = ("expectile_alpha",)
+    file_section = "expectile_loss_param"
 
     def derivatives(self, targets: Targets, output: int, *_: object) -> Derivatives:
         return _asymmetric_square, (self.levels[output],)

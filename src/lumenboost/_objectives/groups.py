@@ -12,9 +12,14 @@ import numpy as np
 
 from lumenboost._data.targets import Targets
 from lumenboost._errors import XGBoostError
-from lumenboost._objectives.labels import once_per_targets, single_label, whole_numbers
 from lumenboost._objectives.order import make_key, new_key_buffers, payload_of, sort_keys
-from lumenboost._objectives.statistics import count, require_one_worker
+from lumenboost._objectives.targets import (
+    count,
+    once_per_targets,
+    require_one_worker,
+    single_label,
+    whole_numbers,
+)
 from lumenboost._runtime import get_team, inline_kernel, parallel
 from lumenboost._runtime.communicator import current_communicator
 from lumenboost._types import Doubles, Flags, Floats, Ints, Longs

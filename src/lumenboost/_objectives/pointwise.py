@@ -11,8 +11,7 @@ from lumenboost._data.targets import Targets
 from lumenboost._objectives.base import Objective
 from lumenboost._objectives.blocks import BLOCK, block_weights, count_blocks
 from lumenboost._objectives.elementary import ONE, ZERO, is_finite
-from lumenboost._objectives.labels import labels_of
-from lumenboost._objectives.statistics import weighted_means
+from lumenboost._objectives.targets import labels_of, weighted_means
 from lumenboost._params import Params
 from lumenboost._runtime import brief_parallel, get_team
 from lumenboost._types import Flags, Floats
@@ -27,7 +26,7 @@ class PointwiseObjective(Objective):
 
     def __init__(self, params: Params) -> None:
         super().__init__(params)
-        reads_it = "scale_pos_weight" in self.saved_names
+        reads_it = "scale_pos_weight" in self.parameter_names
         self.positive_weight = params.scale_pos_weight if reads_it else 1.0
 
     @abstractmethod

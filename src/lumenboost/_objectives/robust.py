@@ -11,6 +11,7 @@ import numpy as np
 from lumenboost._data.targets import Targets
 from lumenboost._errors import XGBoostError
 from lumenboost._model.layout import list_text
+from lumenboost._model.model import Model
 from lumenboost._objectives.blocks import BLOCK, block_weights, count_blocks
 from lumenboost._objectives.elementary import (
     HALF,
@@ -22,13 +23,15 @@ from lumenboost._objectives.elementary import (
     is_finite,
     tanh,
 )
-from lumenboost._objectives.labels import labels_of, once_per_targets, single_label
 from lumenboost._objectives.pointwise import Derivatives, PointwiseObjective
-from lumenboost._objectives.statistics import (
+from lumenboost._objectives.targets import (
     count,
     count_rows,
     fixed_point_scale,
+    labels_of,
+    once_per_targets,
     quantiles,
+    single_label,
     weight_sum,
     weighted_mean,
     weighted_means,
@@ -128,7 +131,8 @@ class PseudoHuber(PointwiseObjective):
     """Takes Newton steps where they converge, and the steps of `AbsoluteError` where not."""
 
     default_metric = "mphe"
-    saved_names = ("huber_slope",)
+    parameter_names = ("huber_slope",)
+    file_section = "pseudo_huber_param"
 
     def __init__(self, params: Params) -> None:
         super().__init__(params)
@@ -173,12 +177,16 @@ def _label_spread(targets: Targets, column: int) -> float:
 class LevelsObjective(PointwiseObjective):
     """One output for each level α of a single column of labels."""
 
+    usual_metrics = ()
+
     def __init__(self, params: Params) -> None:
         super().__init__(params)
-        (parameter,) = self.saved_names
-        self.levels: list[float] = np.array(getattr(params, parameter), np.float32).tolist()
+        (parameter,) = self.parameter_names
+        self.levels = np.array(getattr(params, parameter), np.float32).tolist()
         if not self.levels:
             raise XGBoostError(f"objective={self.name!r} needs {parameter}: one level or several.")
+        if len(self.levels) > 1:  # outputs are put in order after the trees
+            self.margin_name = "margin"
 
     def n_outputs(self, targets: Targets) -> int:
         return len(self.levels)
@@ -186,8 +194,8 @@ class LevelsObjective(PointwiseObjective):
     def check_labels(self, targets: Targets) -> None:
         single_label(targets, self.name)
 
-    def saved_params(self) -> dict[str, str]:
-        return dict.fromkeys(self.saved_names, list_text(self.levels))
+    def _saved_text(self, name: str) -> str:
+        return list_text(self.levels)
 
 
 @inline_kernel
@@ -205,7 +213,12 @@ def _smooth_pinball(
 
 class Quantile(LevelsObjective):
     default_metric = "quantile"
-    saved_names = ("quantile_alpha",)
+    parameter_names = ("quantile_alpha",)
+    file_section = "quantile_loss_param"
+
+    def for_model(self, model: Model) -> "Quantile":
+        levels = model.unsorted_quantiles
+        return UnsortedQuantile(self.params, levels) if levels else self
 
     def derivatives(
         self, targets: Targets, output: int, margins: Floats, n_threads: int

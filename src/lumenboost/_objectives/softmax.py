@@ -17,8 +17,13 @@ from lumenboost._objectives.elementary import (
     exp,
     is_finite,
 )
-from lumenboost._objectives.labels import class_indices, single_label, weights_or_ones
-from lumenboost._objectives.statistics import total, total_weight
+from lumenboost._objectives.targets import (
+    class_indices,
+    single_label,
+    total,
+    total_weight,
+    weights_or_ones,
+)
 from lumenboost._params import Params
 from lumenboost._runtime import brief_parallel, get_team, kernel, parallel
 from lumenboost._types import Flags, Floats
@@ -27,8 +32,10 @@ _PREDICTED_ROWS = 256  # per task
 
 
 class SoftmaxProbabilities(Objective):
-    default_metric = "mlogloss"
-    saved_names = ("num_class",)
+    task, is_multiclass = "classification", True
+    margin_name = "class's score, before softmax"
+    default_metric, usual_metrics = "mlogloss", ("accuracy",)
+    parameter_names, file_section = ("num_class",), "softmax_multiclass_param"
 
     def __init__(self, params: Params) -> None:
         super().__init__(params)
@@ -72,6 +79,9 @@ class SoftmaxProbabilities(Objective):
             self.require_finite(margins, gradients_out, hessians_out)
 
     def transform(self, margins: Floats, n_threads: int) -> Floats:
+        return self.probabilities(margins, n_threads)
+
+    def probabilities(self, margins: Floats, n_threads: int) -> Floats:
         margins = np.ascontiguousarray(margins)
         _normalise_rows(get_team(n_threads), -(-len(margins) // _PREDICTED_ROWS), margins)
         return margins
@@ -85,6 +95,8 @@ class SoftmaxProbabilities(Objective):
 
 class SoftmaxClass(SoftmaxProbabilities):
     """Predicts the likeliest class; metrics still see probabilities."""
+
+    predicts_class_codes = True
 
     def transform(self, margins: Floats, n_threads: int) -> Floats:
         return margins.argmax(axis=1).astype(np.float32)[:, None]

@@ -46,9 +46,11 @@ def _group(title: str) -> Callable[..., Any]:
     return declare
 
 
+LOSSES = "Particular objectives and metrics"
 GENERAL, TASK, TREES, SAMPLING = "General", "Learning task", "Trees", "Sampling"
 DART, RANKING, LINEAR, NO_EFFECT = "DART", "Ranking", "Linear booster", "No effect on results"
 _general, _task, _trees, _sampling = map(_group, (GENERAL, TASK, TREES, SAMPLING))
+_loss = _group(LOSSES)
 _dart, _ranking, _linear, _no_effect = map(_group, (DART, RANKING, LINEAR, NO_EFFECT))
 
 _SHARE = Real(0, 1)
@@ -99,23 +101,24 @@ class Table:
         "Metrics for evaluation sets, in place of the objective's. Early stopping uses the last.",
     )
     disable_default_eval_metric: bool = _task(False, Flag(), "Leave out the objective's metric.")
-    scale_pos_weight: float = _task(1.0, Real(0), "Multiplies the weight of rows labelled 1.")
-    huber_slope: float = _task(
+
+    scale_pos_weight: float = _loss(1.0, Real(0), "Multiplies the weight of rows labelled 1.")
+    huber_slope: float = _loss(
         1.0, NonZero(), "The residual at which pseudo-Huber loss turns from square to linear."
     )
-    tweedie_variance_power: float = _task(
+    tweedie_variance_power: float = _loss(
         1.5, Real(1, 2, ends="[)"), "Near 1 is like Poisson, near 2 like gamma."
     )
-    quantile_alpha: tuple[float, ...] = _task(
+    quantile_alpha: tuple[float, ...] = _loss(
         (), Reals(_SHARE, ascending=True), "The quantiles that reg:quantileerror predicts."
     )
-    expectile_alpha: tuple[float, ...] = _task(
+    expectile_alpha: tuple[float, ...] = _loss(
         (), Reals(_SHARE, ascending=True), "The expectiles that reg:expectileerror predicts."
     )
-    aft_loss_distribution: str = _task(
+    aft_loss_distribution: str = _loss(
         "normal", Choice("normal", "logistic", "extreme"), "The noise in log survival time."
     )
-    aft_loss_distribution_scale: float = _task(1.0, Real(0, ends="(]"), "The scale of that noise.")
+    aft_loss_distribution_scale: float = _loss(1.0, Real(0, ends="(]"), "The scale of that noise.")
 
     learning_rate: float = _trees(
         0.3, Real(0), "Shrinks each step. The default is 0.5 for gblinear.", "eta"
@@ -236,3 +239,15 @@ PARAMETERS: dict[str, Parameter] = {
 BY_ANY_NAME: dict[str, Parameter] = {
     name: row for row in PARAMETERS.values() for name in (row.name, *row.aliases)
 }
+# Defaults that follow from another parameter: its name, a test of its value, and those defaults.
+DEPENDENT_DEFAULTS: tuple[tuple[str, Callable[[Any], bool], dict[str, Any]], ...] = (
+    ("booster", "gblinear".__eq__, {"learning_rate": 0.5, "reg_lambda": 0.0}),
+    ("booster", "gblinear".__eq__, {"updater": ("shotgun",)}),
+    ("num_class", lambda count: count > 1, {"objective": "multi:softmax"}),
+    ("objective", "count:poisson".__eq__, {"max_delta_step": 0.7}),
+    ("lambdarank_pair_method", "mean".__eq__, {"lambdarank_num_pair_per_sample": 1}),
+)
+
+
+def names_in(*groups: str) -> tuple[str, ...]:
+    return tuple(name for name, row in PARAMETERS.items() if row.group in groups)

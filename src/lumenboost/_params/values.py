@@ -1,18 +1,18 @@
 """`Params`: the value of every parameter, read from what the user gave."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 
-from lumenboost._errors import XGBoostError, warn
-from lumenboost._params.combinations import check_combinations, warn_of_unused
-from lumenboost._params.constraints import directions_by_index, groups_by_index
+from lumenboost._errors import XGBoostError, did_you_mean, warn
 from lumenboost._params.kinds import Real
 from lumenboost._params.table import (
     BY_ANY_NAME,
     DART,
+    DEPENDENT_DEFAULTS,
     GROWERS,
     PARAMETERS,
     SAMPLING,
@@ -66,18 +66,14 @@ class Params(Table):
 
     @classmethod
     def parse(cls, settings: Settings = None) -> Self:
-        """Read a mapping or pairs. Refuse bad values and combinations; warn of unused names."""
-        return cls({}).updated(settings)
-
-    def updated(self, settings: Settings) -> Self:
-        """Return these parameters with some changed, checked as `parse` does."""
-        pairs = as_pairs(settings)
-        params = self.merged(pairs)
-        params.check(name for name, _ in pairs)
-        return params
+        """Read a mapping or pairs, refusing bad values."""
+        return cls({}).merged(settings)
 
     def merged(self, settings: Settings) -> Self:
-        """Like `updated`, but check single values only: more settings may be about to follow."""
+        """Return these parameters with some changed.
+
+        Each value is checked alone, as more may follow. `_boosting.checks` takes them together.
+        """
         changes, unknown = _read(as_pairs(settings))
         if "eval_metric" in changes:
             # A metric that is named again takes its new place: early stopping watches the last.
@@ -94,12 +90,6 @@ class Params(Table):
         kept = {name: value for name, value in self.given.items() if name not in unset}
         return type(self)(kept, self.unknown)
 
-    def check(self, new_names: Iterable[str] = ()) -> None:
-        """Refuse unsupported combinations, and warn if any of `new_names` has no effect."""
-        check_combinations(self)
-        if self.validate_parameters and self.verbosity > 0:
-            warn_of_unused(self, new_names)
-
     def for_features(self, names: Sequence[str] | None, n_features: int) -> Self:
         """Resolve the constraints to feature indices: one direction per feature, or none at all."""
         directions = self.given.get("monotone_constraints", ())
@@ -108,8 +98,8 @@ class Params(Table):
             return self
         params = type(self)(self.given, self.unknown)
         vars(params).update(
-            monotone_constraints=directions_by_index(directions, names, n_features),
-            interaction_constraints=groups_by_index(groups, names, n_features),
+            monotone_constraints=_directions_by_index(directions, names, n_features),
+            interaction_constraints=_groups_by_index(groups, names, n_features),
         )
         return params
 
@@ -120,7 +110,7 @@ class Params(Table):
         return "" if value is None else PARAMETERS[name].kind.to_text(value)
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
-        raise AttributeError("Params is immutable: use updated().")
+        raise AttributeError("Params is immutable: use merged().")
 
     def __reduce__(self) -> tuple[Any, ...]:
         constraints = ("monotone_constraints", "interaction_constraints")
@@ -172,8 +162,6 @@ def _parse(row: Parameter, name: str, value: Any) -> Any:
 
 def _fall_back_to_cpu(given: dict[str, Any]) -> None:
     """Do as XGBoost does on a machine with no GPU, so that scripts written for one run."""
-    from lumenboost._params.ambient import AMBIENT
-
     asked, given["device"] = given["device"], "cpu"
     if given.get("verbosity", AMBIENT.get()["verbosity"]) > 0:
         warn(f"device={asked!r} asks for a GPU, but lumenboost has no GPU code. Using the CPU.")
@@ -190,14 +178,9 @@ def _refuse_impossible_name(name: Any) -> None:
 
 def _dependent_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
     defaults: dict[str, Any] = {}
-    if given.get("booster") == "gblinear":
-        defaults.update(learning_rate=0.5, reg_lambda=0.0, updater=("shotgun",))
-    if given.get("num_class", 0) > 1:
-        defaults["objective"] = "multi:softmax"
-    if given.get("objective") == "count:poisson":
-        defaults["max_delta_step"] = 0.7
-    if given.get("lambdarank_pair_method") == "mean":
-        defaults["lambdarank_num_pair_per_sample"] = 1
+    for name, applies, values in DEPENDENT_DEFAULTS:
+        if name in given and applies(given[name]):
+            defaults |= values
     return defaults
 
 
@@ -218,3 +201,68 @@ def _derived(values: Mapping[str, Any]) -> dict[str, Any]:
         "monotone_constraints": directions if by_position and any(directions) else (),
         "interaction_constraints": groups if by_index else (),
     }
+
+
+# ---- The settings of `set_config`, which apply where a booster's own parameters are silent -------
+
+
+_AMBIENT_DEFAULTS = MappingProxyType(
+    {
+        name: PARAMETERS[name].default
+        for name in ("nthread", "use_cuda_async_pool", "use_rmm", "verbosity")
+    }
+)
+# Each thread has its own, so that one thread's `config_context` cannot disturb another.
+AMBIENT: ContextVar[Mapping[str, Any]] = ContextVar("lumenboost_config", default=_AMBIENT_DEFAULTS)
+
+
+def with_ambient_defaults(params: Params, ambient: Mapping[str, Any]) -> Params:
+    changed = {name: value for name, value in ambient.items() if value != _AMBIENT_DEFAULTS[name]}
+    return Params({**changed, **params.given}) if changed else params
+
+
+# ---- Turns the feature names in constraints into column indices ----------------------------------
+
+
+def _directions_by_index(
+    directions: tuple[Any, ...], names: Sequence[str] | None, n_features: int
+) -> tuple[int, ...]:
+    """Return one monotone direction per feature, or () if no feature is constrained."""
+    signs = [0] * n_features
+    if directions and isinstance(directions[0], tuple):
+        for feature, sign in directions:
+            signs[_index("monotone_constraints", feature, names, n_features)] = sign
+    elif len(directions) > n_features:
+        raise XGBoostError(
+            f"monotone_constraints has {len(directions)} entries, "
+            f"but the data has {n_features} features."
+        )
+    else:
+        signs[: len(directions)] = directions
+    return tuple(signs) if any(signs) else ()
+
+
+def _groups_by_index(
+    groups: tuple[tuple[int | str, ...], ...], names: Sequence[str] | None, n_features: int
+) -> tuple[tuple[int, ...], ...]:
+    """Return the groups of features that may interact."""
+    return tuple(
+        tuple(_index("interaction_constraints", feature, names, n_features) for feature in group)
+        for group in groups
+    )
+
+
+def _index(parameter: str, feature: int | str, names: Sequence[str] | None, n_features: int) -> int:
+    if isinstance(feature, int):
+        if not 0 <= feature < n_features:
+            raise XGBoostError(
+                f"{parameter} refers to feature {feature}, but the data has {n_features} features."
+            )
+        return feature
+    if not names:
+        raise XGBoostError(f"{parameter} names {feature!r}, but the data has no feature names.")
+    if feature not in names:
+        raise XGBoostError(
+            f"{parameter} names {feature!r}, which is not a feature.{did_you_mean(feature, names)}"
+        )
+    return names.index(feature)

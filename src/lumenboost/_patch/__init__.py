@@ -16,7 +16,7 @@ _THEIRS, _OURS = "xgboost", "lumenboost"
 # Tools choose their code path by this number, so it is the release whose interface we have.
 _VERSION = "3.4.1"
 # MLflow's autologging replaces `train` in these modules. The values are where our callers find it.
-_HOMES_OF_TRAIN = {_THEIRS: _OURS, f"{_THEIRS}.sklearn": f"{_OURS}.sklearn._estimator"}
+_HOMES_OF_TRAIN = {_THEIRS: _OURS, f"{_THEIRS}.sklearn": f"{_OURS}.sklearn._base"}
 # Holds XGBoost's package metadata, and a module `xgboost` that applies the patch when imported.
 _SITE = str(Path(__file__).with_name("site"))
 # Tools tell these classes by their `__module__`.

@@ -23,7 +23,7 @@ from lumenboost._data.schema import Schema
 from lumenboost._data.sorted_columns import sort_columns
 from lumenboost._data.transposing import SparseColumns
 from lumenboost._errors import XGBoostError
-from lumenboost._inference.predict import leaf_indices
+from lumenboost._inference.margins import leaf_indices
 from lumenboost._model.forest import Forest
 from lumenboost._model.model import Model
 from lumenboost._model.tree import NO_CHILD, Tree

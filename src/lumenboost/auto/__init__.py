@@ -1,7 +1,6 @@
-"""Estimators that choose their own settings. See docs/autoboost.md."""
+"""Estimators that choose their own settings."""
 
-from lumenboost.auto._classifier import AutoBoostClassifier
-from lumenboost.auto._regressor import AutoBoostRegressor
+from lumenboost.auto._estimators import AutoBoostClassifier, AutoBoostRegressor
 
 __all__ = ["AutoBoostClassifier", "AutoBoostRegressor"]
 

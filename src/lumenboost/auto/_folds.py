@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lumenboost._boosting.folds import deal, shuffle_within
 from lumenboost._data.fields import as_array, first_missing
 from lumenboost._errors import XGBoostError
 from lumenboost._types import Flags, Longs
@@ -42,14 +43,14 @@ class Blocks:
     def whole(self) -> Fold:
         return Fold(np.ones(self.count, np.bool_), np.zeros(self.count, np.bool_))
 
-    def teachers(self, fold: Fold) -> Flags:
+    def visible_to(self, fold: Fold) -> Flags:
         """Return [blocks, blocks]: whose labels the rows of each block may know of."""
         blocks = np.arange(self.count)
         allowed = blocks < blocks[:, None] if self.is_ordered else blocks != blocks[:, None]
         return allowed & fold.training
 
 
-def deal(labels: np.ndarray, groups: Longs | None, times: Longs | None, seed: int) -> Blocks:
+def divide(labels: np.ndarray, groups: Longs | None, times: Longs | None, seed: int) -> Blocks:
     """Divide the rows, keeping together those that share a group or a time."""
     most = MANY_FOLDS
     if times is not None:
@@ -59,12 +60,11 @@ def deal(labels: np.ndarray, groups: Longs | None, times: Longs | None, seed: in
     units = np.arange(len(labels)) if groups is None else np.unique(groups, return_inverse=True)[1]
     sizes = np.bincount(units)
     # Dealing like cards, in order of label, spreads each class and each range of values evenly.
-    shuffled = np.random.default_rng(seed).permutation(len(sizes))
     means = np.bincount(units, labels) / sizes
-    order = shuffled[np.argsort(means[shuffled], kind="stable")]
+    order = shuffle_within(means, seed)
     if groups is None and len(np.unique(means)) > most:
         order = _shuffled_within_runs(order, most, seed)
-    return Blocks((np.argsort(order) % most)[units], min(most, len(sizes)), is_ordered=False)
+    return Blocks(deal(order, most)[units], min(most, len(sizes)), is_ordered=False)
 
 
 def _shuffled_within_runs(order: Longs, length: int, seed: int) -> Longs:

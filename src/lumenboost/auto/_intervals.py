@@ -1,22 +1,15 @@
 """Conformal prediction intervals: out-of-fold errors, measured against their expected size."""
 
-import math
-from numbers import Real
-
 import numpy as np
 
-from lumenboost._data.features import Features
 from lumenboost._data.schema import Schema
 from lumenboost._data.targets import Targets
-from lumenboost._errors import XGBoostError, warn
-from lumenboost._objectives.links import LOG
+from lumenboost._model.model import Calibration
 from lumenboost._params import Params
 from lumenboost._types import Doubles, Floats, Longs
-from lumenboost.auto._committee import Committee
-from lumenboost.auto._deadline import Deadline
+from lumenboost.auto._bagging import Bag
 from lumenboost.auto._folds import FEW_FOLDS, Blocks
-from lumenboost.auto._model import AutoModel, Calibration, as_booster, margins_of
-from lumenboost.auto._recipe import SPREAD
+from lumenboost.auto._recipe import SPREAD, Deadline
 from lumenboost.auto._table import Table
 
 _SPREAD_FOLDS = 3
@@ -25,14 +18,14 @@ _LEAST_SHARE_LEFT = 0.85  # folds that all but memorise their rows overstate wha
 _SMALLEST_ERROR = 0.01  # of the mean: the gamma loss cannot take zeros
 
 
-def calibrate(committee: Committee, deadline: Deadline) -> Calibration:
-    """Learn the size of the committee's errors from the rows that checked it."""
-    table, members, n_threads = committee.table, committee.members, committee.table.params.nthread
+def calibrate(bag: Bag, deadline: Deadline) -> Calibration:
+    """Learn the size of the bag's errors from the rows that checked it."""
+    table, members, n_threads = bag.table, bag.members, bag.table.params.nthread
     checked = np.concatenate([member.checked for member in members])
-    margins = committee.out_of_fold()[:, checked]
-    errors = np.abs(_errors(committee, margins, checked))[0]
+    margins = bag.out_of_fold()[:, checked]
+    errors = np.abs(_errors(bag, margins, checked))[0]
     if table.scale is not None:  # the stored model's margins lack its intercept
-        margins = (margins - committee.start[0, 0]) * np.float32(table.scale.unit)
+        margins = (margins - bag.start[0, 0]) * np.float32(table.scale.unit)
     sizes = np.maximum(errors / (errors.mean() or 1), _SMALLEST_ERROR).astype(np.float32)
 
     columns = np.vstack([np.hstack([m.columns[:, m.checked] for m in members]), margins])
@@ -48,37 +41,37 @@ def calibrate(committee: Committee, deadline: Deadline) -> Calibration:
     errors_table.positions = np.append(table.positions, width)
     errors_table.model_schema = Schema(width + 1)
     folds = blocks.folds()
-    spread = Committee(errors_table, folds or [blocks.whole()])
+    spread = Bag(errors_table, folds or [blocks.whole()])
     if folds:
         spread.boost(spread.members, SPREAD, deadline)
     expected = np.exp(spread.out_of_fold() if folds else spread.start)[0]
-    ratios = np.sort(errors / expected) * _share_left_by_averaging(committee)
-    return Calibration(as_booster(spread.averaged()), _thinned(ratios))
+    ratios = np.sort(errors / expected) * _share_left_by_averaging(bag)
+    return Calibration(spread.averaged(), _thinned(ratios))
 
 
-def _errors(committee: Committee, margins: Floats, rows: Longs) -> Doubles:
+def _errors(bag: Bag, margins: Floats, rows: Longs) -> Doubles:
     """Return the errors of [any number, rows] margins, in the user's units."""
-    table = committee.table
+    table = bag.table
     if table.scale is not None:
         return table.scale.predictions(margins) - table.scale.labels[rows]
     assert table.targets.labels is not None
-    predictions = committee.objective.transform(margins.reshape(-1, 1).copy(), 1)
+    predictions = bag.objective.transform(margins.reshape(-1, 1).copy(), 1)
     return predictions.reshape(margins.shape).astype(np.float64) - table.targets.labels[0, rows]
 
 
-def _share_left_by_averaging(committee: Committee) -> float:
+def _share_left_by_averaging(bag: Bag) -> float:
     """Return how large the errors of the members' mean are, as a share of a single member's.
 
     Only one member is checked on each row, so this is measured on those that trained on it. Their
     errors are too small, but the mean's are too small by about the same factor.
     """
-    table, members = committee.table, committee.members
+    table, members = bag.table, bag.members
     if table.blocks.is_ordered or len(members) < FEW_FOLDS:
         return 1.0
     together = alone = 0.0
     for member in members:
         margins = np.vstack([m.margins[:, member.checked] for m in members if m is not member])
-        errors = _errors(committee, margins, member.checked)
+        errors = _errors(bag, margins, member.checked)
         together += np.abs(errors.mean(axis=0)).sum()
         alone += np.abs(errors).mean(axis=0).sum()
     return max(together / alone, _LEAST_SHARE_LEFT) if alone else 1.0
@@ -89,26 +82,3 @@ def _thinned(ratios: Doubles) -> Doubles:
     count = min(len(ratios), _MOST_RATIOS)
     ranks = -(-np.arange(1, count + 1) * (len(ratios) + 1) // (count + 1))
     return ratios[ranks - 1]
-
-
-def predict_interval(
-    model: AutoModel, features: Features, coverage: float, n_threads: int
-) -> Floats | Doubles:
-    if not isinstance(coverage, Real) or not 0 < coverage < 1:
-        raise XGBoostError(f"coverage must be a number between 0 and 1, not {coverage!r}.")
-    rows, calibration = model.widen(features), model.calibration
-    sums = model.sums(rows, n_threads)
-    count = 0 if calibration is None else len(calibration.ratios)
-    rank = math.ceil(round(coverage * (count + 1), 9)) or 1
-    if calibration is not None and rank <= count:
-        sizes = np.exp(margins_of(calibration.spread, np.hstack([rows, sums]), n_threads))
-        reach = sizes * np.float32(calibration.ratios[rank - 1])
-    else:
-        warn(
-            f"The model's {count:,} recorded errors support a coverage of at most "
-            f"{count / (count + 1):.4g}, so the intervals are unbounded."
-        )
-        reach = np.full_like(sums, np.inf)
-    predictions = model.predictions_from(sums, n_threads)
-    bounds = np.hstack([predictions - reach, predictions + reach])
-    return bounds.clip(min=0) if model.objective.link_function is LOG else bounds

@@ -2,10 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from numbers import Real
+from time import monotonic
 from typing import Any, NamedTuple
 
+from lumenboost._errors import XGBoostError
 from lumenboost.auto._folds import FEW_FOLDS
 
+# The losses that the recipe was designed for, beside the usual ones for classes.
 REGRESSION_OBJECTIVES = (
     *("reg:squarederror", "reg:absoluteerror"),
     *("count:poisson", "reg:gamma", "reg:tweedie"),
@@ -89,3 +93,26 @@ def linear_stride(n_rows: int) -> int:
     With enough rows trees can do without it, and the two kinds of fold make different mistakes.
     """
     return 1 if n_rows < _FEW_ROWS else 2
+
+
+# ---- When a fit must be done ---------------------------------------------------------------------
+
+
+class Deadline(NamedTuple):
+    at: float = math.inf
+
+    @classmethod
+    def after(cls, seconds: Any) -> "Deadline":
+        if seconds is None:
+            return cls()
+        if isinstance(seconds, bool) or not isinstance(seconds, Real) or not float(seconds) > 0:
+            raise XGBoostError(f"time_limit must be a number of seconds above 0, not {seconds!r}.")
+        return cls(monotonic() + float(seconds))
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self.at - monotonic(), 0.0)
+
+    def part(self, share: float) -> "Deadline":
+        """Return the deadline of a stage that may take this share of the time that is left."""
+        return Deadline(monotonic() + share * self.seconds_left)

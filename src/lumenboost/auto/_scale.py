@@ -13,11 +13,10 @@ import numpy as np
 
 from lumenboost._data.targets import Targets
 from lumenboost._errors import XGBoostError, warn
-from lumenboost._objectives import make_objective
+from lumenboost._objectives import objective_class
 from lumenboost._objectives.links import LOG
 from lumenboost._params import Params
 from lumenboost._types import Doubles, Floats
-from lumenboost.auto._recipe import REGRESSION_OBJECTIVES
 
 _FAR = 64  # typical deviations, between zero and the median
 _TOO_FAR_FOR_LOGARITHMS = 1e4
@@ -47,7 +46,7 @@ class Scale(NamedTuple):
 
 def choose_scale(labels: Doubles, params: Params) -> Scale | None:
     """Return None for labels that need no care."""
-    if params.objective not in REGRESSION_OBJECTIVES:
+    if objective_class(params.objective).task != "regression":
         return None
     median = float(np.median(labels))
     deviations = np.abs(labels[labels != median] - median)
@@ -73,6 +72,8 @@ def choose_scale(labels: Doubles, params: Params) -> Scale | None:
 
 
 def _moved(labels: Doubles, median: float, exponent: int, params: Params) -> Scale:
-    if make_objective(params).link_function is LOG:  # moving the labels would change the loss
+    if (
+        objective_class(params.objective).link_function is LOG
+    ):  # moving the labels would change the loss
         return Scale(labels, 0.0, 1.0, is_logarithmic=True)
     return Scale(labels, median, 2.0**exponent, is_logarithmic=False)

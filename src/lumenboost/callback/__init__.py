@@ -1,10 +1,13 @@
 """Hooks that run around each boosting round: stopping early, logging, schedules, checkpoints."""
 
-from lumenboost.callback._base import CallbackContainer, TrainingCallback
-from lumenboost.callback._checkpoint import TrainingCheckPoint
+from lumenboost.callback._callbacks import (
+    CallbackContainer,
+    EvaluationMonitor,
+    LearningRateScheduler,
+    TrainingCallback,
+    TrainingCheckPoint,
+)
 from lumenboost.callback._early_stopping import EarlyStopping
-from lumenboost.callback._monitor import EvaluationMonitor
-from lumenboost.callback._scheduler import LearningRateScheduler
 
 __all__ = [
     "CallbackContainer",

@@ -1,14 +1,15 @@
 """Stops training once a score on an evaluation set no longer improves."""
 
 import math
+import re
 from collections.abc import Mapping
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from lumenboost._errors import did_you_mean, warn
 from lumenboost._keywords import tolerates_positional
 from lumenboost._metrics import built_in_metric
-from lumenboost.callback._base import EvalsLog, TrainingCallback, central_value
-from lumenboost.callback._direction import direction_of
+from lumenboost.callback._callbacks import EvalsLog, TrainingCallback, central_value
 from lumenboost.core import Booster
 
 
@@ -74,7 +75,7 @@ class EarlyStopping(TrainingCallback):
         self.stopping_history.setdefault(name, {}).setdefault(metric, []).append(score)
         records = self.best_scores.setdefault(name, {}).setdefault(metric, [])
         value = central_value(score)
-        if not records and self.maximize is None and direction_of(metric).is_doubtful:
+        if not records and self.maximize is None and _direction_of(metric).is_doubtful:
             _warn_of_direction(metric)
         if not records or self._improves(metric, value, central_value(records[-1])):
             records.append(score)
@@ -109,12 +110,12 @@ class EarlyStopping(TrainingCallback):
     def _improves(self, metric: str, score: float, best: float) -> bool:
         if math.isnan(best):
             return not math.isnan(score)
-        maximize = direction_of(metric).maximize if self.maximize is None else self.maximize
+        maximize = _direction_of(metric).maximize if self.maximize is None else self.maximize
         return score - self._min_delta > best if maximize else best - self._min_delta > score
 
 
 def _warn_of_direction(metric: str) -> None:
-    maximize = direction_of(metric).maximize
+    maximize = _direction_of(metric).maximize
     sought, other = ("highest", "lower") if maximize else ("lowest", "higher")
     warn(
         f"Early stopping looks for the {sought} {metric}, but can only guess at a custom metric's "
@@ -125,7 +126,7 @@ def _warn_of_direction(metric: str) -> None:
 
 def _warn_if_it_only_rose(metric: str, last: float, first: float) -> None:
     """A custom metric that was lowest in the first round is likely one to maximise."""
-    maximize, is_warned_of = direction_of(metric)
+    maximize, is_warned_of = _direction_of(metric)
     if built_in_metric(metric) is None and last > first and not (maximize or is_warned_of):
         _warn_of_direction(metric)
 
@@ -139,3 +140,43 @@ def _chosen(name: str | None, choices: Mapping[str, Any], argument: str) -> str:
             + did_you_mean(name, choices)
         )
     return name
+
+
+# Whether early stopping looks for a metric's highest score or its lowest, if nobody has said.
+
+
+# Programs count on a custom metric being maximised if its name starts like these. But so do
+# prediction_error and auction_loss, so the name's whole words have to bear that out.
+_MAXIMISED_STARTS = ("auc", "pre", "map", "ndcg", "interval-regression-accuracy")
+_NAMED_FOR_BUILT_IN = re.compile(
+    r"(auc(pr|roc|mu)?|ndcg[a-z]*|prec(ision)?(at)?k?)\b"
+    r"|(pre|map)(at)?k?( (at|k|score|custom|metric|eval))*$"  # these two are also plain English
+)
+_SCORE_WORD = re.compile(
+    r"\b(auc(pr|roc)?|ndcg|map|precision|recall|acc(uracy)?|score|gain|profit|corr(elation)?)\b"
+)
+_LOSS_WORD = re.compile(
+    r"\b([a-z]*(loss|error)(es|s)?|err|cost|gap|regret|deviance|distance|neg(ative|ated)?|minus"
+    r"|r?msl?e|mae|[sw]?mape|nll)\b"
+)
+
+
+class _Direction(NamedTuple):
+    maximize: bool
+    is_doubtful: bool  # a guess, or not what XGBoost would do: the user should be told
+
+
+@lru_cache(maxsize=256)
+def _direction_of(name: str) -> _Direction:
+    """A built-in metric states its direction. A custom one is minimised, unless named for one."""
+    if (metric := built_in_metric(name)) is not None:
+        return _Direction(metric.maximize, False)
+    words = " ".join(re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)).lower()
+    is_loss, is_score = bool(_LOSS_WORD.search(words)), bool(_SCORE_WORD.search(words))
+    if not name.startswith(_MAXIMISED_STARTS):
+        return _Direction(False, name.endswith("_score") or (is_score and not is_loss))
+    if is_loss:
+        return _Direction(False, True)
+    if _NAMED_FOR_BUILT_IN.match(words):
+        return _Direction(True, False)
+    return _Direction(is_score or words.startswith("pre "), True)

@@ -116,7 +116,7 @@ def predict(
 
     lumenboost predict model.json new.csv --id address > prices.csv
     """
-    from lumenboost.cli._predict import run_predict
+    from lumenboost.cli._apply import run_predict
     from lumenboost.cli._saved_model import SavedModel
 
     saved = SavedModel.load(model, nthread)
@@ -142,7 +142,7 @@ def evaluate(
 
     lumenboost evaluate model.json test.csv
     """
-    from lumenboost.cli._evaluate import run_evaluate
+    from lumenboost.cli._apply import run_evaluate
     from lumenboost.cli._saved_model import SavedModel
 
     metrics = given_parameters({"eval_metric": metric}).get("eval_metric", ())
@@ -169,8 +169,8 @@ def cv(
 
     Every training parameter is a flag: `lumenboost parameters` lists them all.
     """
-    from lumenboost.cli._cv import run_cv
     from lumenboost.cli._fitting import Job
+    from lumenboost.cli._train import run_cv
 
     run_cv(Job(file, reading, columns, given_parameters(parameters), rounds, quiet), folds, as_json)
 
@@ -197,7 +197,7 @@ def explain(
 
     lumenboost explain model.json new.csv --top 5
     """
-    from lumenboost.cli._explain import Explainer, run_explain
+    from lumenboost.cli._apply import Explainer, run_explain
     from lumenboost.cli._saved_model import SavedModel
 
     explainer = Explainer(SavedModel.load(model, nthread), top, of)

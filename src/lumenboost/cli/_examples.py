@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from lumenboost._boosting.folds import deal, hold_out, shuffle_within
 from lumenboost._types import Doubles, Flags, Longs
 from lumenboost.cli._console import counted, note
 from lumenboost.cli._failures import DataError
@@ -49,32 +50,25 @@ class Examples:
 
     def hold_out(self, share: float, seed: int) -> tuple["Examples", "Examples"]:
         """Return (kept, held out). Each class gives that share, but never its last row."""
-        units, strata, order = self._shuffled(seed)
-        _, starts, sizes = np.unique(strata[order], return_index=True, return_counts=True)
-        quotas = np.minimum(np.rint(share * sizes), sizes - 1)
-        if not quotas.any() and sizes.max() > 1:
-            quotas[sizes.argmax()] = 1
-        held = np.empty(len(order), np.bool_)
-        held[order] = np.arange(len(order)) < np.repeat(starts + quotas, sizes)
-        return self._parts(held[units])
+        units, strata = self._units()
+        return self._parts(hold_out(strata, shuffle_within(strata, seed), share)[units])
 
     def folds(self, count: int, seed: int) -> Iterator[tuple["Examples", "Examples"]]:
         """Yield (kept, held out) for each fold. Each class is dealt round the folds like cards."""
-        units, _, order = self._shuffled(seed)
-        fold_of_row = (np.argsort(order) % count)[units]
+        units, strata = self._units()
+        fold_of_row = deal(shuffle_within(strata, seed), count)[units]
         for fold in range(count):
             yield self._parts(fold_of_row == fold)
 
-    def _shuffled(self, seed: int) -> tuple[Longs, Longs, Longs]:
-        """Return each row's unit, each unit's stratum, and the units shuffled within strata."""
+    def _units(self) -> tuple[Longs, Longs]:
+        """Return each row's unit, and each unit's stratum."""
         units = np.arange(len(self))
         if self.groups is not None:
             units = np.unique(self.groups, return_inverse=True)[1]
         strata = np.zeros(units.max() + 1, np.int64)
         if self.task == "classification" and self.groups is None:
             strata = self.labels.astype(np.int64)
-        order = np.random.default_rng(seed % 2**64).permutation(len(strata))
-        return units, strata, order[np.argsort(strata[order], kind="stable")]
+        return units, strata
 
     def _parts(self, held: Flags) -> tuple["Examples", "Examples"]:
         return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from lumenboost._data.labels import classes_to_json
+from lumenboost._boosting.checks import check_params
 from lumenboost._metrics import make_metric
-from lumenboost._objectives import Objective, make_objective
+from lumenboost._objectives import Objective, make_objective, usual_objective
 from lumenboost._params import Params
-from lumenboost._types import Floats
+from lumenboost._runtime import resolve_threads
 from lumenboost.callback import EarlyStopping, TrainingCallback
 from lumenboost.cli._console import console, note
 from lumenboost.cli._examples import Examples
@@ -29,6 +29,10 @@ TRAINING, VALIDATION, HELD_OUT = "training", "validation", "held out"
 
 Traced = Mapping[str, Examples]
 
+_ALLOWED_WITH_AUTO = (
+    *("objective", "num_class", "tweedie_variance_power", "eval_metric"),
+    *("monotone_constraints", "interaction_constraints", "seed", "nthread"),
+)
 _FIXED_ROUNDS, _MOST_ROUNDS, _PATIENCE = 100, 5000, 20
 _VALIDATION_SHARE = 0.15
 # Below these, the validation rows would be too few to tell one round from the next.
@@ -52,11 +56,7 @@ class Job:
             raise UsageError("--auto keeps the table in memory, so it cannot take --memory-limit.")
 
     def learner(self, table: TrainingTable) -> "Learner":
-        if not self.rounds.auto:
-            return Learner(table, self)
-        from lumenboost.cli._auto import AutoLearner
-
-        return AutoLearner(table, self)
+        return (AutoLearner if self.rounds.auto else Learner)(table, self)
 
     def read(self) -> TrainingTable:
         return read_training_table(
@@ -70,8 +70,8 @@ class Fit:
     stopped_early: bool = False
     """If so, some of the examples served only to choose the rounds."""
     curves: TrainingCallback.EvalsLog = field(default_factory=dict)
-    out_of_fold: Floats | None = None
-    """AutoBoost's predictions for its own examples, each by the fold that did not learn from it."""
+    out_of_fold: np.ndarray | None = None
+    """AutoBoost's margins for its own examples, each by the fold that did not learn from it."""
 
 
 class Learner:
@@ -82,6 +82,7 @@ class Learner:
         features = table.examples.features
         with blame(UsageError):
             self._params = Params.parse(table.parameters)
+            check_params(self._params, table.parameters)
             self._params.for_features(getattr(features, "columns", None), features.shape[1])
             objective = make_objective(self._params)
             for name in self._params.eval_metric:
@@ -159,11 +160,46 @@ class Learner:
 
     def _annotated(self, booster: Booster) -> Booster:
         """Add what the other commands need to know of the table."""
-        extras = booster._model.extras
-        self._table.recipe.store(extras)
-        if self._table.classes is not None:
-            extras["classes"] = classes_to_json(np.array(self._table.classes))
+        recipe, classes = self._table.recipe, self._table.classes
+        labels = None if classes is None else np.array(classes)
+        booster._learner.edit(command_line=recipe.to_stored(), classes=labels)
         return booster
+
+
+class AutoLearner(Learner):
+    """Fits by AutoBoost, which is imported only here: it brings scikit-learn with it."""
+
+    def __init__(self, table: TrainingTable, job: Job) -> None:
+        from lumenboost.auto._recipe import REGRESSION_OBJECTIVES
+
+        super().__init__(table, job)
+        for name in self._params.given:
+            if name not in _ALLOWED_WITH_AUTO:
+                raise UsageError(f"--{name.replace('_', '-')} does not go with --auto.")
+        objectives = (
+            *(usual_objective("classification", n) for n in (2, 3)),
+            *REGRESSION_OBJECTIVES,
+        )
+        if self._params.objective not in objectives:
+            raise UsageError(
+                f"--auto cannot fit {self._params.objective}, only {', '.join(objectives)}."
+            )
+
+    def fit(self, examples: Examples, stage: str, traced: Traced | None = None) -> Fit:
+        from lumenboost.auto._recipe import Deadline
+        from lumenboost.auto._training import train_automatically
+
+        started, n_threads = monotonic(), resolve_threads(self._params.nthread)
+        deadline = Deadline.after(self._rounds.time_limit)
+        params = self._params.merged({"nthread": n_threads})
+        dataset = examples.matrix(n_threads)._dataset
+        booster, out_of_fold = train_automatically(
+            dataset, params, deadline, examples.labels, examples.groups
+        )
+        booster.set_param(params.given)
+        model = SavedModel(self._annotated(booster), "the model")
+        self._show_done(stage, model, started)
+        return Fit(model, out_of_fold=out_of_fold)
 
 
 def _check_labels(table: TrainingTable, objective: Objective) -> None:

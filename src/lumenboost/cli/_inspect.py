@@ -21,7 +21,7 @@ def run_inspect(model: SavedModel, as_json: bool) -> None:
         "group": recipe.group,
         "id": recipe.id,
     }
-    facts: dict[str, Any] = {"task": model.task, "objective": model.objective, **roles}
+    facts: dict[str, Any] = {"task": model.task, "objective": model.objective.name, **roles}
     facts |= {"classes": model.classes, "rounds": model.n_rounds}
     facts["trees"] = len(forest.trees) if isinstance(forest, Forest) else 0
     reading = {
@@ -73,7 +73,7 @@ def summarise(model: SavedModel) -> str:
     """Say in one sentence what the model predicts, and from what."""
     kinds = Counter(model.column_type(index).kind for index in range(model.schema.n_features))
     makeup = ", ".join(f"{count:,} {_KIND_NAMES.get(kind, kind)}" for kind, count in kinds.items())
-    target = repr(model.recipe.target) if model.recipe.target else model.objective
+    target = repr(model.recipe.target) if model.recipe.target else model.objective.name
     if model.classes is not None:
         target += f" ({listed(model.classes, 4)})"
     columns = counted(model.schema.n_features, "column")

@@ -15,8 +15,7 @@ from lumenboost.cli._examples import Examples, check_answers, gather
 from lumenboost.cli._failures import DataError, UsageError
 from lumenboost.cli._options import RowColumns, TargetColumns
 from lumenboost.cli._read_options import ReadOptions
-from lumenboost.cli._recipe import Recipe
-from lumenboost.cli._saved_model import SavedModel
+from lumenboost.cli._saved_model import Recipe, SavedModel
 from lumenboost.cli._tables import libsvm
 from lumenboost.cli._tables.columns import ColumnType, TableReader
 from lumenboost.cli._tables.files import open_table
@@ -118,8 +117,7 @@ def _roles(model: SavedModel, table: Table, columns: TargetColumns) -> Recipe:
 
 
 def _target_type(model: SavedModel) -> ColumnType:
-    shares_one_target = model.objective in ("reg:quantileerror", "reg:expectileerror")
-    if model.booster._model.num_target > 1 and not shares_one_target:
+    if model.predictor.model.num_target > 1 and not model.objective.levels:
         raise UsageError(f"{model.name} predicts several targets, which only Python can score.")
     if model.classes is not None and isinstance(model.classes[0], str):
         return ColumnType("category", is_label=True, categories=model.classes)

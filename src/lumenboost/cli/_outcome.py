@@ -5,7 +5,6 @@ from typing import Literal
 
 import numpy as np
 
-from lumenboost._types import Floats, Longs
 from lumenboost.cli._console import counted, note, warning
 from lumenboost.cli._examples import Examples
 from lumenboost.cli._failures import DataError
@@ -26,18 +25,13 @@ Scored = Literal["saved model", "first fit", "out of fold"]
 
 @dataclass(frozen=True)
 class Trial:
-    """Predictions for rows that were not learned from, and their scores."""
+    """Margins for rows that were not learned from, and their scores."""
 
     scored: Scored
     model: SavedModel
     held_out: Examples
     scores: dict[str, Score]
-    out_of_fold: Floats | None = None
-
-    def predictions(self, rows: Longs) -> Floats:
-        if self.out_of_fold is not None:
-            return self.out_of_fold[rows]
-        return self.model.predictions(self.model.matrix(self.held_out.take(rows).features))
+    margins: np.ndarray
 
     def describe(self) -> str:
         """Say how the scores bear on the saved model."""
@@ -100,7 +94,8 @@ def train_and_score(job: Job, checking: Checking, for_report: bool) -> Outcome:
     trial = None
     if held_out is not None:
         which: Scored = "saved model" if scored is saved else "first fit"
-        trial = Trial(which, scored, held_out, score(scored, held_out))
+        margins = scored.margins(held_out.features)
+        trial = Trial(which, scored, held_out, score(scored, held_out, margins=margins), margins)
     return Outcome(table, fit, saved, saw_all_rows, trial)
 
 
@@ -118,21 +113,10 @@ def _fit_once(
             raise DataError(f"{table.name} has too few rows to hold some out for --report.")
         note(_NO_SCORE)
         return Outcome(table, fit, fit.model, True, None)
-    examples, predictions = table.examples.take(rows), fit.out_of_fold[rows]
-    scores = score(fit.model, examples, margins=_margins_of(predictions, fit.model.objective))
-    trial = Trial("out of fold", fit.model, examples, scores, predictions)
+    examples, margins = table.examples.take(rows), fit.out_of_fold[rows]
+    scores = score(fit.model, examples, margins=margins)
+    trial = Trial("out of fold", fit.model, examples, scores, margins)
     return Outcome(table, fit, fit.model, True, trial)
-
-
-def _margins_of(predictions: Floats, objective: str) -> Floats:
-    """Undo the link of one of AutoBoost's objectives."""
-    if objective in ("reg:squarederror", "reg:absoluteerror"):
-        return predictions.astype(np.float32)
-    tiny = np.finfo(np.float32).tiny
-    logs = np.log(np.maximum(predictions, tiny))
-    if objective == "binary:logistic":
-        logs -= np.log(np.maximum(1 - predictions, np.finfo(np.float32).epsneg))
-    return logs.astype(np.float32)
 
 
 def _divide(examples: Examples, checking: Checking, seed: int) -> tuple[Examples, Examples | None]:

@@ -60,7 +60,7 @@ def given_parameters(flags: Mapping[str, Any]) -> dict[str, Any]:
         pairs = (pair.rpartition("=") for pair in directions.split(","))
         texts["monotone_constraints"] = {name.strip(): sign for name, _, sign in pairs}
     with blame(UsageError):
-        return dict(Params.parse().merged(texts).given)
+        return dict(Params.parse(texts).given)
 
 
 def read_config(context: typer.Context, path: Path | None) -> Path | None:

@@ -1,23 +1,100 @@
-"""A model as the commands use it: with its task, its classes and the columns it needs."""
+"""A model as the commands use it: its task, its classes, and how its training file was read."""
 
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lumenboost._data.labels import classes_from_json
 from lumenboost._errors import did_you_mean
-from lumenboost._model.linear import LinearModel
-from lumenboost._objectives import make_objective
-from lumenboost._runtime import resolve_threads
-from lumenboost._types import Floats
+from lumenboost._inference.predictor import Rows
+from lumenboost._model.model import LinearModel
 from lumenboost.cli._console import counted
-from lumenboost.cli._failures import ModelError, blame
-from lumenboost.cli._recipe import Recipe
+from lumenboost.cli._failures import ModelError, UsageError, blame
+from lumenboost.cli._read_options import LATEST_YEARS, ReadOptions, TrainingFile
 from lumenboost.cli._tables.columns import ColumnType, Kind
-from lumenboost.cli._task import task_of
 from lumenboost.core import Booster, DMatrix
+
+_VERSION = 2
+_ADDED_IN_2 = {"latest_years": {}, "codes": [], "file": asdict(TrainingFile())}
+_FLAG_TYPES = {
+    **dict.fromkeys(("header", "latest_year"), int),
+    **dict.fromkeys(("na_value", "not_na"), list),
+    "case_sensitive": bool,
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    target: str | None = None
+    weight: str | None = None
+    group: str | None = None
+    id: str | None = None
+    units: dict[str, str] = field(default_factory=dict)
+    date_orders: dict[str, str] = field(default_factory=dict)
+    latest_years: dict[str, int] = field(default_factory=dict)
+    """For each column of dates, the last year that two digits can mean."""
+    codes: list[str] = field(default_factory=list)
+    """The columns of categories that have leading zeros, which a later file may have lost."""
+    file: TrainingFile = field(default_factory=TrainingFile)
+
+    def to_stored(self) -> dict[str, Any]:
+        return {"version": _VERSION, **asdict(self)}
+
+    @classmethod
+    def from_stored(cls, stored: Any, name: str) -> "Recipe":
+        """Return an empty recipe for a model that was trained in Python."""
+        match stored:
+            case None:
+                return cls()
+            case {"version": int(version)} if version > _VERSION:
+                raise ModelError(f"{name} was trained by a later lumenboost: upgrade to use it.")
+            case {"version": 1}:
+                stored = stored | _ADDED_IN_2
+        match stored:
+            case {
+                "target": str(target),
+                "weight": str() | None as weight,
+                "group": str() | None as group,
+                "id": str() | None as id,
+                "units": dict(units),
+                "date_orders": dict(orders),
+                "latest_years": dict(years),
+                "codes": list(codes),
+            } if (
+                all(isinstance(text, str) for text in (*units.values(), *codes))
+                and all(order in ("day-first", "month-first") for order in orders.values())
+                and all(type(year) is int and year in LATEST_YEARS for year in years.values())
+                and (file := _training_file(stored.get("file")))
+            ):
+                return cls(target, weight, group, id, units, orders, years, codes, file)
+        raise ModelError(f"{name}: what it stores about its columns is damaged.")
+
+
+def _training_file(stored: Any) -> TrainingFile | None:
+    match stored:
+        case {
+            "flags": dict(flags),
+            "separator": str() | None as separator,
+            "n_columns": int() | None as n_columns,
+            "digest": str() | None as digest,
+        } if all(map(_is_flag, flags, flags.values())):
+            try:
+                ReadOptions(separator=separator)
+                return TrainingFile(ReadOptions(**flags), separator, n_columns, digest)
+            except (TypeError, ValueError, UsageError):
+                pass
+    return None
+
+
+def _is_flag(name: str, value: Any) -> bool:
+    if name == "decimal":
+        return value in (None, "point", "comma")
+    if isinstance(value, list) and not all(isinstance(text, str) for text in value):
+        return False
+    return value is None or isinstance(value, _FLAG_TYPES.get(name, str))
+
 
 _CLOCK_KINDS: dict[str, Kind] = {
     "date": "datetime",
@@ -25,23 +102,32 @@ _CLOCK_KINDS: dict[str, Kind] = {
     "time": "time",
     "duration": "duration",
 }
-# Each has the margins of the other, which turns them into probabilities.
-_WITH_PROBABILITIES = {"multi:softmax": "multi:softprob", "binary:logitraw": "binary:logistic"}
 
 
 class SavedModel:
     def __init__(self, booster: Booster, name: str) -> None:
         self.booster, self.name = booster, name
-        model = booster._model
-        self.schema, self.objective = model.schema, model.objective
-        self.n_outputs, self.n_rounds = model.n_outputs, model.n_rounds
+        self.predictor = predictor = booster._learner.predictor(derives=True)
+        self.schema, self.objective, model = predictor.schema, predictor.objective, predictor.model
+        self.task, self.n_outputs, self.n_rounds = (
+            self.objective.task,
+            model.n_outputs,
+            model.n_rounds,
+        )
         self.is_linear = isinstance(model.booster, LinearModel)
-        self.recipe = Recipe.stored_in(model.extras, name)
-        self.task = task_of(self.objective)
-        self.choices: dict[str, Any] = {}  # AutoBoost's
+        self.recipe = Recipe.from_stored(model.command_line, name)
         self.classes: list[Any] | None = None
         if self.task == "classification" and model.num_target <= 1:
-            self.classes = self._read_classes(model.extras, max(model.num_class, 2))
+            self.classes = _plain_labels(model.class_labels().tolist())
+        self.choices: dict[str, Any] = {}  # AutoBoost's
+        if model.summary is not None:
+            metric, score, settings, _ = model.summary
+            self.choices = {
+                **settings,
+                **({} if score is None else {f"out-of-fold {metric}": score}),
+            }
+            # The booster's own count is of every fold's trees, and of the ridge model's.
+            self.n_rounds = settings.get("rounds", 0)
 
     @classmethod
     def load(cls, path: Path, n_threads: int = 0) -> "SavedModel":
@@ -51,26 +137,11 @@ class SavedModel:
             raise ModelError(f"There is no model {path}.{did_you_mean(path.name, neighbours)}")
         with blame(ModelError, path):
             booster = Booster(model_file=bytearray(path.read_bytes()))
-            best = booster.attr("best_iteration") or ""
-            has_trees = not isinstance(booster._model.booster, LinearModel)
-            if has_trees and best.isdecimal() and int(best) + 1 < booster.num_boosted_rounds():
-                booster = booster[: int(best) + 1]
+            rounds = booster._learner.predictor(stops_at_best=True).rounds
+            if 0 < len(rounds) < booster.num_boosted_rounds():
+                booster = booster[: rounds.stop]
             booster.set_param("nthread", n_threads)
-            if "auto" in booster._model.extras:
-                from lumenboost.cli._auto import SavedAutoModel
-
-                return SavedAutoModel(booster, str(path))
             return cls(booster, str(path))
-
-    def _read_classes(self, extras: dict[str, Any], count: int) -> list[Any]:
-        if "classes" not in extras:
-            return list(range(count))
-        classes = classes_from_json(extras["classes"]).tolist()
-        if len(classes) != count:
-            raise ModelError(f"{self.name} has {count} classes, but {len(classes)} names for them.")
-        is_plain = all(type(label) is type(classes[0]) for label in classes)
-        is_plain = is_plain and isinstance(classes[0], str | int | float)
-        return classes if is_plain else list(map(str, classes))
 
     @cached_property
     def feature_names(self) -> list[str]:
@@ -84,19 +155,17 @@ class SavedModel:
                 str(label).lower() if isinstance(label, bool) else str(label)
                 for label in self.classes
             ]
-        params = self.booster._params
-        levels = {
-            "reg:quantileerror": params.quantile_alpha,
-            "reg:expectileerror": params.expectile_alpha,
-        }
-        names = [f"{level:g}" for level in levels.get(self.objective) or ()]
+        names = [f"{level:g}" for level in self.objective.levels]
         is_distinct = len(set(names)) == self.n_outputs
         return names if is_distinct else [str(index + 1) for index in range(self.n_outputs)]
 
-    def matrix(self, features: Any) -> DMatrix:
-        missing = self.booster._model.extras.get("missing", np.nan)
-        names, n_threads = self.schema.names, self.booster._params.nthread
-        return DMatrix(features, missing=missing, feature_names=names, nthread=n_threads)
+    def rows(self, features: Any) -> Rows:
+        # By way of a matrix, which refuses infinities and pads the rows of a LIBSVM file.
+        missing, n_threads = self.predictor.model.training.missing, self.predictor.n_threads
+        matrix = DMatrix(
+            features, missing=missing, feature_names=self.schema.names, nthread=n_threads
+        )
+        return self.predictor.align(matrix._dataset)
 
     def column_type(self, index: int) -> ColumnType:
         name, categories = self.feature_names[index], self.schema.categories[index]
@@ -111,58 +180,28 @@ class SavedModel:
             return ColumnType("boolean")
         return ColumnType("number", unit=self.recipe.units.get(name))
 
-    def margins(self, matrix: DMatrix) -> Floats:
-        return self.booster.predict(matrix, output_margin=True, strict_shape=True)
+    def margins(self, features: Any) -> np.ndarray:
+        return self.predictor.margins(self.rows(features))
 
-    def intercepts(self) -> Floats:
-        """Return the margins of a model that knows nothing about the rows."""
-        return make_objective(self.booster._params).link(self.booster._model.base_score)
-
-    def predictions(self, matrix: DMatrix) -> Floats:
-        """Return [rows, outputs] predictions: probabilities, if the objective implies them."""
-        if self.classes is not None and self.objective in _WITH_PROBABILITIES:
-            params = self.booster._params
-            objective = make_objective(
-                params.merged({"objective": _WITH_PROBABILITIES[self.objective]})
-            )
-            return objective.transform(self.margins(matrix), resolve_threads(params.nthread))
-        return self.booster.predict(matrix, strict_shape=True)
-
-    def contributions(self, matrix: DMatrix) -> Floats:
-        """Return SHAP values as [rows, outputs, features + 1], the base value last."""
-        return self.booster.predict(matrix, pred_contribs=True, strict_shape=True)
-
-    def probabilities(self, predictions: Floats) -> Floats | None:
-        """Return each class's probability, if that is what `predictions` are."""
-        if self.classes is None or self.objective == "binary:hinge":
-            return None
-        return np.hstack([1 - predictions, predictions]) if self.n_outputs == 1 else predictions
-
-    def chosen_classes(self, predictions: Floats) -> np.ndarray:
-        if self.objective.startswith("multi:"):
-            return predictions.argmax(axis=1)
-        return (predictions[:, 0] > 0.5).astype(np.int64)
+    def answers(self, margins: np.ndarray) -> np.ndarray:
+        """Turn margins into each class's probability, or else into predictions."""
+        predictor = self.predictor
+        return (predictor.link if self.classes is None else predictor.probabilities)(margins.copy())
 
     def describe_rounds(self) -> str:
-        return counted(self.n_rounds, "round")
-
-    def describe_margin(self) -> str:
-        """Name the scale on which SHAP values add up."""
-        if self.objective.startswith("multi:"):
-            return "the class's score, before softmax"
-        if self.objective.endswith(("logistic", "logitraw")):
-            return "the log-odds"
-        if self.objective.endswith(("poisson", "gamma", "tweedie", "cox", "aft")):
-            return "the logarithm of the prediction"
-        is_raw = self.objective in ("binary:hinge", "reg:expectileerror", "reg:quantileerror")
-        return "the model's raw output" if is_raw else "the prediction"
+        rounds, n_folds = counted(self.n_rounds, "round"), self.choices.get("folds", 1)
+        return rounds if n_folds == 1 else f"{rounds} in each of {n_folds} folds"
 
     def importances(self) -> dict[str, float]:
         """Return the share of the gain (or of the weights' size) of each feature used, by size."""
-        scores = self._importance_scores()
-        sizes = {name: float(np.abs(score).sum()) for name, score in scores.items()}
-        total = sum(sizes.values()) or 1.0
-        return {name: sizes[name] / total for name in sorted(sizes, key=lambda name: -sizes[name])}
+        scores = self.predictor.importances("weight" if self.is_linear else "total_gain")
+        sizes = np.abs(scores).reshape(len(scores), -1).sum(axis=1)
+        shares = (sizes / (sizes.sum() or 1.0)).tolist()
+        order = np.argsort(-sizes, kind="stable")
+        return {self.feature_names[index]: shares[index] for index in order if sizes[index]}
 
-    def _importance_scores(self) -> dict[str, Any]:
-        return self.booster.get_score(importance_type="weight" if self.is_linear else "total_gain")
+
+def _plain_labels(classes: list[Any]) -> list[Any]:
+    is_plain = all(type(label) is type(classes[0]) for label in classes)
+    is_plain = is_plain and isinstance(classes[0], str | int | float)
+    return classes if is_plain else list(map(str, classes))

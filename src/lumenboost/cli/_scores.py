@@ -1,37 +1,18 @@
 """A model's scores, beside those of a baseline that knows nothing about the rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from lumenboost._metrics import make_metric
-from lumenboost._objectives import make_objective
-from lumenboost._runtime import resolve_threads
-from lumenboost._types import Floats
+from lumenboost._data.targets import Targets
+from lumenboost._metrics import Metric, make_metric
+from lumenboost._objectives.links import IDENTITY
 from lumenboost.cli._console import show_table
 from lumenboost.cli._examples import Examples
 from lumenboost.cli._failures import UsageError, blame
 from lumenboost.cli._saved_model import SavedModel
-
-# What people look for beside the objective's own metric.
-_USUAL_METRICS = {
-    "reg:squarederror": ("mae",),
-    "binary:logistic": ("auc", "accuracy"),
-    "binary:logitraw": ("auc",),
-    "binary:hinge": ("accuracy",),
-    "multi:softprob": ("accuracy",),
-    "multi:softmax": ("accuracy",),
-    "rank:ndcg": ("ndcg@10",),
-    "rank:pairwise": ("ndcg@10",),
-    **dict.fromkeys(
-        [
-            *("reg:squaredlogerror", "reg:absoluteerror", "reg:pseudohubererror"),
-            *("count:poisson", "reg:gamma", "reg:tweedie"),
-        ],
-        ("rmse", "mae"),
-    ),
-}
 
 
 class Score(NamedTuple):
@@ -56,24 +37,27 @@ def score(
     model: SavedModel,
     examples: Examples,
     metrics: Sequence[str] = (),
-    margins: Floats | None = None,
+    margins: np.ndarray | None = None,
 ) -> dict[str, Score]:
     """Score by `metrics`, or else by those that the model was trained with and the usual ones."""
-    params = model.booster._params
-    objective, n_threads = make_objective(params), resolve_threads(params.nthread)
-    usual = _USUAL_METRICS.get(model.objective, ())
-    names = metrics or (*params.eval_metric, objective.default_metric, *usual)
+    predictor, objective = model.predictor, model.objective
+    names = metrics or (
+        *predictor.params.eval_metric,
+        objective.default_metric,
+        *objective.usual_metrics,
+    )
     error_rate = "merror" if model.n_outputs > 1 else "error"
-    targets = examples.matrix(n_threads)._dataset.targets
-    start = model.intercepts()
-    if margins is None:
-        margins = model.margins(model.matrix(examples.features))
-    rivals = [np.ascontiguousarray(m.T) for m in (margins, _baseline(model, start, len(examples)))]
+    margins = model.margins(examples.features) if margins is None else margins
+    baseline = np.tile(predictor.baseline(), (len(examples), 1))
+    if model.task == "ranking":
+        # Equal scores would keep the file's order, which often has the best rows first.
+        baseline = np.random.default_rng(0).random((len(examples), 1), dtype=np.float32)
+    targets = examples.matrix(predictor.n_threads)._dataset.targets
     scores = {}
     for name in dict.fromkeys(names):
         with blame(UsageError):
-            metric = make_metric(error_rate if name == "accuracy" else name, params)
-        ours, theirs = (metric.evaluate(m, objective, targets, n_threads) for m in rivals)
+            metric = make_metric(error_rate if name == "accuracy" else name, predictor.params)
+        ours, theirs = (_evaluate(model, metric, m, examples, targets) for m in (margins, baseline))
         if name == "accuracy":
             scores[name] = Score(1 - ours, 1 - theirs, True)
         else:
@@ -81,11 +65,21 @@ def score(
     return scores
 
 
-def _baseline(model: SavedModel, start: Floats, n_rows: int) -> Floats:
-    if model.task == "ranking":
-        # Equal scores would keep the file's order, which often has the best rows first.
-        return np.random.default_rng(0).random((n_rows, 1), dtype=np.float32)
-    return np.tile(start, (n_rows, 1))
+def _evaluate(
+    model: SavedModel, metric: Metric, margins: np.ndarray, examples: Examples, targets: Targets
+) -> float:
+    objective, n_threads = model.objective, model.predictor.n_threads
+    if model.classes is not None:  # score the probabilities that `predict` gives
+        chances = objective.probabilities(margins.copy(), n_threads)
+        return metric.measure(np.ascontiguousarray(chances.T), targets, n_threads)
+    intercept = model.predictor.intercept
+    if intercept and metric.sees_only_residuals and objective.link_function is IDENTITY:
+        # Far from zero, float32 would round the errors away.
+        labels = (examples.labels - intercept.value).astype(np.float32)
+        margins, targets = margins - intercept.value, replace(targets, labels=labels[None])
+    return metric.evaluate(
+        np.ascontiguousarray(margins.T, np.float32), objective, targets, n_threads
+    )
 
 
 def describe_baseline(model: SavedModel) -> str:
@@ -93,7 +87,7 @@ def describe_baseline(model: SavedModel) -> str:
         return "puts each query's rows in a random order"
     if model.task == "classification":
         return "gives every row the classes' shares in training"
-    if model.objective == "reg:squarederror":
+    if model.objective.has_constant_hessian:
         return "predicts the training mean for every row"
     return "predicts one value for every row"
 

@@ -7,12 +7,13 @@ from typing import Any
 
 import polars as pl
 
+from lumenboost._objectives import objective_class, usual_objective
 from lumenboost.cli._console import listed, note
 from lumenboost.cli._examples import Answers, Examples, check_answers, gather
 from lumenboost.cli._failures import DataError, UsageError
 from lumenboost.cli._options import Task, TrainingColumns
 from lumenboost.cli._read_options import ReadOptions
-from lumenboost.cli._recipe import Recipe
+from lumenboost.cli._saved_model import Recipe
 from lumenboost.cli._tables import libsvm
 from lumenboost.cli._tables.codes import find_code
 from lumenboost.cli._tables.columns import ColumnType, Kind, TableReader
@@ -21,7 +22,6 @@ from lumenboost.cli._tables.inference import infer_feature_kind, infer_kind
 from lumenboost.cli._tables.paged import PagedFrame, read_within
 from lumenboost.cli._tables.table import Batch, Table
 from lumenboost.cli._tables.text import name_key
-from lumenboost.cli._task import MOST_CODES, classes_in, infer_task, stated_task, with_objective
 
 # With fewer rows than this, a real category may well not repeat.
 _ROWS_TO_TELL_IDS = 30
@@ -253,3 +253,81 @@ def _with_table_names(parameters: Mapping[str, Any], table: Table) -> dict[str, 
     if groups := parameters.get("interaction_constraints"):
         changed["interaction_constraints"] = [list(map(spelt, group)) for group in groups]
     return changed
+
+
+# ---- Tells from the target what is to be learned, and chooses the objective for it ---------------
+
+
+# Whole numbers that count up from 0 or 1 are taken for classes, up to this many.
+MOST_CODES = 10
+_MOST_CLASSES = 1000
+
+
+def stated_task(task: Task | None, parameters: Mapping[str, Any]) -> Task | None:
+    """Return the task that the flags ask for, if they do."""
+    if (name := parameters.get("objective")) is None:
+        return task or ("classification" if parameters.get("num_class", 0) > 1 else None)
+    objective = objective_class(name)
+    if objective.needs_bounds:
+        raise UsageError(
+            f"{name} needs two bounds for each row, which only Python can give. "
+            "survival:cox takes one column of times, negative where censored."
+        )
+    if task not in (None, objective.task):
+        raise UsageError(f"--task {task} does not go with --objective {name}.")
+    return objective.task
+
+
+def infer_task(target: pl.Series) -> Task:
+    if not target.dtype.is_numeric():
+        return "classification"
+    values = target.drop_nulls().unique().sort().head(MOST_CODES + 1).to_list()
+    if not target.dtype.is_integer() or not 2 <= len(values) <= MOST_CODES:
+        return "regression"
+    if len(values) == 2:
+        return "classification"
+    are_codes = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
+    if not are_codes or target.count() < 2 * len(values):
+        return "regression"
+    note(
+        f"{target.name!r} holds only {values[0]} to {values[-1]}, which are taken for classes. "
+        "If they are counts or ratings, give --task regression."
+    )
+    return "classification"
+
+
+def classes_in(target: pl.Series) -> list[Any]:
+    present = target.drop_nulls()
+    classes = sorted(present.unique().to_list())
+    if len(classes) == 1:
+        raise DataError(
+            f"{target.name!r} is {classes[0]!r} in every row: there is nothing to learn."
+        )
+    if target.dtype.is_float():
+        raise DataError(
+            f"{target.name!r} holds fractions such as {next(c for c in classes if c % 1)}, not "
+            "classes. Give --task regression, or --objective reg:logistic for probabilities."
+        )
+    if len(classes) > _MOST_CLASSES or len(classes) > max(MOST_CODES, len(present) / 2):
+        raise DataError(
+            f"{target.name!r} has {len(classes):,} different values in {len(present):,} rows "
+            f"({listed(classes, 3)}): too many to be classes. Is it the right --target?"
+        )
+    return classes
+
+
+def with_objective(
+    parameters: Mapping[str, Any], task: Task, classes: list[Any] | None
+) -> dict[str, Any]:
+    if classes is None:
+        return {"objective": usual_objective(task), **parameters}
+    is_multi = len(classes) > 2 or parameters.get("num_class", 0) > 1
+    objective = parameters.get("objective", usual_objective(task, 3 if is_multi else 2))
+    found = f"the target has {len(classes)} classes: {listed(classes)}"
+    if not objective_class(objective).is_multiclass:
+        if len(classes) > 2:
+            raise UsageError(f"--objective {objective} tells two classes apart, but {found}.")
+        return {**parameters, "objective": objective}
+    if parameters.get("num_class", len(classes)) != len(classes):
+        raise UsageError(f"--num-class is {parameters['num_class']}, but {found}.")
+    return {**parameters, "objective": objective, "num_class": len(classes)}

@@ -5,7 +5,7 @@ import numbers
 from typing import Any
 
 from lumenboost._errors import XGBoostError
-from lumenboost._params.ambient import AMBIENT
+from lumenboost._params.values import AMBIENT
 from lumenboost._runtime import resolve_threads
 
 

@@ -1,21 +1,23 @@
 """The scikit-learn estimators, for Dask collections."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import dask
 import numpy as np
 from distributed import Client
 
 from lumenboost._data.fields import as_array
-from lumenboost._data.labels import classes_to_json, encode_labels
+from lumenboost._data.labels import encode_labels
 from lumenboost._errors import XGBoostError
 from lumenboost._keywords import tolerates_positional
 from lumenboost._params import Params
 from lumenboost._types import Doubles
 from lumenboost.core import Booster
-from lumenboost.dask._classes import map_labels, tally_labels
 from lumenboost.dask._matrix import DaskDMatrix, DaskQuantileDMatrix, checked_client
+from lumenboost.dask._partitions import blocks_of
 from lumenboost.dask._predict import map_rows
 from lumenboost.dask._train import train
 from lumenboost.sklearn import (
@@ -40,7 +42,7 @@ class _ClusterJob(Job):
     ) -> tuple[Any, list[Any]]:
         if validation_fraction is not None:
             raise XGBoostError("validation_fraction is not available with Dask: pass eval_set.")
-        needs_only_bins = self._needs_only_bins(Params({}).merged(self.settings))
+        needs_only_bins = self._needs_only_bins(Params.parse(self.settings))
         kind = DaskQuantileDMatrix if needs_only_bins else DaskDMatrix
         arguments = self.training._asdict() | options
         training = kind(self.client, **arguments, feature_weights=feature_weights)
@@ -128,21 +130,23 @@ class DaskXGBClassifier(OnCluster, XGBClassifier):
 
     def _prepare_samples(self, job: Job) -> None:
         y, weights = job.training.label, job.training.weight
-        found, totals = tally_labels(self.client, y, None if self.class_weight is None else weights)
+        found, totals = _tally_labels(
+            self.client, y, None if self.class_weight is None else weights
+        )
         codes, classes = _classes.encode_training_labels(found, job.earlier_model)
         encode = partial(_encode, classes)
 
         def encoded(sample: Sample, is_training: bool) -> Sample:
-            return sample._replace(label=map_labels(encode, sample.label))
+            return sample._replace(label=_map_labels(encode, sample.label))
 
         if codes.ndim == 1:
             job.change_samples(encoded)
         if self.class_weight is not None:
             by_class = _classes.class_weights(self.class_weight, classes, codes, totals)
-            weights = map_labels(partial(_weigh, classes, by_class), y, weights)
+            weights = _map_labels(partial(_weigh, classes, by_class), y, weights)
             job.training = job.training._replace(weight=weights)
         self._settle_objective(job, len(classes))
-        job.extras["classes"] = classes_to_json(classes)
+        job.classes = _classes.as_stored(classes)
 
     def predict_proba(
         self,
@@ -187,3 +191,39 @@ class DaskXGBRFRegressor(XGBRFRegressor, DaskXGBRegressor):
 
 class DaskXGBRFClassifier(XGBRFClassifier, DaskXGBClassifier):
     """`XGBRFClassifier` for Dask arrays and dataframes."""
+
+
+# ---- Class labels on a cluster: found from each partition's tally, and encoded where they are ----
+
+
+def _tally_labels(client: Any, y: Any, weights: Any) -> tuple[np.ndarray, Doubles]:
+    """Return the labels (or rows of a multi-label y) seen in each partition, and their weights."""
+    tallies = client.compute(_by_block(_tally, y, weights), sync=True)
+    labels, totals = zip(*([own for own in tallies if len(own[0])] or tallies), strict=True)
+    return np.concatenate(labels), np.concatenate(totals)
+
+
+def _map_labels(function: Callable[[Any, Any], np.ndarray], y: Any, weights: Any = None) -> Any:
+    """Return a collection of `function(labels, weights)`, partitioned as y is."""
+    from dask import array
+
+    sizes = getattr(y, "chunks", [[math.nan] * y.npartitions])[0]
+    pairs = zip(_by_block(function, y, weights), sizes, strict=True)
+    return array.concatenate([array.from_delayed(own, (size,), np.float64) for own, size in pairs])
+
+
+def _by_block(function: Callable[[Any, Any], Any], y: Any, weights: Any) -> list[Any]:
+    labels = blocks_of(y, "y")
+    beside = [None] * len(labels) if weights is None else blocks_of(weights, "sample_weight", y)
+    return [dask.delayed(function)(*pair) for pair in zip(labels, beside, strict=True)]
+
+
+def _tally(y: Any, weights: Any) -> tuple[np.ndarray, Doubles]:
+    labels = as_array(y, "y")
+    codes: np.ndarray
+    if labels.ndim == 2 and labels.shape[1] > 1:
+        found, codes = np.unique(labels, axis=0, return_inverse=True)
+    else:
+        codes, found = encode_labels(labels)
+    weights = None if weights is None else as_array(weights, "sample_weight").astype(np.float32)
+    return found, np.bincount(codes.ravel(), weights, len(found)).astype(np.float64)

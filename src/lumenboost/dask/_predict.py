@@ -19,7 +19,7 @@ from lumenboost.dask._matrix import DaskDMatrix, checked_client
 from lumenboost.dask._partitions import blocks_of, is_array
 
 # Takes a partition and its base margin, which may be None.
-Predictor = Callable[[Any, Any], np.ndarray]
+Predict = Callable[[Any, Any], np.ndarray]
 
 
 @tolerates_positional
@@ -107,7 +107,7 @@ def _in_place(booster: Booster, options: dict[str, Any], block: Any, margin: Any
     return booster.inplace_predict(block, base_margin=margin, **options)
 
 
-def map_rows(predictor: Predictor, data: Any, base_margin: Any, keep_index: bool = True) -> Any:
+def map_rows(predictor: Predict, data: Any, base_margin: Any, keep_index: bool = True) -> Any:
     """Apply a predictor to each partition. It is first tried on no rows, to fail early."""
     blocks = blocks_of(data, "data")
     margins = [None] * len(blocks)
@@ -138,7 +138,7 @@ def map_rows(predictor: Predictor, data: Any, base_margin: Any, keep_index: bool
     )
 
 
-def _predict_block(predictor: Predictor, block: Any, margin: Any, as_frame: bool) -> Any:
+def _predict_block(predictor: Predict, block: Any, margin: Any, as_frame: bool) -> Any:
     with config_context(nthread=1):  # Dask runs as many partitions at once as it has threads
         values = predictor(block, margin)
     return _with_index(values, block) if as_frame else values

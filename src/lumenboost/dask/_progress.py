@@ -7,7 +7,7 @@ import numpy as np
 
 from lumenboost._runtime.communicator import current_communicator
 from lumenboost.callback import CallbackContainer, TrainingCallback
-from lumenboost.callback._base import EvalsLog
+from lumenboost.callback._callbacks import EvalsLog
 from lumenboost.core import Booster
 
 

@@ -6,19 +6,20 @@ from typing import Any, TypedDict
 
 from distributed import Client
 
+from lumenboost._boosting.checks import check_params
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._keywords import tolerates_positional
 from lumenboost._params import Params, Settings
 from lumenboost._params.values import as_pairs
 from lumenboost.callback import TrainingCallback
-from lumenboost.callback._base import EvalsLog
+from lumenboost.callback._callbacks import EvalsLog
 from lumenboost.config import get_config
 from lumenboost.core import Booster
 from lumenboost.dask._attempt import RowsLost, attempt, place
 from lumenboost.dask._matrix import DaskDMatrix, checked_client
 from lumenboost.dask._progress import Progress
 from lumenboost.dask._worker import Order
-from lumenboost.training._rounds import all_callbacks
+from lumenboost.training._train import all_callbacks
 
 _MOST_FRUITLESS_ATTEMPTS = 3
 
@@ -72,10 +73,11 @@ def train(
     if not (xgb_model is None or isinstance(xgb_model, Booster)):
         xgb_model = Booster(model_file=xgb_model)
     inherited = Params({}) if xgb_model is None else xgb_model._params
-    checked = inherited.updated(pairs)  # here, errors are early and warnings are seen
+    checked = inherited.merged(pairs)
+    check_params(checked, (name for name, _ in pairs))  # here, errors are early and warnings seen
     every_callback = all_callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize)
     order = Order(
-        params=dict(Params({}).merged(pairs).given),
+        params=dict(Params.parse(pairs).given),
         max_bin=checked.max_bin,
         n_rounds=num_boost_round,
         recipes=[table._recipe() for table in tables],

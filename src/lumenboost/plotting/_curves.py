@@ -9,7 +9,6 @@ import numpy as np
 from lumenboost._errors import did_you_mean
 from lumenboost._types import Doubles, Longs
 from lumenboost.plotting import _style
-from lumenboost.plotting._models import auto_model_of
 from lumenboost.plotting._wording import rounded
 
 _CV_COLUMN = re.compile(r"(train|test)-(.+)-mean")
@@ -71,13 +70,13 @@ def plot_learning_curves(
 
 def _read(source: Any) -> tuple[dict[str, dict[str, _Curve]], int | None]:
     """Return the curves by metric and data set, and the best round if the source knows it."""
-    if (auto := auto_model_of(source)) is not None:
-        if not (losses := auto.losses):
+    if (summary := getattr(source, "_summary", None)) is not None:  # AutoBoost's
+        if not (losses := summary.losses):
             raise ValueError(
                 "This AutoBoost model has no record of its losses. Fit it again, on several rows."
             )
         curve = _Curve(np.array([*losses.values()]), checks=np.array([*losses]))
-        return {auto.summary.metric: {"out of fold": curve}}, min(losses, key=losses.__getitem__)
+        return {summary.metric: {"out of fold": curve}}, min(losses, key=losses.__getitem__)
     if hasattr(source, "evals_result"):
         return _curves_by_metric(source.evals_result()), getattr(source, "best_iteration", None)
     return _curves_by_metric(getattr(source, "history", source)), None

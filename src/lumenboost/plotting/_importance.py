@@ -9,7 +9,7 @@ import numpy as np
 from lumenboost._keywords import tolerates_positional
 from lumenboost._model.feature_map import feature_map
 from lumenboost.plotting import _style
-from lumenboost.plotting._models import auto_model_of, booster_of
+from lumenboost.plotting._models import checked_predictor
 from lumenboost.plotting._wording import rounded
 
 _PLAIN_VALUE = "{v}"
@@ -82,11 +82,15 @@ def _ranked(
     """Return names and scores, from the least important to the most."""
     if most is not None and most < 1:
         raise ValueError(f"max_num_features must be at least 1, not {most}.")
-    if (auto := auto_model_of(model)) is not None:
-        features, values = feature_map(auto.schema, fmap), auto.importances(importance_type)
-        model = {features.name(i): values[i] for i in np.flatnonzero(values).tolist()}
-    elif not isinstance(model, Mapping):
-        model = booster_of(model, "booster").get_score(fmap, importance_type)
+    if not isinstance(model, Mapping):
+        predictor = checked_predictor(model, "booster")
+        features, values = (
+            feature_map(predictor.schema, fmap),
+            predictor.importances(importance_type),
+        )
+        is_linear = values.ndim == 2  # whose every weight is shown
+        used = np.arange(len(values)) if is_linear else predictor.importances("weight").nonzero()[0]
+        model = {features.name(index): values[index].squeeze() for index in used.tolist()}
     if not model:
         raise ValueError("There are no importances to draw: no tree of the model has a split.")
     scores = {

@@ -12,7 +12,7 @@ from lumenboost._model.forest import Forest
 from lumenboost._model.model import Model
 from lumenboost._model.outline import Entry, outline
 from lumenboost.plotting import _style
-from lumenboost.plotting._models import booster_of
+from lumenboost.plotting._models import checked_predictor
 from lumenboost.plotting._wording import describe_question, rounded
 
 _DIRECTIONS = ("TB", "LR", "BT", "RL")
@@ -125,7 +125,7 @@ def _choose_tree(
         if index not in (0, num_trees):
             raise ValueError(f"num_trees is {num_trees} and tree_idx is {index}; give only one.")
         index = num_trees
-    model = booster_of(booster, "booster")._model
+    model = checked_predictor(booster, "booster").model
     forest = model.booster
     if not isinstance(forest, Forest):
         raise XGBoostError("A gblinear model has no trees to draw.")

@@ -1,10 +1,13 @@
 """Estimators with scikit-learn's interface."""
 
-from lumenboost.sklearn._classifier import XGBClassifier
-from lumenboost.sklearn._estimator import XGBModel
-from lumenboost.sklearn._forests import XGBRFClassifier, XGBRFRegressor
-from lumenboost.sklearn._ranker import XGBRanker
-from lumenboost.sklearn._regressor import XGBRegressor
+from lumenboost.sklearn._base import XGBModel
+from lumenboost.sklearn._estimators import (
+    XGBClassifier,
+    XGBRanker,
+    XGBRegressor,
+    XGBRFClassifier,
+    XGBRFRegressor,
+)
 
 __all__ = [
     "XGBClassifier",

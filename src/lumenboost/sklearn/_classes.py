@@ -11,7 +11,7 @@ import numpy as np
 
 from lumenboost._data.adapters import is_sparse
 from lumenboost._data.fields import as_array, read_floats
-from lumenboost._data.labels import classes_from_json, encode_labels
+from lumenboost._data.labels import classes_from_json, classes_to_json, encode_labels
 from lumenboost._errors import XGBoostError
 from lumenboost._types import Doubles, Floats
 
@@ -19,15 +19,9 @@ if TYPE_CHECKING:
     from lumenboost._model.model import Model
 
 
-def classes_of(model: Model) -> np.ndarray:
-    """Return the labels that a model's codes stand for."""
-    n_classes = max(model.num_class, 2)
-    if "classes" not in model.extras:
-        return np.arange(n_classes)
-    classes = classes_from_json(model.extras["classes"])
-    if len(classes) != n_classes:
-        raise XGBoostError(f"The model has {n_classes} classes, but {len(classes)} class labels.")
-    return classes
+def as_stored(classes: np.ndarray) -> np.ndarray:
+    """Return the labels as a model file would give them back. Refuse any that it cannot hold."""
+    return classes_from_json(classes_to_json(classes))
 
 
 def are_codes(classes: np.ndarray) -> bool:
@@ -82,9 +76,9 @@ def _choose_classes(found: np.ndarray, earlier: Model | None) -> np.ndarray:
             "classifier needs class labels. To predict numbers, use XGBRegressor."
         )
     if earlier is not None:
-        known = classes_of(earlier)
+        known = earlier.class_labels()
         # A model trained without labels leaves them open, if their number is right.
-        if "classes" in earlier.extras or len(found) != len(known):
+        if earlier.classes is not None or len(found) != len(known):
             return known
     if len(found) == 1 and found.tolist()[0] in (0, 1):
         # A small fold can lack one of two classes, and it is plain which.

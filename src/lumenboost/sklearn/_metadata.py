@@ -5,17 +5,20 @@ attributes, and is the only place that has `missing`.
 """
 
 import json
-import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from lumenboost._data.labels import classes_to_json
 from lumenboost._errors import XGBoostError
 from lumenboost._params import BY_ANY_NAME, Params
 from lumenboost.core import Booster
-from lumenboost.sklearn._fitted import RUNTIME_PARAMS, History
+from lumenboost.sklearn._classes import as_stored
+
+History: TypeAlias = dict[str, dict[str, list[float]]]
+
+# These say how to compute, not what: they reach a fitted model and never come from a file.
+RUNTIME_PARAMS = ("nthread", "device", "verbosity")
 
 _ATTRIBUTE, _KIND = "scikit_learn", "_estimator_type"
 _OWN_PARAMS = {"n_estimators": int, "importance_type": str}
@@ -31,32 +34,27 @@ class Metadata(NamedTuple):
 
 def write_metadata(booster: Booster, kind: str | None) -> None:
     stored: dict[str, Any] = {_KIND: kind}
-    missing = booster._model.extras.get("missing")
-    if isinstance(missing, float) and not math.isnan(missing):
-        stored["missing"] = missing  # or XGBoost 1.7 would take it for a value
+    if (marker := booster._model.training.marker) is not None:
+        stored["missing"] = marker  # or XGBoost 1.7 would take it for a value
     booster.set_attr(**{_ATTRIBUTE: json.dumps(stored)})
 
 
 def take_metadata(booster: Booster) -> Metadata:
-    """Remove the attribute. What it says of the model goes into the model's extras."""
+    """Remove the attribute. What it says of the model goes into the model."""
     try:
         stored = json.loads(booster.attr(_ATTRIBUTE) or "{}")
         metadata = Metadata(stored.get(_KIND), _params(stored), _history(stored))
-        extras = _extras(stored)
+        training, classes = booster._model.training, booster._model.classes
+        missing = None if stored.get("missing") is None else float(stored["missing"])
+        if training.missing is None:
+            training = training._replace(missing=missing)
+        if classes is None and "_le" in stored:  # without this encoder, labels were 0, 1, 2...
+            classes = as_stored(np.array(stored["_le"]["classes_"]))
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
         raise XGBoostError(f"The model's {_ATTRIBUTE} attribute is damaged.") from None
-    booster._model.extras = extras | booster._model.extras
+    booster._learner.edit(training=training, classes=classes)
     booster.set_attr(**{_ATTRIBUTE: None})
     return metadata
-
-
-def _extras(stored: Mapping[str, Any]) -> dict[str, Any]:
-    extras: dict[str, Any] = {}
-    if stored.get("missing") is not None:
-        extras["missing"] = float(stored["missing"])
-    if "_le" in stored:  # a label encoder. Without one, predictions were 0, 1, 2...
-        extras["classes"] = classes_to_json(np.array(stored["_le"]["classes_"]))
-    return extras
 
 
 def _params(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -71,7 +69,7 @@ def _is_of_use(name: str, value: Any) -> bool:
     if value is None or name not in BY_ANY_NAME:
         return False
     try:
-        Params({}).merged({name: value})
+        Params.parse({name: value})
     except (TypeError, ValueError):
         return False
     return BY_ANY_NAME[name].name not in RUNTIME_PARAMS + _OF_THE_MODEL

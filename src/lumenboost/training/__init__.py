@@ -1,7 +1,6 @@
 """Training a model, and cross-validating its parameters."""
 
-from lumenboost.training._cv import CVResult, cv
-from lumenboost.training._folds import CVPack
+from lumenboost.training._cv import CVPack, CVResult, cv
 from lumenboost.training._train import train
 
 __all__ = ["CVPack", "CVResult", "cv", "train"]

@@ -11,7 +11,7 @@ from time import monotonic
 from typing import Any, TextIO
 
 from lumenboost._runtime.communicator import current_communicator
-from lumenboost.callback._base import EvalsLog, central_value
+from lumenboost.callback._callbacks import EvalsLog, central_value
 
 _QUIET_SECONDS = 2.0
 _REDRAW_SECONDS = 0.2

@@ -1,18 +1,22 @@
 """`train`: from parameters and data to a Booster."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from lumenboost._errors import warn
 from lumenboost._keywords import tolerates_positional
 from lumenboost._params import Params, Settings
-from lumenboost.callback import CallbackContainer, TrainingCallback
-from lumenboost.callback._base import EvalsLog
+from lumenboost.callback import (
+    CallbackContainer,
+    EarlyStopping,
+    EvaluationMonitor,
+    TrainingCallback,
+)
+from lumenboost.callback._callbacks import EvalsLog
 from lumenboost.core import Booster, DMatrix, QuantileDMatrix
-from lumenboost.core._booster_base import dataset_of
-from lumenboost.core._booster_training import Evals, checked_evals
-from lumenboost.training._rounds import all_callbacks, run_rounds
+from lumenboost.core._booster import Evals, checked_evals, dataset_of
+from lumenboost.training._progress import progress_bar
 
 
 @tolerates_positional
@@ -113,3 +117,57 @@ def _check_bins(dtrain: DMatrix, evals: Evals) -> None:
                     f"The evaluation set {name!r} is a QuantileDMatrix with bins of its own. "
                     "Build it with ref=dtrain, or use a DMatrix."
                 )
+
+
+# ---- The loop over rounds that `train` and `cv` share --------------------------------------------
+
+
+def all_callbacks(
+    callbacks: Iterable[TrainingCallback] | None,
+    verbose_eval: bool | int | None,
+    early_stopping_rounds: int | None,
+    maximize: bool | None,
+    show_stdv: bool = False,
+) -> list[TrainingCallback]:
+    """Return the user's callbacks, followed by those that the other arguments ask for."""
+    chosen = list(callbacks or ())
+    if verbose_eval:
+        chosen.append(EvaluationMonitor(period=int(verbose_eval), show_stdv=show_stdv))
+    if early_stopping_rounds:
+        chosen.append(EarlyStopping(rounds=early_stopping_rounds, maximize=maximize))
+    elif maximize is not None:
+        _check_directions(chosen, maximize)
+    return chosen
+
+
+def _check_directions(callbacks: list[TrainingCallback], maximize: bool) -> None:
+    if any(isinstance(each, EarlyStopping) and each.maximize != maximize for each in callbacks):
+        warn(
+            f"maximize={maximize} applies only to early_stopping_rounds. "
+            "Give it to the EarlyStopping callback."
+        )
+
+
+def run_rounds(
+    model: Any,
+    n_rounds: int,
+    dtrain: DMatrix,
+    evals: Evals,
+    obj: Callable[..., Any] | None,
+    container: CallbackContainer,
+    show_progress: bool,
+) -> tuple[Any, bool]:
+    """Boost a Booster, or the folds of `cv`. Return it, and whether a callback stopped it."""
+    rounds, stopped = range(n_rounds), True
+    model = container.before_training(model)
+    with progress_bar(n_rounds, container.history, show_progress) as advance:
+        for epoch in rounds:
+            if container.before_iteration(model, epoch, dtrain, evals):
+                break
+            model.update(dtrain, epoch, obj)
+            if container.after_iteration(model, epoch, dtrain, evals):
+                break
+            advance(epoch + 1)
+        else:
+            stopped = False
+    return container.after_training(model), stopped

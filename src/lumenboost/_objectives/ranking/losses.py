@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from lumenboost._data.targets import Targets
+from lumenboost._model.layout import UNSET_COUNT
 from lumenboost._objectives.base import Objective
 from lumenboost._objectives.elementary import ONE, ZERO
 from lumenboost._objectives.groups import groups_of, ndcg_gains
-from lumenboost._objectives.labels import BINARY, once_per_targets, single_label
+from lumenboost._objectives.links import LOGIT
 from lumenboost._objectives.ranking.loop import Gains, Settings, gradient_loop, new_scratch
 from lumenboost._objectives.ranking.pairs import (
     PEERS,
@@ -19,14 +20,22 @@ from lumenboost._objectives.ranking.pairs import (
     pair_top_ranks,
     pair_top_ranks_debiased,
 )
-from lumenboost._objectives.statistics import count, to_fixed_point, total, total_weight
+from lumenboost._objectives.targets import (
+    BINARY,
+    count,
+    once_per_targets,
+    single_label,
+    to_fixed_point,
+    total,
+    total_weight,
+)
 from lumenboost._params import Params
+from lumenboost._params.table import RANKING, names_in
 from lumenboost._runtime import get_team, inline_kernel
 from lumenboost._runtime.communicator import current_communicator
 from lumenboost._runtime.threads import run_until_stopped
 from lumenboost._types import Doubles, Floats, Records
 
-_UNSET_PAIR_COUNT = "4294967295"  # how model files say "the default"
 _BIAS_NAMES = ("ti+", "tj-")
 _TRACKED_WITH_RANDOM_PAIRS = 32
 _PAIRS_WITHOUT_CTRL_C = 1 << 24  # half a second at most
@@ -34,18 +43,12 @@ _NO_PEERS = np.empty(0, PEERS)
 
 
 class _Ranking(Objective):
+    task, predicts_labels = "ranking", False
     metric_family = "ndcg"
+    usual_metrics: tuple[str, ...] = ("ndcg@10",)
     gain_cap = math.inf
     set_discounts: Callable[[Records, Doubles], None]
-    saved_names = (
-        "lambdarank_bias_norm",
-        "lambdarank_normalization",
-        "lambdarank_num_pair_per_sample",
-        "lambdarank_pair_method",
-        "lambdarank_score_normalization",
-        "lambdarank_unbiased",
-        "ndcg_exp_gain",
-    )
+    parameter_names, file_section = tuple(sorted(names_in(RANKING))), "lambdarank_param"
 
     def __init__(self, params: Params) -> None:
         super().__init__(params)
@@ -59,6 +62,9 @@ class _Ranking(Objective):
     def check_labels(self, targets: Targets) -> None:
         self.gains(targets)
 
+    def probabilities(self, margins: Floats, n_threads: int) -> Floats:
+        return LOGIT.to_predictions(margins, n_threads)
+
     def check_weights(self, targets: Targets) -> None:
         total_weight(targets)  # their unit cancels
 
@@ -66,11 +72,9 @@ class _Ranking(Objective):
         """Return 0: only differences of scores matter."""
         return np.zeros(1, np.float32)
 
-    def saved_params(self) -> dict[str, str]:
-        saved = super().saved_params()
-        if "lambdarank_num_pair_per_sample" not in self.params.given:
-            saved["lambdarank_num_pair_per_sample"] = _UNSET_PAIR_COUNT
-        return saved
+    def _saved_text(self, name: str) -> str:
+        is_unset = name == "lambdarank_num_pair_per_sample" and name not in self.params.given
+        return UNSET_COUNT if is_unset else super()._saved_text(name)
 
     def gradients(
         self,
@@ -214,7 +218,7 @@ def _precision_discounts(ranked: Records, _: Doubles) -> None:
 
 
 class MapRanking(_Ranking):
-    metric_family = "map"
+    metric_family, usual_metrics = "map", ()
     set_discounts = staticmethod(_precision_discounts)
 
     def gains(self, targets: Targets) -> Gains:

@@ -73,7 +73,7 @@ def _score_card(name: str, score: Score) -> str:
 
 def _settings_panel(outcome: Outcome) -> str:
     model, recipe = outcome.saved, outcome.saved.recipe
-    settings = {"file": outcome.table.name, "objective": model.objective}
+    settings = {"file": outcome.table.name, "objective": model.objective.name}
     roles = {"weights": recipe.weight, "groups": recipe.group, "id": recipe.id}
     main = {} if model.is_linear else {name: PARAMETERS[name].default for name in _MAIN_PARAMETERS}
     rows = (settings | roles | main | parameters_of(model)).items()

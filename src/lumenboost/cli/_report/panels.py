@@ -54,7 +54,7 @@ def importance_panel(model: SavedModel) -> str:
 def shap_panel(model: SavedModel, examples: Examples) -> str:
     width = model.n_outputs * (model.schema.n_features + 1)
     sample = examples.take(_sample(examples, min(_SHAP_ROWS, max(1, _SHAP_VALUES // width))))
-    values = model.contributions(model.matrix(sample.features))[:, :, :-1]
+    values = model.predictor.contributions(model.rows(sample.features))[:, :, :-1]
     # Of several classes or outputs, show the one that the columns move most.
     output = int(np.abs(values).sum(axis=(0, 2)).argmax())
     effects = values[:, output].T.astype(np.float64)
@@ -63,7 +63,7 @@ def shap_panel(model: SavedModel, examples: Examples) -> str:
     names = [model.feature_names[index] for index in shown]
     caption = (
         f"One dot for each of {counted(len(sample), 'row')}: how far, in the saved model, the "
-        f"column moved {model.describe_margin()}"
+        f"column moved the {model.objective.margin_name}"
     )
     if len(model.output_names) > 1:
         caption += f", for {model.output_names[output if model.n_outputs > 1 else 1]!r}"
@@ -97,14 +97,14 @@ def fit_panels(trial: Trial) -> Iterator[str]:
     model = trial.model
     size = _SCATTER_ROWS if model.task == "regression" else len(trial.held_out)
     chosen = _sample(trial.held_out, size)
-    rows, predictions = trial.held_out.take(chosen), trial.predictions(chosen)
+    rows, predictions = trial.held_out.take(chosen), model.answers(trial.margins[chosen])
     if model.task == "ranking":
         yield _ranking_panel(model, rows, predictions[:, 0])
     elif model.task == "classification":
-        if (probabilities := model.probabilities(predictions)) is not None:
-            yield _calibration_panel(model, rows, probabilities.astype(np.float64))
-        yield _confusion_panel(model, rows, model.chosen_classes(predictions))
-    elif model.objective != "survival:cox":  # A hazard ratio is not on the scale of a time.
+        if model.objective.estimates_probabilities:
+            yield _calibration_panel(model, rows, predictions.astype(np.float64))
+        yield _confusion_panel(model, rows, model.predictor.class_codes(predictions))
+    elif model.objective.predicts_labels:
         yield from _residual_panels(model, rows, predictions.astype(np.float64))
 
 

@@ -5,19 +5,33 @@ keep to that, so the choice between them, the threads and the size of a batch ch
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from lumenboost._data.features import Features
+from lumenboost._inference.covers import Covers, weigh_nodes
 from lumenboost._inference.linear import add_linear_margins
 from lumenboost._inference.packing import pack_trees
-from lumenboost._inference.prepared import PreparedTrees, prepare
-from lumenboost._inference.row_sets import BLOCK_ROWS
+from lumenboost._inference.row_sets import BLOCK_ROWS, SetIndex, SplitSets, index_splits
 from lumenboost._inference.rows import check_shapes
-from lumenboost._inference.slicing import MAX_LEAVES, add_sliced, slicing_cycles
-from lumenboost._inference.walk import add_walked, single_row_walker, walking_cycles, write_leaf_ids
+from lumenboost._inference.shap_plan import Pairs, ShapPlan, plan_pairs, plan_shap
+from lumenboost._inference.slicing import (
+    MAX_LEAVES,
+    SlicedTrees,
+    add_sliced,
+    slice_trees,
+    slicing_cycles,
+)
+from lumenboost._inference.walk import (
+    RowWalker,
+    add_walked,
+    single_row_walker,
+    walking_cycles,
+    write_leaf_ids,
+)
 from lumenboost._model.forest import Forest
-from lumenboost._model.linear import LinearModel
+from lumenboost._model.model import LinearModel
 from lumenboost._model.tree import Tree
 from lumenboost._types import Floats, Ints
 
@@ -25,6 +39,53 @@ _KERNEL_DTYPES = frozenset(map(np.dtype, (np.float32, np.float64)))
 _FEWEST_ROWS_TO_SLICE = 32
 _CYCLES_TO_INDEX = 250  # for each node, and each end of a run of category codes
 _CYCLES_TO_START_SLICING = 30_000_000  # so that small jobs never compile or load its kernels
+_RANGES_KEPT = 6  # so that predicting after each round in turn does not keep them all
+
+
+class PreparedTrees:
+    """The forms that some trees take for prediction: each made when first needed, then kept.
+
+    Threads may share this: at worst, two of them make the same form.
+    """
+
+    def __init__(self, forest: Forest, ids: range) -> None:
+        run = slice(ids.start, ids.stop)
+        weights = None if forest.tree_weights is None else forest.tree_weights[run]
+        self._trees = forest.trees[run]
+        self.packed = pack_trees(self._trees, forest.tree_outputs[run], weights)
+        self.row_walkers: dict[np.dtype, RowWalker] = {}
+        self.cycles_walked = 0  # by batches that slicing might have served
+
+    @cached_property
+    def sets(self) -> tuple[SetIndex, SplitSets]:
+        return index_splits(self.packed)
+
+    @cached_property
+    def sliced(self) -> SlicedTrees:
+        return slice_trees(self.packed, *self.sets)
+
+    @cached_property
+    def covers(self) -> Covers:
+        return weigh_nodes(self._trees, self.packed)
+
+    @cached_property
+    def shap_plan(self) -> ShapPlan:
+        return plan_shap(self.packed, *self.sets, self.covers)
+
+    @cached_property
+    def interaction_plan(self) -> tuple[ShapPlan, Pairs]:
+        return plan_pairs(self.shap_plan)
+
+
+def prepare(forest: Forest, rounds: range) -> PreparedTrees | None:
+    """Return the trees of consecutive rounds, or None if there are none."""
+    cache = forest.cache
+    prepared = cache.get(rounds)
+    if prepared is None and (ids := forest.tree_range(rounds)):
+        if len(cache) >= _RANGES_KEPT:
+            cache.clear()
+        prepared = cache[rounds] = PreparedTrees(forest, ids)
+    return prepared
 
 
 def add_margins(
@@ -46,18 +107,21 @@ def add_margins(
             add_walked(packed, features, margins, n_threads)
 
 
-def single_row_margins(forest: Forest, row: np.ndarray, intercepts: Floats) -> Floats | None:
-    """Return [1, n_outputs] margins after all rounds, without the 5 µs of the general path.
+def single_row_margins(
+    forest: Forest, rounds: range, row: np.ndarray, start: Floats
+) -> Floats | None:
+    """Return [1, n_outputs] margins without the 5 µs of the general path.
 
-    `row` is [1, n_features] with NaN for missing, and `intercepts` is [1, n_outputs]. None means
-    that the row or the forest is not of the usual kind, and needs `add_margins`.
+    `row` is [1, n_features] with NaN for missing, and `start` is [1, n_outputs]. None means that
+    the row or the forest is not of the usual kind, and needs `add_margins`.
     """
-    cache, dtype = forest.cache, row.dtype
-    if (walk := cache.get(dtype)) is None:
-        if dtype not in _KERNEL_DTYPES or not (trees := prepare(forest, range(forest.n_rounds))):
+    if (trees := prepare(forest, rounds)) is None:
+        return None
+    if (walk := trees.row_walkers.get(dtype := row.dtype)) is None:
+        if dtype not in _KERNEL_DTYPES:
             return None
-        walk = cache[dtype] = single_row_walker(trees.packed, dtype)
-    return walk(row, intercepts)
+        walk = trees.row_walkers[dtype] = single_row_walker(trees.packed, dtype)
+    return walk(row, start)
 
 
 def add_trees(

@@ -1,17 +1,17 @@
 """Rules about parameters taken together: which cannot be combined, and which would go unused."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from lumenboost._errors import XGBoostError, did_you_mean, warn
+from lumenboost._objectives import objective_class
+from lumenboost._params import Params
 from lumenboost._params.table import (
     BY_ANY_NAME,
     DART,
     GROWERS,
     LINEAR,
     LINEAR_UPDATERS,
+    LOSSES,
     RANKING,
     SAMPLING,
     TREE_EDITORS,
@@ -19,23 +19,9 @@ from lumenboost._params.table import (
     Parameter,
 )
 
-if TYPE_CHECKING:
-    from lumenboost._params.values import Params
-
 _SHARED_WITH_LINEAR = ("learning_rate", "reg_lambda", "reg_alpha", "updater")
 _EXACT_ONLY = ("default_direction", "opt_dense_col")
 _HISTOGRAMS_ONLY = ("max_leaves", "grow_policy", "max_bin")
-_RANKING_USERS = ("rank:", "ndcg", "map", "pre")
-# The objectives and metrics that read a parameter, by the start of their names.
-_USERS = {
-    "scale_pos_weight": ("reg:squarederror", "reg:gamma", "reg:logistic", "binary:logi"),
-    "huber_slope": ("reg:pseudohubererror", "mphe"),
-    "tweedie_variance_power": ("reg:tweedie",),
-    "quantile_alpha": ("reg:quantileerror", "quantile"),
-    "expectile_alpha": ("reg:expectileerror", "expectile"),
-    "aft_loss_distribution": ("survival:aft", "aft-nloglik"),
-    "aft_loss_distribution_scale": ("survival:aft", "aft-nloglik"),
-}
 # Arguments of other calls that are often put among the parameters by mistake.
 _BELONGS_ELSEWHERE = {
     "n_estimators": "Pass num_boost_round to train().",
@@ -47,13 +33,15 @@ _BELONGS_ELSEWHERE = {
 }
 
 
-def check_combinations(params: Params) -> None:
-    """Raise for the first pair of settings that cannot work together."""
+def check_params(params: Params, new_names: Iterable[str] = ()) -> None:
+    """Refuse settings that cannot work together, and warn if any of `new_names` has no effect."""
     if params.num_class > 1 and params.num_target > 1:
         raise XGBoostError("num_class and num_target cannot both be above 1.")
     conflicts = _linear_conflicts if params.booster == "gblinear" else _tree_conflicts
     for first, second in conflicts(params):
         raise XGBoostError(f"{_show(params, first)} cannot be used with {_show(params, second)}.")
+    if params.validate_parameters and params.verbosity > 0:
+        _warn_of_unused(params, new_names)
 
 
 def _linear_conflicts(params: Params) -> Iterator[tuple[str, str]]:
@@ -90,7 +78,7 @@ def _show(params: Params, name: str) -> str:
     return f"{name}={','.join(value) if name == 'updater' else value!r}"
 
 
-def warn_of_unused(params: Params, names: Iterable[str]) -> None:
+def _warn_of_unused(params: Params, names: Iterable[str]) -> None:
     """Issue one warning about those of `names` that will have no effect."""
     remarks = {name: remark for name in names if (remark := _remark(params, name))}
     if remarks:
@@ -113,13 +101,14 @@ def _remark(params: Params, name: str) -> str:
 
 def _disabled_by(params: Params, row: Parameter) -> str:
     """Return the name of the parameter whose value leaves `row` unread, or ""."""
-    users = _RANKING_USERS if row.group == RANKING else _USERS.get(row.name)
-    if users:
-        read = any(name.startswith(users) for name in (params.objective, *params.eval_metric))
-        return "" if read else "objective"
+    if row.name in objective_class(params.objective).parameter_names:
+        return ""
+    if row.group in (LOSSES, RANKING):
+        from lumenboost._metrics import built_in_metric
+
+        metrics = filter(None, map(built_in_metric, params.eval_metric))
+        return "" if any(row.name in metric.parameter_names for metric in metrics) else "objective"
     if params.booster == "gblinear":
-        if row.name == "max_delta_step" and params.objective == "count:poisson":
-            return ""
         for_trees = row.group in (TREES, SAMPLING, DART) and row.name not in _SHARED_WITH_LINEAR
         return "booster" if for_trees else ""
     if row.group == LINEAR:

@@ -1,4 +1,4 @@
-"""One model for each fold, grown in step and judged together."""
+"""A bag of models, one for each fold: grown in step, scored together, and then averaged."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -7,22 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from lumenboost._boosting.trainer import Trainer
 from lumenboost._data.targets import Targets
 from lumenboost._metrics import make_metric
 from lumenboost._model.batches import join_nodes
-from lumenboost._model.forest import Forest
-from lumenboost._model.model import Model
+from lumenboost._model.forest import Forest, Round
+from lumenboost._model.model import Intercept, Model
 from lumenboost._model.tree import NO_CHILD, NODE, Tree
 from lumenboost._objectives import make_objective
 from lumenboost._params import Params
 from lumenboost._runtime.threads import ThreadPool
-from lumenboost._trees.grower import TreeKey
-from lumenboost._trees.hist import HistGrower
 from lumenboost._types import Floats, Longs
-from lumenboost.auto._deadline import Deadline
 from lumenboost.auto._folds import Fold
-from lumenboost.auto._model import Intercept
-from lumenboost.auto._recipe import Recipe
+from lumenboost.auto._recipe import Deadline, Recipe
 from lumenboost.auto._table import Table
 
 # The loss counts as still falling if it loses this share of itself, and this share of its start.
@@ -33,7 +30,7 @@ _NEARLY_ZERO = 20  # how far below the mean's logarithm a label of zero is put
 _FEWEST_CELLS_TO_SHARE, _MOST_ROWS_TO_SHARE = 20_000, 200_000
 
 
-class Member:
+class FoldModel:
     """A fold's trees. Its margins cover all rows, so checking it takes no prediction."""
 
     def __init__(self, table: Table, fold: Fold, start: Floats, params: Params) -> None:
@@ -43,23 +40,16 @@ class Member:
         self.checked = np.flatnonzero(fold.checking[table.blocks.of_row])
         self.start, self.margins = start, start.copy()
         self.trees: list[Tree] = []
-        self._objective, self._grower = make_objective(params), HistGrower(dataset, params, 1)
+        self._objective, self._trainer = make_objective(params), Trainer(dataset, params)
 
     def grow(self, params: Params, n_rounds: int) -> None:
-        margins = self.margins
-        gradients, hessians = np.empty_like(margins), np.empty_like(margins)
-        done = len(self.trees) // len(margins)
+        trainer, margins, done = self._trainer, self.margins, len(self.trees) // len(self.margins)
         for round in range(done, done + n_rounds):
-            self._objective.gradients(
-                margins, self.targets, round, gradients, hessians, params.nthread
-            )
-            for output in range(len(margins)):
-                own, key = slice(output, output + 1), TreeKey(round, output)
-                tree = self._grower.grow(gradients[own], hessians[own], margins[own], key, params)
-                self.trees.append(tree)
+            derivatives = trainer.derivatives(self._objective, margins, round, params.nthread)
+            self.trees += trainer.grow(derivatives, margins, round, params).trees
 
 
-class Committee:
+class Bag:
     def __init__(self, table: Table, folds: Sequence[Fold]) -> None:
         params, targets = table.params, table.targets
         self.table, self.objective = table, make_objective(params)
@@ -75,19 +65,19 @@ class Committee:
         )
         self._learning_rate = 1.0
         self.losses: dict[int, float] = {}  # out of fold, by rounds grown, in the last `boost`
-        self.members = [self.new_member(fold) for fold in folds]
+        self.members = [self.new_model(fold) for fold in folds]
 
-    def new_member(self, fold: Fold) -> Member:
-        return Member(self.table, fold, self.start, self._params)
+    def new_model(self, fold: Fold) -> FoldModel:
+        return FoldModel(self.table, fold, self.start, self._params)
 
     def _typical_hessian(self) -> float:
-        if self.objective.name.startswith(("binary:", "multi:")):
+        if self.objective.task == "classification":
             return 0.25  # not less for a rare class, whose few rows need restraint all the more
         gradients, hessians = np.empty_like(self.start), np.empty_like(self.start)
         self.objective.gradients(self.start, self.table.targets, 0, gradients, hessians, 1)
         return float(hessians.mean(dtype=np.float64)) or 1.0
 
-    def judge(self, members: Sequence[Member]) -> Callable[[Sequence[Floats]], float]:
+    def loss_for(self, members: Sequence[FoldModel]) -> Callable[[Sequence[Floats]], float]:
         """Return a function from these members' margins to the loss on the rows that check them."""
         targets: Targets = self.table.targets.take(np.concatenate([m.checked for m in members]))
 
@@ -98,9 +88,9 @@ class Committee:
 
         return loss
 
-    def boost(self, members: Sequence[Member], recipe: Recipe, deadline: Deadline) -> int:
+    def boost(self, members: Sequence[FoldModel], recipe: Recipe, deadline: Deadline) -> int:
         """Grow members from their start, and cut them back to the best round. Return its number."""
-        loss, step = self.judge(members), recipe.rounds_per_check
+        loss, step = self.loss_for(members), recipe.rounds_per_check
         best_margins = [member.start for member in members]
         lowest = last_progress = loss(best_margins)
         floor = self._least_loss(loss, len(members))
@@ -121,13 +111,15 @@ class Committee:
 
     def _least_loss(self, loss: Callable[[Sequence[Floats]], float], n_members: int) -> float:
         """Return the loss of perfect predictions. Where it is not 0, it grows with the labels."""
-        if self.objective.name not in ("count:poisson", "reg:tweedie"):
+        if self.metric.best_is_zero:
             return 0.0
         labels: Any = self.table.targets.labels
         perfect = np.log(labels, out=self.start - _NEARLY_ZERO, where=labels > 0)
         return loss([perfect] * n_members)
 
-    def grow(self, members: Sequence[Member], recipe: Recipe, deadline: Deadline) -> Iterator[int]:
+    def grow(
+        self, members: Sequence[FoldModel], recipe: Recipe, deadline: Deadline
+    ) -> Iterator[int]:
         """Grow members from their start, and yield the rounds so far at each check."""
         settings = [self._settings(recipe, index) for index in range(len(members))]
         for member in members:
@@ -136,7 +128,7 @@ class Committee:
         with _mapping(self._n_workers) as each:
             while done < recipe.most_rounds and deadline.seconds_left:
                 count = min(recipe.rounds_per_check, recipe.most_rounds - done)
-                list(each(Member.grow, members, settings, [count] * len(members)))
+                list(each(FoldModel.grow, members, settings, [count] * len(members)))
                 done += count
                 yield done
 
@@ -152,35 +144,28 @@ class Committee:
             margins[:, member.checked] = member.margins[:, member.checked]
         return margins
 
-    @property
-    def intercept(self) -> Intercept | None:
-        """What the averaged model adds last, if its labels need that."""
-        if (scale := self.table.scale) is None:
-            return None
-        return Intercept(scale.margins(self.start[0, :1]).item(), scale.unit)
-
     def averaged(self, first_trees: Sequence[Tree] = ()) -> Model:
-        """Return one model: `first_trees`, the mean of the members, and any `intercept`."""
-        table, n_outputs, forest = self.table, len(self.start), Forest()
-        base_score, intercept = self.base_score, self.intercept
-        unit = 1.0 if intercept is None else intercept.unit
+        """Return one model: `first_trees`, the mean of the members, and any intercept."""
+        table, n_outputs = self.table, len(self.start)
+        base_score, intercept, unit = self.base_score, None, table.unit
         grown = [tree for member in self.members for tree in member.trees]
         # A shrunken step realises only part of its gain, and `first_trees` are not shrunk.
         share, realised = 1 / len(self.members), self._learning_rate * (2 - self._learning_rate)
         trees = _moved(first_trees, table.positions, unit, 1)
         trees += _moved(grown, table.positions, unit * share, share * realised)
-        if intercept is not None:
+        if table.scale is not None:
+            intercept = Intercept(table.scale.margins(self.start[0, :1]).item(), unit)
             trees.append(_leaf(intercept.value, self.row_hessian))
             base_score = self.objective.transform(np.zeros((1, 1), np.float32), 1)[0]
-        for first in range(0, len(trees), n_outputs):
-            forest.add_round(trees[first : first + n_outputs], range(n_outputs))
+        firsts = range(0, len(trees), n_outputs)
         return Model(
-            forest,
+            Forest(Round(trees[first : first + n_outputs], range(n_outputs)) for first in firsts),
             table.model_schema,
             base_score,
             self.objective.name,
             num_class=table.params.num_class,
             objective_params=self.objective.saved_params(),
+            intercept=intercept,
         )
 
 

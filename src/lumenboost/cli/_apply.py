@@ -1,6 +1,6 @@
-"""`lumenboost explain`."""
+"""The commands that apply a model to a table: `predict`, `explain` and `evaluate`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +9,47 @@ import polars as pl
 
 from lumenboost._errors import did_you_mean
 from lumenboost._types import Floats, Longs
-from lumenboost.cli._console import listed, note
+from lumenboost.cli._console import counted, listed, note, say, show_json
 from lumenboost.cli._failures import UsageError
-from lumenboost.cli._model_table import Rows, open_rows
-from lumenboost.cli._options import RowColumns
+from lumenboost.cli._model_table import Rows, open_rows, read_examples
+from lumenboost.cli._options import RowColumns, TargetColumns
 from lumenboost.cli._output import beside_ids, check_destination, write_rows
-from lumenboost.cli._predict import prediction_columns
 from lumenboost.cli._read_options import ReadOptions
 from lumenboost.cli._saved_model import SavedModel
+from lumenboost.cli._scores import describe_baseline, score, scores_as_json, show_scores
+
+
+def run_predict(
+    model: SavedModel,
+    file: Path,
+    reading: ReadOptions,
+    columns: RowColumns,
+    output: Path | None,
+    as_json: bool,
+    formula_guard: bool,
+) -> None:
+    def predict(rows: Rows) -> pl.DataFrame:
+        predictions = model.answers(model.margins(rows.features))
+        return beside_ids(rows.ids, _prediction_columns(model, predictions))
+
+    check_destination(output, "--output", file, Path(model.name))
+    with open_rows(model, file, reading, columns) as batches:
+        write_rows(map(predict, batches), output, as_json, formula_guard)
+
+
+def _prediction_columns(model: SavedModel, predictions: Floats) -> list[pl.Series]:
+    if model.classes is None:
+        names = (f"prediction_{name}" for name in model.output_names)
+        if model.n_outputs == 1:
+            return [pl.Series("prediction", predictions[:, 0])]
+        return [pl.Series(name, column) for name, column in zip(names, predictions.T, strict=True)]
+    codes = model.predictor.class_codes(predictions)
+    columns = [pl.Series("prediction", model.classes).gather(codes)]
+    if model.objective.estimates_probabilities:
+        pairs = zip(model.output_names, predictions.T, strict=True)
+        columns += [pl.Series(f"probability_{name}", column) for name, column in pairs]
+    return columns
+
 
 # SHAP values are dense, however sparse the rows.
 _VALUES_AT_ONCE = 500_000
@@ -41,10 +74,10 @@ class Explainer:
     def explain(self, rows: Rows, nested: bool) -> Iterator[pl.DataFrame]:
         width = self.model.n_outputs * (self.model.schema.n_features + 1)
         for part in rows.in_parts(max(1, _VALUES_AT_ONCE // width)):
-            matrix = self.model.matrix(part.features)
-            predictions = self.model.predictions(matrix)
-            outputs, effects = self._effects(self.model.contributions(matrix), predictions)
-            columns = prediction_columns(self.model, predictions)
+            predictor, aligned = self.model.predictor, self.model.rows(part.features)
+            predictions = self.model.answers(predictor.margins(aligned))
+            outputs, effects = self._effects(predictor.contributions(aligned), predictions)
+            columns = _prediction_columns(self.model, predictions)
             if len(self.model.output_names) > 1:
                 columns.append(pl.Series("explained", self.model.output_names).gather(outputs))
             columns += self._reason_columns(part.features, effects, nested)
@@ -55,7 +88,7 @@ class Explainer:
         model, n_rows = self.model, len(predictions)
         outputs = np.full(n_rows, self._output or 0)
         if self._output is None and model.classes is not None:
-            outputs = model.chosen_classes(predictions)
+            outputs = model.predictor.class_codes(predictions)
         if model.classes is not None and model.n_outputs == 1:
             # The log-odds of the first of two classes are minus those of the second.
             return outputs, contributions[:, 0] * np.float32(2 * outputs[:, None] - 1) + 0
@@ -129,4 +162,23 @@ def run_explain(
     with open_rows(model, file, reading, columns) as batches:
         frames = (frame for rows in batches for frame in explainer.explain(rows, nested))
         write_rows(frames, output, as_json, formula_guard)
-    note(f"In each row, the base and the effects add up to {model.describe_margin()}.")
+    note(f"In each row, the base and the effects add up to the {model.objective.margin_name}.")
+
+
+def run_evaluate(
+    model: SavedModel,
+    file: Path,
+    reading: ReadOptions,
+    columns: TargetColumns,
+    metrics: Sequence[str],
+    as_json: bool,
+) -> None:
+    examples, roles = read_examples(model, file, reading, columns)
+    scores = score(model, examples, metrics)
+    if as_json:
+        about = {"task": model.task, "target": roles.target, "weight": roles.weight}
+        show_json(about | {"rows": len(examples), "scores": scores_as_json(scores)})
+        return
+    weighting = f", weighted by {roles.weight!r}" if roles.weight else ""
+    show_scores(f"{roles.target!r} in {counted(len(examples), 'row')}{weighting}", scores)
+    say(f"\nThe baseline {describe_baseline(model)}.", "dim")

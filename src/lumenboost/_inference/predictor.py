@@ -1,0 +1,329 @@
+"""`Predictor`: from raw rows to an answer, for every front end.
+
+align columns to the schema → derive columns → margins → link → labels or intervals
+"""
+
+import math
+import operator
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lumenboost._data.adapters import adapt
+from lumenboost._data.dataset import Dataset
+from lumenboost._data.dense import ArrayFeatures
+from lumenboost._data.features import DenseFeatures, Features, SparseFeatures
+from lumenboost._data.fields import read_base_margin
+from lumenboost._data.sparse import select_rows
+from lumenboost._errors import XGBoostError, warn
+from lumenboost._inference.margins import add_margins, leaf_indices, single_row_margins
+from lumenboost._model.derived import (
+    credit_to_sources,
+    dense_rows,
+    original_schema,
+    with_derived_columns,
+)
+from lumenboost._model.forest import Forest
+from lumenboost._model.importance import importance_array
+from lumenboost._model.model import LinearModel, Model, TrainingData
+from lumenboost._objectives import Objective, make_objective
+from lumenboost._objectives.links import LOG
+from lumenboost._params import Params
+from lumenboost._runtime import resolve_threads
+from lumenboost._types import Doubles, Floats, Longs
+
+_ROWS_EXAMINED = 256  # for signs that data is read otherwise than in training
+
+
+class Rows(NamedTuple):
+    """The user's data, aligned with a predictor's `schema`."""
+
+    features: Features
+    base_margin: Floats | None = None  # [n_outputs, n_rows]
+
+    def take(self, rows: Longs) -> "Rows":
+        features, base_margin = self
+        if isinstance(features, SparseFeatures):
+            features = select_rows(features, rows)
+        else:
+            features = ArrayFeatures(dense_rows(features)[rows])
+        return Rows(features, None if base_margin is None else base_margin[:, rows])
+
+
+class Predictor:
+    """Answers for some rounds of one model. It never changes, and threads may share it.
+
+    Without `derives` it is the booster alone, as XGBoost would see it: the caller supplies any
+    derived columns, and the intercept is only the last tree.
+
+    Margins and predictions are [n_rows, n_outputs]: float32, or float64 under an `Intercept`.
+    """
+
+    def __init__(
+        self, model: Model, params: Params, rounds: range | None = None, derives: bool = False
+    ) -> None:
+        self.model, self.params, self.n_threads = model, params, resolve_threads(params.nthread)
+        self.objective = make_objective(params).for_model(model)
+        self.rounds = range(model.n_rounds) if rounds is None else rounds
+        if derives and "auto" in model.later_extras:
+            raise XGBoostError("A later release of lumenboost made this model. Upgrade to load it.")
+        self._derives = derives and model.summary is not None
+        self.derived = model.derived if derives else ()
+        self.intercept = model.intercept if derives else None
+        self.schema = original_schema(model.schema, self.derived)
+        if self.intercept is not None:
+            _require_intercept_tree(model.booster, self.intercept.value)
+            self.rounds = self.rounds[:-1]
+        self._start = intercepts_of(model, self.objective)[None]
+        # The shape of an array that can go straight to the trees, with nothing to convert or check.
+        training, schema = model.training, self.schema
+        may_warn = training.sparse or training.base_margin or training.marker is not None
+        is_plain = not (may_warn or schema.clocks or schema.renumbered or self.derived)
+        self._bare_row = (1, schema.n_features) if is_plain and self.intercept is None else None
+
+    def align(
+        self, data: Any, missing: float = math.nan, by_name: bool = True, base_margin: Any = None
+    ) -> Rows:
+        """Read any table. A `Dataset` brings its own `missing` and `base_margin`."""
+        if isinstance(data, Dataset):
+            rows = Rows(data.features_for(self.schema, by_name), data.targets.base_margin)
+            missing, is_sparse = data.missing, data.was_sparse
+        else:
+            features, _ = adapt(data, missing, self.schema, by_name, self.n_threads)
+            if base_margin is not None:
+                base_margin = read_base_margin(base_margin, features.n_rows)
+            rows, is_sparse = Rows(features, base_margin), isinstance(features, SparseFeatures)
+        if self.params.verbosity:
+            warn_of_missing_values(self.model.training, rows.features, is_sparse, missing)
+        return rows
+
+    def derive(self, rows: Rows) -> Features:
+        """Return the features that the booster reads."""
+        if not self._derives:
+            return rows.features
+        return ArrayFeatures(with_derived_columns(dense_rows(rows.features), self.derived))
+
+    def margins(
+        self, data: Any, missing: float = math.nan, by_name: bool = True, base_margin: Any = None
+    ) -> np.ndarray:
+        """Return the margins of `Rows`, or of whatever `align` takes."""
+        if type(data) is np.ndarray and data.shape == self._bare_row:
+            is_plain = missing != missing and base_margin is None
+            if is_plain and (margins := self._one_row(data, self._start)) is not None:
+                return margins
+        rows = data if type(data) is Rows else self.align(data, missing, by_name, base_margin)
+        return self._with_intercept(self._sums(self.derive(rows), rows.base_margin))
+
+    def baseline(self) -> np.ndarray:
+        """Return the [1, n_outputs] margins from before the first round."""
+        return self._with_intercept(self._start.copy())
+
+    def link(self, margins: Any) -> np.ndarray:
+        """Turn margins, which may be overwritten, into the objective's predictions."""
+        if self.intercept is None:
+            return self.objective.transform(margins, self.n_threads)
+        return np.exp(margins) if self.objective.link_function is LOG else margins
+
+    def probabilities(self, margins: Any) -> Floats:
+        """Like `link`, with a column for each class; or for each label, if there are several."""
+        values = self.objective.probabilities(margins, self.n_threads)
+        return np.concatenate([1 - values, values], axis=1) if values.shape[1] == 1 else values
+
+    def class_codes(self, probabilities: Floats) -> Longs:
+        """Return each row's likeliest class; or [n_rows, n_labels], if there are several labels."""
+        if self.model.num_target > 1:
+            return (probabilities > 0.5).astype(np.int64)
+        return probabilities.argmax(axis=1)
+
+    def intervals(self, rows: Rows, coverage: float) -> np.ndarray:
+        """Return [n_rows, 2] conformal bounds: the expected error, times a past ratio to it."""
+        if not isinstance(coverage, Real) or not 0 < coverage < 1:
+            raise XGBoostError(f"coverage must be a number between 0 and 1, not {coverage!r}.")
+        features, calibration = self.derive(rows), self.model.calibration
+        sums = self._sums(features, rows.base_margin)
+        count = 0 if calibration is None else len(calibration.ratios)
+        rank = math.ceil(round(coverage * (count + 1), 9)) or 1
+        if calibration is not None and rank <= count:
+            settings = {"objective": calibration.spread.objective, "nthread": self.n_threads}
+            spread = Predictor(calibration.spread, Params.parse(settings))
+            sizes = np.exp(spread.margins(np.hstack([dense_rows(features), sums])))
+            reach = sizes * np.float32(calibration.ratios[rank - 1])
+        else:
+            warn(
+                f"The model's {count:,} recorded errors support a coverage of at most "
+                f"{count / (count + 1):.4g}, so the intervals are unbounded."
+            )
+            reach = np.full_like(sums, np.inf)
+        predictions = self.link(self._with_intercept(sums))
+        bounds = np.hstack([predictions - reach, predictions + reach])
+        return bounds.clip(min=0) if self.objective.link_function is LOG else bounds
+
+    def contributions(
+        self, rows: Rows, approximate: bool = False, interactions: bool = False
+    ) -> np.ndarray:
+        """Return SHAP values as [n_rows, n_outputs, columns + 1], the bias last.
+
+        Interactions, which only the booster alone has, repeat the last axis.
+        """
+        from lumenboost._inference import shap
+
+        self._require_first_round()
+        features = self.derive(rows)
+        start = self._starting_margins(rows.base_margin, features.n_rows)
+        arguments = self.model.booster, features, start, self.rounds, self.n_threads
+        if interactions:
+            return shap.interactions(*arguments, approximate)
+        values: np.ndarray = shap.contributions(*arguments, approximate)
+        if not self.derived and self.intercept is None:
+            return values
+        bias = self._with_intercept(values[..., -1:])
+        effects = credit_to_sources(values[..., :-1].astype(bias.dtype), self.derived)
+        return np.concatenate([effects, bias], axis=-1)
+
+    def leaves(self, rows: Rows) -> Floats:
+        """Return the id of the leaf that each row reaches in each tree: [n_rows, n_trees]."""
+        self._require_first_round()
+        forest = self.model.booster
+        if not isinstance(forest, Forest):
+            raise XGBoostError("pred_leaf needs trees, and a gblinear model has none.")
+        trees = forest.trees[: forest.round_starts[self.rounds.stop]]
+        return leaf_indices(trees, self.derive(rows), self.n_threads).astype(np.float32)
+
+    def importances(self, importance_type: str) -> Doubles:
+        """Score each column over all rounds, with the splits on those derived from it."""
+        if isinstance(self.model.booster, LinearModel):
+            return importance_array(self.model, importance_type)
+        if importance_type in ("gain", "cover"):
+            return self.importances(f"total_{importance_type}") / self.importances("weight").clip(1)
+        scores = credit_to_sources(importance_array(self.model, importance_type), self.derived)
+        in_units = importance_type == "total_gain" and self.intercept
+        return scores * in_units.unit**2 if in_units else scores
+
+    def _sums(self, features: Features, base_margin: Floats | None) -> Floats:
+        """Return the margins, short of any `Intercept`."""
+        margins = self._starting_margins(base_margin, features.n_rows)
+        is_one_row = features.n_rows == 1 and isinstance(features, DenseFeatures)
+        if is_one_row and (done := self._one_row(dense_rows(features), margins)) is not None:
+            return done
+        add_margins(self.model.booster, features, margins, self.rounds, self.n_threads)
+        return margins
+
+    def _one_row(self, row: np.ndarray, start: Floats) -> Floats | None:
+        forest = self.model.booster
+        return (
+            single_row_margins(forest, self.rounds, row, start) if type(forest) is Forest else None
+        )
+
+    def _starting_margins(self, base_margin: Floats | None, n_rows: int) -> Floats:
+        if base_margin is None and self.params.verbosity:
+            warn_of_absent_base_margin(self.model.training)
+        return starting_margins(base_margin, self._start[0], n_rows)
+
+    def _with_intercept(self, sums: Floats) -> np.ndarray:
+        return sums if self.intercept is None else sums.astype(np.float64) + self.intercept.value
+
+    def _require_first_round(self) -> None:
+        if self.rounds.start:
+            raise XGBoostError(
+                "iteration_range must start at 0 for leaves and SHAP values. "
+                "Slice the booster to look at later rounds alone."
+            )
+
+
+def _require_intercept_tree(booster: Forest | LinearModel, value: float) -> None:
+    last = booster.trees[-1:] if isinstance(booster, Forest) else []
+    if [tree.values.tolist() for tree in last] != [[[np.float32(value)]]]:
+        raise XGBoostError("The model is damaged: its last tree does not hold its intercept.")
+
+
+def rounds_in(iteration_range: Any, model: Model, stops_at_best: bool) -> range:
+    """Read a user's (start, stop). A stop of 0 is the last round, or else the best."""
+    try:
+        start, stop = map(operator.index, iteration_range)
+    except (TypeError, ValueError):
+        raise TypeError(f"iteration_range must be two integers, not {iteration_range!r}.") from None
+    n_rounds = model.n_rounds
+    if isinstance(model.booster, LinearModel):
+        if start:
+            raise XGBoostError("iteration_range must start at 0: gblinear keeps no earlier rounds.")
+        return range(n_rounds)
+    if stops_at_best and not stop and (best := model.attributes.get("best_iteration")):
+        if not best.removeprefix("-").isdecimal():
+            raise XGBoostError(f"The model's best_iteration is {best!r}, which is not a round.")
+        stop = min(int(best) + 1, n_rounds)
+    stop = stop or n_rounds
+    if not 0 <= start <= stop <= n_rounds:
+        raise XGBoostError(
+            f"iteration_range={start, stop} is not a range within the model's {n_rounds} rounds."
+        )
+    return range(start, stop)
+
+
+def intercepts_of(model: Model, objective: Objective) -> Floats:
+    """Return each output's `base_score` as a margin."""
+    intercepts = objective.link(model.base_score)
+    if isinstance(model.booster, LinearModel):
+        # In XGBoost's files, the biases are measured from the first output's intercept.
+        return np.full_like(intercepts, intercepts[0])
+    return intercepts
+
+
+def starting_margins(base_margin: Floats | None, intercepts: Floats, n_rows: int) -> Floats:
+    """Return new [n_rows, n_outputs] margins: `base_margin` if given, else the intercepts."""
+    margins = np.empty((n_rows, len(intercepts)), np.float32)
+    if base_margin is None:
+        margins[:] = intercepts
+    elif base_margin.T.shape == margins.shape:
+        margins[:] = base_margin.T
+    else:
+        raise XGBoostError(
+            f"base_margin has shape {base_margin.T.shape}, but {margins.shape} is needed: "
+            "one value for each row and each output of the model."
+        )
+    return margins
+
+
+def warn_of_missing_values(
+    training: TrainingData, features: Features, is_sparse: bool, missing: float
+) -> None:
+    """Warn if the values of one table would be the missing values of the other."""
+    marker = training.marker
+    if marker is not None and marker != missing and _holds(features, marker):
+        warn(
+            f"The model was trained with missing={marker:g}, but in this data that is an ordinary "
+            f"value. Pass missing={marker:g} here too."
+        )
+    if training.sparse in (None, is_sparse):
+        return
+    if training.sparse and missing != 0 and _holds(features, 0):
+        warn(
+            "The model was trained on sparse data, where an absent entry is missing, but this data "
+            "is dense, where a zero is a value. Pass a sparse matrix, or missing=0."
+        )
+    elif is_sparse and marker != 0 and _lacks_entries(features):
+        warn(
+            "The model was trained on dense data, where a zero is a value, but this data is "
+            "sparse, where an absent entry is missing. If absent means zero, pass it dense."
+        )
+
+
+def warn_of_absent_base_margin(training: TrainingData) -> None:
+    """Call this when margins are about to start from the intercept."""
+    if training.base_margin:
+        warn(
+            "The model was trained with base_margin, but this data has none, so its predictions "
+            "start from base_score instead. Pass base_margin here too (zeros for no offset)."
+        )
+
+
+def _holds(features: Features, value: float) -> bool:
+    n_rows = min(features.n_rows, _ROWS_EXAMINED)
+    return isinstance(features, DenseFeatures) and value in features.rows(0, n_rows)
+
+
+def _lacks_entries(features: Features) -> bool:
+    if not isinstance(features, SparseFeatures):
+        return True
+    n_rows = min(features.n_rows, _ROWS_EXAMINED)
+    return len(features.rows(0, n_rows).values) < n_rows * features.n_columns

@@ -1,0 +1,330 @@
+"""`AutoBoostClassifier` and `AutoBoostRegressor`, and what they share."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import NotFittedError
+
+from lumenboost._data.fields import as_array
+from lumenboost._errors import XGBoostError
+from lumenboost._inference.predictor import Predictor
+from lumenboost._model.model import Summary
+from lumenboost._objectives import usual_objective
+from lumenboost._params import Params
+from lumenboost._params.values import AMBIENT, with_ambient_defaults
+from lumenboost._runtime import resolve_threads
+from lumenboost._types import Doubles, Floats
+from lumenboost.auto._recipe import REGRESSION_OBJECTIVES, Deadline
+from lumenboost.auto._training import train_automatically
+from lumenboost.core import Booster, DMatrix
+from lumenboost.core._booster import shaped
+from lumenboost.sklearn._base import as_seed
+from lumenboost.sklearn._classes import as_stored, encode_training_labels
+
+if TYPE_CHECKING:
+    from sklearn.utils import Tags
+
+_PICKLE_KEY, _PICKLE_VERSION = "_lumenboost_auto", 1
+
+
+class AutoBoost(BaseEstimator):
+    _task: ClassVar[str]
+    _booster: Booster
+    oof_predictions_: np.ndarray
+
+    def __init__(
+        self,
+        *,
+        time_limit: float | None = None,
+        monotone_constraints: Any = None,
+        interaction_constraints: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.time_limit = time_limit
+        self.monotone_constraints = monotone_constraints
+        self.interaction_constraints = interaction_constraints
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.no_validation = True
+        tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_booster")
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, time: Any = None
+    ) -> Self:
+        """Train a new model. If that fails or is interrupted, the estimator is left as it was.
+
+        Parameters
+        ----------
+        X : dataframe or array of shape (n_rows, n_features)
+            Text, categories, dates and missing values go in as they are.
+        y : array of shape (n_rows,)
+        sample_weight : array of shape (n_rows,)
+            Only their proportions matter. Rows of weight zero are left out.
+        groups : array of shape (n_rows,)
+            Rows of one group are held out together. Give it if the model is for new groups.
+        time : array of shape (n_rows,)
+            Dates or numbers. Rows are then checked, and encoded, only by what came before them.
+        """
+        deadline = Deadline.after(self.time_limit)
+        if y is None:
+            name = type(self).__name__
+            raise XGBoostError(f"{name} requires y to be passed, but the target y is None.")
+        labels, settings, classes = self._prepare(y)
+        settings |= {
+            "monotone_constraints": self.monotone_constraints,
+            "interaction_constraints": self.interaction_constraints,
+            "seed": as_seed(self.random_state),
+            "n_jobs": self.n_jobs,
+        }
+        params = with_ambient_defaults(Params.parse(settings), AMBIENT.get())
+        params = params.merged({"nthread": resolve_threads(params.nthread)})
+        dataset = DMatrix(X, labels, weight=sample_weight, nthread=params.nthread)._dataset
+        booster, margins = train_automatically(dataset, params, deadline, labels, groups, time)
+        booster._learner.edit(classes=classes)
+        predictions = self._answer(booster._learner.predictor(derives=True), margins)
+        self._adopt(booster)
+        self.oof_predictions_ = predictions
+        return self
+
+    def _prepare(self, y: Any) -> tuple[np.ndarray, dict[str, Any], np.ndarray | None]:
+        """Return the labels as numbers, the objective's parameters, and any classes."""
+        raise NotImplementedError
+
+    def _answer(self, predictor: Predictor, margins: np.ndarray) -> np.ndarray:
+        """Turn margins into what the user expects."""
+        raise NotImplementedError
+
+    def _adopt(self, booster: Booster) -> None:
+        self._booster = booster
+        self.__dict__.pop("oof_predictions_", None)
+
+    def _predictor(self, iteration_range: Any = None) -> Predictor:
+        if iteration_range is not None and any(iteration_range):
+            raise ValueError("iteration_range does not apply to AutoBoost, which averages folds.")
+        learner = self.get_booster()._learner
+        if learner.params.given.get("nthread") != self.n_jobs:
+            params = learner.params.without(["nthread"])
+            learner.replace_params(params.merged({"n_jobs": self.n_jobs}))
+        return learner.predictor(derives=True)
+
+    def _predict(self, X: Any) -> np.ndarray:
+        predictor = self._predictor()
+        return self._answer(predictor, predictor.margins(X))
+
+    @property
+    def _summary(self) -> Summary:
+        summary = self.get_booster()._model.summary
+        assert summary is not None
+        return summary
+
+    def shap_values(self, X: Any) -> np.ndarray:
+        """Return each original column's effect on each row, and the base value last.
+
+        They add up to the margin: the prediction, its logarithm, or the log-odds of the second
+        class. The shape is (n_rows, n_features + 1); with more than two classes it is
+        (n_rows, n_classes, n_features + 1).
+        """
+        predictor = self._predictor()
+        return shaped(predictor.contributions(predictor.align(X)))
+
+    @property
+    def feature_importances_(self) -> Doubles:
+        """Each original column's share of the total gain."""
+        gains = self._predictor().importances("total_gain")
+        return gains / (gains.sum() or 1.0)
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns that the model was trained on."""
+        return self._predictor().schema.n_features
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The columns' names. Only if the training data had any."""
+        if (names := self._predictor().schema.names) is None:
+            raise AttributeError("There is no feature_names_in_: X had no column names.")
+        return np.array(names, dtype=object)
+
+    @property
+    def oof_score_(self) -> float:
+        """The loss of `oof_predictions_`, or NaN if there were too few rows to hold any out."""
+        score = self._summary.score
+        return np.nan if score is None else score
+
+    @property
+    def oof_metric_(self) -> str:
+        """The name of that loss, such as "logloss" or "rmse". Lower is better."""
+        return self._summary.metric
+
+    @property
+    def settings_(self) -> dict[str, Any]:
+        """What the fit chose."""
+        return dict(self._summary.settings)
+
+    def get_booster(self) -> Booster:
+        """Return the averaged forest. It reads X's columns, and then any statistics of them."""
+        if not self.__sklearn_is_fitted__():
+            message = f"This {type(self).__name__} is not fitted: call fit or load_model first."
+            raise NotFittedError(message)
+        return self._booster
+
+    def to_xgboost(self) -> Any:
+        """Return the forest as an `xgboost.Booster`. `interpret.xgboost_frame` makes its input."""
+        return self.get_booster().to_xgboost()
+
+    def save_model(self, fname: str | os.PathLike[str]) -> None:
+        """Write the model with its encodings: JSON for a `.json` name, UBJSON for `.ubj`."""
+        self.get_booster().save_model(fname)
+
+    def load_model(self, fname: str | os.PathLike[str] | bytearray) -> Self:
+        """Read a model from `save_model` or `lumenboost train --auto`. This runs no code."""
+        booster = Booster(model_file=fname)
+        objective = booster._learner.predictor(derives=True).objective
+        if objective.task != self._task:
+            name = type(self).__name__
+            raise TypeError(f"{name} cannot load a model fitted by {objective.name}.")
+        if booster._model.summary is None:
+            raise XGBoostError("The model was not made by AutoBoost: load it in an XGB estimator.")
+        self._adopt(booster)
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        booster = state.pop("_booster", None)
+        return state | {_PICKLE_KEY: {"version": _PICKLE_VERSION, "booster": booster}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        fields = dict(state)
+        ours = fields.pop(_PICKLE_KEY)
+        if ours["version"] > _PICKLE_VERSION:
+            raise XGBoostError("A later release of lumenboost pickled this. Upgrade to load it.")
+        # Parameters that were added after the pickle was made take their defaults.
+        super().__setstate__(vars(type(self)()) | fields)
+        if ours["booster"] is not None:
+            self._booster = ours["booster"]
+
+
+class AutoBoostClassifier(ClassifierMixin, AutoBoost):
+    """A classifier that needs no tuning: `fit` chooses its settings by cross-validation.
+
+    Labels may be strings, booleans or integers. The loss is the log loss; `score` is accuracy.
+
+    Parameters
+    ----------
+    time_limit : float
+        Seconds of wall time for `fit`, which takes larger steps and stops early to keep to it.
+    monotone_constraints, interaction_constraints
+        As in `XGBClassifier`, by the names or positions of the original columns.
+    n_jobs : int
+        Threads; by default, all. The model is the same for any number.
+    random_state : int, RandomState or Generator
+        Decides the folds and the sampling. None is the same as 0.
+
+    Attributes
+    ----------
+    classes_ : array
+        The labels, sorted: the order of `predict_proba`'s columns.
+    oof_predictions_ : array of shape (n_rows, n_classes)
+        Each training row's probabilities from a model that did not see it, or NaN if it was never
+        held out. Model files do not keep them.
+    """
+
+    _task = "classification"
+
+    def _prepare(self, y: Any) -> tuple[np.ndarray, dict[str, Any], np.ndarray | None]:
+        codes, classes = encode_training_labels(y, None)
+        if codes.ndim > 1:
+            raise XGBoostError(
+                "y has several columns. Wrap the estimator in scikit-learn's MultiOutputClassifier."
+            )
+        count = len(classes)
+        settings = {"objective": usual_objective("classification", count)}
+        return codes, settings | {"num_class": count if count > 2 else None}, as_stored(classes)
+
+    def _adopt(self, booster: Booster) -> None:
+        self.classes_ = booster._model.class_labels()
+        super()._adopt(booster)
+
+    def _answer(self, predictor: Predictor, margins: np.ndarray) -> np.ndarray:
+        return predictor.probabilities(margins)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return float32 probabilities, a column for each of `classes_`."""
+        return self._predict(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return each row's likeliest class."""
+        codes = self._predictor().class_codes(self.predict_proba(X))
+        return self.classes_[codes]
+
+
+class AutoBoostRegressor(RegressorMixin, AutoBoost):
+    """A regressor that needs no tuning, with prediction intervals.
+
+    It takes the parameters of `AutoBoostClassifier`, and:
+
+    Parameters
+    ----------
+    objective : str
+        "reg:squarederror", "reg:absoluteerror", "count:poisson", "reg:gamma" or "reg:tweedie".
+
+    Attributes
+    ----------
+    oof_predictions_ : array of shape (n_rows,)
+        Each training row's prediction from a model that did not see it, or NaN if it was never
+        held out. Model files do not keep them.
+    """
+
+    _task = "regression"
+
+    def __init__(
+        self,
+        *,
+        objective: str = "reg:squarederror",
+        time_limit: float | None = None,
+        monotone_constraints: Any = None,
+        interaction_constraints: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        super().__init__(
+            time_limit=time_limit,
+            monotone_constraints=monotone_constraints,
+            interaction_constraints=interaction_constraints,
+            n_jobs=n_jobs,
+            random_state=random_state,
+        )
+        self.objective = objective
+
+    def _prepare(self, y: Any) -> tuple[np.ndarray, dict[str, Any], np.ndarray | None]:
+        if self.objective not in REGRESSION_OBJECTIVES:
+            choices = ", ".join(REGRESSION_OBJECTIVES)
+            raise XGBoostError(f"objective must be one of {choices}, not {self.objective!r}.")
+        return as_array(y, "label"), {"objective": self.objective}, None
+
+    def _answer(self, predictor: Predictor, margins: np.ndarray) -> np.ndarray:
+        return predictor.link(margins)[:, 0]
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return predictions of shape (n_rows,): float32, or float64 if the labels need it."""
+        return self._predict(X)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Return (n_rows, 2) bounds that hold the true value in about `coverage` of new rows.
+
+        Each interval holds the prediction, and is wider where errors tend to be larger.
+        """
+        predictor = self._predictor()
+        return predictor.intervals(predictor.align(X), coverage)
