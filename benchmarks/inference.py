@@ -47,10 +47,26 @@ def row_by_row(convert: Callable[[np.ndarray], Any]) -> Callable[[ModuleType, An
     """Each call gets another row, as in a server."""
 
     def prepare(library: ModuleType, booster: Any, rows: np.ndarray) -> Call:
-        requests = [convert(row[None]) for row in rows]
+        requests = [convert(rows[row : row + 1]) for row in range(rows.shape[0])]
         if isinstance(requests[0], pd.DataFrame):
             booster.feature_names = list(requests[0].columns)
         return lambda: np.concatenate([booster.inplace_predict(request) for request in requests])
+
+    return prepare
+
+
+def after_early_stopping(library: ModuleType, booster: Any, rows: np.ndarray) -> Call:
+    booster.best_iteration, model = 249, library.XGBRegressor()
+    model.load_model(booster.save_raw())
+    return lambda: np.concatenate([model.predict(row[None]) for row in rows])
+
+
+def loading(raw_format: str) -> Callable[[ModuleType, Any, Any], Call]:
+    """Both read XGBoost's bytes, and then predict one row: either may put work off until then."""
+
+    def prepare(library: ModuleType, booster: Any, rows: np.ndarray) -> Call:
+        raw = xgboost.Booster(model_file=booster.save_raw()).save_raw(raw_format)
+        return lambda: library.Booster(model_file=raw).inplace_predict(rows)
 
     return prepare
 
@@ -80,6 +96,10 @@ CASES = {
     "row": Case("one float32 row, 300 trees", "dense", row_by_row(np.copy), 2000, _EACH_ROW),
     "row-float64": Case("one float64 row", "dense", row_by_row(np.float64), 2000, _EACH_ROW),
     "row-frame": Case("a one-row pandas frame", "dense", row_by_row(as_frame), 300, _EACH_ROW),
+    "row-sparse": Case("one sparse row", "sparse", row_by_row(lambda row: row), 500, _EACH_ROW),
+    "row-estimator": Case("one row, estimator", "dense", after_early_stopping, 2000, _EACH_ROW),
+    "load": Case("loading UBJSON, 300 trees", "dense", loading("ubj"), 1),
+    "load-json": Case("loading JSON, 300 trees", "dense", loading("json"), 1),
     "shap": Case("SHAP, 10,000 × 28, 300 trees", "dense", _SHAP, 10_000),
     "shap-deep": Case("SHAP, 1,000 rows, depth 10", "deep", _SHAP, 1000),
     "interactions": Case(
