@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from lumenboost._errors import XGBoostError, did_you_mean, warn
-from lumenboost._model.batches import join_nodes
-from lumenboost._model.feature_map import MapPath, feature_map
+from lumenboost._export.outline import MapPath, feature_map
 from lumenboost._model.linear import LinearModel
 from lumenboost._model.model import Model
-from lumenboost._model.tree import NO_CHILD
+from lumenboost._model.tree import NO_CHILD, join_nodes
 from lumenboost._types import Doubles, Longs, Records
 
 IMPORTANCE_TYPES = ("weight", "gain", "cover", "total_gain", "total_cover")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lumenboost._data.schema import Schema
-from lumenboost._model.importance import IMPORTANCE_TYPES, importance_array
+from lumenboost._export.importance import IMPORTANCE_TYPES, importance_array
 from lumenboost.core import XGBoostError
 from tests.support.model_files import booster_of, expected, model_of, stored_booster, stump
 

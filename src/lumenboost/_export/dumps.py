@@ -1,19 +1,29 @@
-"""Trees as text, JSON or Graphviz source, in XGBoost's layouts."""
+"""Trees in XGBoost's layouts for reading: text, JSON, Graphviz source, and a table of nodes."""
 
 import io
 import json
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import IO, Any, NamedTuple
 
+import numpy as np
+
 from lumenboost._errors import XGBoostError
-from lumenboost._model.feature_map import MapPath, feature_map
+from lumenboost._export.outline import (
+    PRESENCE,
+    Entry,
+    FeatureMap,
+    MapPath,
+    Question,
+    feature_map,
+    outline,
+)
+from lumenboost._model.forest import Forest
 from lumenboost._model.linear import LinearModel
 from lumenboost._model.model import Model
-from lumenboost._model.outline import Entry, Question, outline
 from lumenboost._paths import accessing
 from lumenboost._runtime.files import write_atomically
 
@@ -216,3 +226,67 @@ def _linear(linear: LinearModel, dump_format: str) -> str:
         return "\n".join(["bias:", *bias, "weight:", *weights, ""])
     first, second = (",\n".join(f"      {number}" for number in part) for part in (bias, weights))
     return f'  {{ "bias": [\n{first}\n    ],\n    "weight": [\n{second}\n    ]\n  }}'
+
+
+_TABLE_DTYPES = {
+    "Tree": "Int64",
+    "Target": "Int64",
+    "Node": "Int64",
+    "ID": "string",
+    "Feature": "string",
+    "Split": "Float64",
+    "Yes": "string",
+    "No": "string",
+    "Missing": "string",
+    "Gain": "Float64",  # at a leaf, its value
+    "Cover": "Float64",
+    "Category": "object",
+}
+
+
+def trees_to_dataframe(model: Model, fmap: MapPath = "") -> Any:
+    """Return a table with one row for each split, and one for each output of each leaf."""
+    forest = model.booster
+    if not isinstance(forest, Forest):
+        raise XGBoostError("trees_to_dataframe needs trees, and a gblinear model has none.")
+    try:
+        import pandas as pd
+    except ImportError as error:
+        raise ImportError("trees_to_dataframe needs pandas: pip install pandas") from error
+    features = feature_map(model.schema, fmap)
+    if features.types and model.extras.get("sparse"):  # there, a flag is 1 or absent
+        types = tuple(PRESENCE if kind == "i" else kind for kind in features.types)
+        features = features._replace(types=types)
+    rows = [
+        row
+        for index, (tree, output) in enumerate(zip(forest.trees, forest.tree_outputs, strict=True))
+        for entry in sorted(outline(tree, features))
+        for row in _table_rows(index, output, entry, features)
+    ]
+    columns = zip(*rows, strict=True) if rows else [()] * len(_TABLE_DTYPES)
+    table = {}
+    for (name, dtype), cells in zip(_TABLE_DTYPES.items(), columns, strict=True):
+        table[name] = pd.Series(_shortest(cells) if dtype == "Float64" else cells, dtype=dtype)
+    return pd.DataFrame(table)
+
+
+def _table_rows(
+    tree: int, output: int, entry: Entry, features: FeatureMap
+) -> Iterator[tuple[Any, ...]]:
+    node, question = (entry.node, f"{tree}-{entry.node}"), entry.question
+    if question is None:
+        for target, value in enumerate(entry.values, output):
+            yield (tree, target, *node, "Leaf", None, None, None, None, value, entry.cover, None)
+        return
+    if features.type(question.feature) in ("i", PRESENCE) and 0 < (question.threshold or 0) <= 1:
+        # Unlike a dump, the table can ask "is it set?" and still say where missing values go.
+        question = question._replace(yes=question.no, no=question.yes, threshold=None)
+    owner = output if len(entry.values) == 1 else None
+    test = question.name, question.threshold
+    children = (f"{tree}-{child}" for child in (question.yes, question.no, question.missing))
+    yield (tree, owner, *node, *test, *children, entry.gain, entry.cover, question.codes)
+
+
+def _shortest(values: tuple[float | None, ...]) -> Any:
+    """Widen float32 values by their shortest digits, so that 0.1 shows as 0.1."""
+    return np.array(values, np.float32).astype(str).astype(np.float64)
