@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lumenboost._errors import XGBoostError
-from lumenboost._model.limits import MAX_NESTING
+from lumenboost._model.files.section import MAX_NESTING
 
 _FORMAT_OF_TAG = dict(zip(b"iUIlLdD", "bBhiqfd", strict=True))
 _SCALARS = {tag: struct.Struct(">" + code) for tag, code in _FORMAT_OF_TAG.items()}
@@ -34,7 +34,8 @@ _TAG_OF_DTYPE = {
     for name in names.split()
 }
 _TAG_BY_WHOLE_BYTES = b"iIllLLLL"  # the narrowest signed type that holds an integer
-_pack_length = struct.Struct(">q").pack
+_pack_length, _unpack_length = struct.Struct(">q").pack, struct.Struct(">q").unpack_from
+_LONGEST_HEAD, _LONGEST_FLAT_OBJECT = 40, 200
 
 
 def encode(document: dict[str, Any]) -> bytes:
@@ -93,6 +94,10 @@ class _Decoder:
 
     def __init__(self, data: bytes) -> None:
         self.data = data
+        # The bytes from a key up to a typed array's length, and what they were found to mean.
+        self.heads: dict[bytes, tuple[str, np.dtype]] = {}
+        # Short objects of strings, by their bytes: trees of one size have the same `tree_param`.
+        self.flat_objects: dict[bytes, dict[str, Any]] = {}
 
     def value(self, at: int, depth: int) -> tuple[Any, int]:
         tag, at = self.data[at], at + 1
@@ -151,10 +156,26 @@ class _Decoder:
         return items, at + (length is None)
 
     def members(self, at: int, depth: int) -> tuple[dict[str, Any], int]:
-        length, at = self.count(at)
+        data = self.data
+        text = data[at : data.find(b"}", at, at + _LONGEST_FLAT_OBJECT) + 1]
+        if same := self.flat_objects.get(text):
+            return same.copy(), at + len(text)
+        stop, (length, at) = at + len(text), self.count(at)
         fields, n_read = {}, 0
-        while self.data[at] != _CLOSE_OBJECT if length is None else n_read < length:
-            key, at = self.text(at)
-            fields[key], at = self.value(at, depth)
+        while data[at] != _CLOSE_OBJECT if length is None else n_read < length:
             n_read += 1
-        return fields, at + (length is None)
+            # Nearly every member of a model is one of a few keys and a typed array.
+            end = data.find(b"#L", at, at + _LONGEST_HEAD) + 2
+            if (known := self.heads.get(head := data[at:end])) and depth < MAX_NESTING:
+                (key, dtype), (count,) = known, _unpack_length(data, end)
+                if 0 <= (size := count * dtype.itemsize) <= len(data) - end - 8:
+                    fields[key], at = np.frombuffer(data, dtype, count, end + 8), end + 8 + size
+                    continue
+            key, start = self.text(at)
+            fields[key], at = self.value(start, depth)
+            if end == start + len(b"[$d#L") and isinstance(fields[key], np.ndarray):
+                self.heads[head] = key, fields[key].dtype
+        at += length is None
+        if at == stop and all(isinstance(value, str) for value in fields.values()):
+            self.flat_objects[text] = fields
+        return fields, at

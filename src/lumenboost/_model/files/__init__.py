@@ -1,4 +1,10 @@
-"""Models to and from bytes and files, in XGBoost's JSON and UBJSON formats."""
+"""Models to and from bytes and files, in XGBoost's JSON and UBJSON formats.
+
+    bytes  <->  nested dicts, lists and arrays  <->  Model
+      json_text, ubjson                reader, writer; trees, categories
+
+Reading trusts nothing: `section` checks each field's kind and size, and `trees` each tree's shape.
+"""
 
 import os
 import re
@@ -6,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lumenboost._errors import XGBoostError, warn
-from lumenboost._model import json_text, ubjson
+from lumenboost._model.files import json_text, ubjson
 from lumenboost._model.model import Model
 from lumenboost._model.reader import read_model
 from lumenboost._model.writer import write_model

@@ -13,6 +13,10 @@ from lumenboost._types import Floats
 
 T = TypeVar("T")
 
+# Each limit keeps a small file from claiming much memory or stack.
+MAX_NESTING = 32  # XGBoost's own layouts go 9 deep
+MAX_OUTPUTS = 2**20
+
 _NOUNS: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
 _INT32_MAX = 2**31 - 1
 

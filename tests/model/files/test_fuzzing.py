@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import lumenboost
-from lumenboost._model import json_text, ubjson
+from lumenboost._model.files import ubjson
 from lumenboost._model.forest import Forest
 from lumenboost.core import XGBoostError
 from tests.support.model_files import FIXTURES, stored
@@ -103,11 +103,9 @@ def is_accepted(raw):
     return True
 
 
-@pytest.mark.parametrize("reader", ["json", "large json", "ubj"])
-def test_damaged_bytes(reader, monkeypatch):
-    if reader == "large json":
-        monkeypatch.setattr(json_text, "_LARGE_TEXT", 0)
-    rng, sources = random.Random(reader), originals(reader.split()[-1])
+@pytest.mark.parametrize("raw_format", ["json", "ubj"])
+def test_damaged_bytes(raw_format):
+    rng, sources = random.Random(raw_format), originals(raw_format)
     accepted = [is_accepted(damage_bytes(rng.choice(sources), rng)) for _ in range(ROUNDS)]
     assert 0 < sum(accepted) < ROUNDS
 

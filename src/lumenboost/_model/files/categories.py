@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lumenboost._errors import warn
-from lumenboost._model.section import Section
+from lumenboost._model.files.section import Section
 
 Categories = tuple[NDArray[Any] | None, ...]
 

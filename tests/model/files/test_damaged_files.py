@@ -12,7 +12,8 @@ from operator import getitem
 import pytest
 
 import lumenboost
-from lumenboost._model import files, json_text, ubjson
+from lumenboost._model import files
+from lumenboost._model.files import json_text, ubjson
 from lumenboost.core import XGBoostError
 from tests.support.model_files import stored, stored_booster
 
@@ -198,7 +199,6 @@ def load_all():
         except XGBoostError as error:
             print(error)
 
-files.json_text.lift_arrays(b"[1]")  # compiling needs memory of its own
 sys.setrecursionlimit(10**6)
 threading.stack_size(2**18)
 threading.Thread(target=load_all).start()
