@@ -5,10 +5,9 @@ from contextlib import contextmanager
 from time import monotonic
 from typing import Any
 
-from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
-
 from lumenboost.callback import TrainingCallback
 from lumenboost.cli._console import console, format_value
+from lumenboost.training._progress import Draw, can_draw, latest_score, open_bar
 
 _SECONDS_BETWEEN_LINES = 5
 
@@ -20,33 +19,32 @@ def showing_progress(
     """Yield the callbacks to train with. `rounds` is None if early stopping will decide."""
     if quiet:
         yield []
-        return
-    with Progress(
-        TextColumn("{task.description}"),
-        BarColumn(),
-        TextColumn("{task.fields[status]}"),
-        TimeRemainingColumn(),
-        console=console(stderr=True),
-        transient=True,
-        disable=not console(stderr=True).is_interactive,
-    ) as bar:
-        yield [_Reporter(bar, stage, rounds)]
+    elif can_draw():
+        with open_bar(rounds, label=f"{stage}: ") as draw:
+            yield [_Reporter(draw)]
+    else:
+        yield [_Reporter(_log_lines(stage))]
 
 
 class _Reporter(TrainingCallback):
-    def __init__(self, bar: Progress, stage: str, rounds: int | None) -> None:
-        self._bar, self._stage = bar, stage
-        self._task = bar.add_task(stage, total=rounds, status="")
-        self._next_line = monotonic() + _SECONDS_BETWEEN_LINES
+    def __init__(self, draw: Draw) -> None:
+        self._draw = draw
 
     def after_iteration(self, model: Any, epoch: int, evals_log: TrainingCallback.EvalsLog) -> bool:
-        status = f"round {epoch + 1}"
-        if evals_log:
-            name, metrics = list(evals_log.items())[-1]
-            metric, scores = list(metrics.items())[-1]
-            status += f", {name} {metric} {format_value(scores[-1])}"
-        self._bar.update(self._task, completed=epoch + 1, status=status)
-        if self._bar.disable and monotonic() >= self._next_line:
-            self._next_line = monotonic() + _SECONDS_BETWEEN_LINES
-            self._bar.console.print(f"{self._stage}: {status}", soft_wrap=True)
+        self._draw(epoch + 1, evals_log)
         return False
+
+
+def _log_lines(stage: str) -> Draw:
+    last_line = monotonic()
+
+    def draw(done: int, history: TrainingCallback.EvalsLog) -> None:
+        nonlocal last_line
+        if monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+            last_line, line = monotonic(), f"{stage}: round {done}"
+            if history:
+                name, metric, score = latest_score(history)
+                line += f", {name} {metric} {format_value(score)}"
+            console(stderr=True).print(line, soft_wrap=True)
+
+    return draw
