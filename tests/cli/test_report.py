@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from lumenboost.cli._console import format_value
-from lumenboost.cli._report.svg import Axis
+from lumenboost.cli._report.charts import Axis
 from tests.support import houses
 
 MARKUP = '<b id="x">&amp;'
@@ -84,4 +84,4 @@ def test_a_report_does_not_change_the_model(shell):
     ],
 )
 def test_ticks_are_round(limits, labels):
-    assert [label for _, label in Axis(limits, (0, 100), "").ticks()] == labels
+    assert [label for _, label in Axis(limits, (0, 100)).ticks()] == labels

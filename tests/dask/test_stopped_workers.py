@@ -10,7 +10,7 @@ from distributed.core import Status
 
 from lumenboost import dask as dxgb
 from lumenboost.callback import TrainingCallback
-from lumenboost.dask import _attempt, _train
+from lumenboost.dask import _train
 from tests.support.big_jobs import SAMPLED, awkward_table, in_memory
 
 X, SIGNAL = awkward_table()
@@ -19,7 +19,7 @@ Y = SIGNAL > 0
 
 @pytest.fixture
 def client(monkeypatch):
-    monkeypatch.setattr(_attempt, "_SECONDS_TO_RESUME", 0.2)
+    monkeypatch.setattr(_train, "_SECONDS_TO_RESUME", 0.2)
     options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "memory_limit": 0}
     with (
         dask.config.set({"distributed.worker.profile.enabled": False}),
@@ -40,8 +40,8 @@ def matrix(client):
         return da.concatenate([da.from_delayed(half, shape, values.dtype) for half in futures])
 
     matrix = dxgb.DaskDMatrix(client, halves(X), halves(Y))
-    wait(matrix._parts.bundles)
-    assert len(_attempt.place(client, [matrix._parts.bundles])) == 2
+    wait(matrix._bundles)
+    assert len(_train._place(client, [matrix._bundles])) == 2
     return matrix
 
 
@@ -51,7 +51,7 @@ def retire(client, address):
 
 def pause(client, address):
     client.run(lambda dask_worker: setattr(dask_worker, "status", Status.paused), workers=[address])
-    while _attempt._workers(client)[address]:
+    while _train._workers(client)[address]:
         pass
 
 
@@ -69,13 +69,15 @@ def test_the_others_train_on_the_rows_of_a_stopped_worker(client, matrix, stop):
 
 @pytest.mark.parametrize("stop", [retire, pause])
 def test_a_worker_that_stops_just_as_it_is_chosen_is_replaced(client, matrix, stop, monkeypatch):
+    place = _train._place
+
     def place_then_stop(*arguments):
-        monkeypatch.setattr(_train, "place", _attempt.place)
-        shares = _attempt.place(*arguments)
+        monkeypatch.setattr(_train, "_place", place)
+        shares = place(*arguments)
         stop(client, min(shares))
         return shares
 
-    monkeypatch.setattr(_train, "place", place_then_stop)
+    monkeypatch.setattr(_train, "_place", place_then_stop)
     with pytest.warns(UserWarning, match="A worker was lost after 0 whole rounds"):
         assert_trains(client, matrix)
 
@@ -92,7 +94,7 @@ def test_workers_that_pause_while_training_carry_on(client, matrix):
 
 
 def test_a_cluster_that_stays_paused_is_named(client, matrix, monkeypatch):
-    monkeypatch.setattr(_attempt, "_SECONDS_WITHOUT_WORKERS", 0.2)
+    monkeypatch.setattr(_train, "_SECONDS_WITHOUT_WORKERS", 0.2)
     for address in client.nthreads():
         pause(client, address)
     with pytest.raises(dxgb.WorkerLostError, match="paused"):

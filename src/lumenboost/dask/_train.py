@@ -1,10 +1,21 @@
-"""`train` on a cluster: attempts are made until one finishes, each going on from the last."""
+"""`train` on a cluster: attempts are made until one finishes, each going on from the last.
+
+An attempt finds the workers that hold the rows, starts them, and watches them until they finish or
+one is lost.
+"""
 
 import os
+import pickle
+import time
+import uuid
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
 from typing import Any, TypedDict
 
-from distributed import Client
+import cloudpickle
+from distributed import Client, KilledWorker, wait
 
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._keywords import tolerates_positional
@@ -14,13 +25,17 @@ from lumenboost.callback import TrainingCallback
 from lumenboost.callback._base import EvalsLog
 from lumenboost.config import get_config
 from lumenboost.core import Booster
-from lumenboost.dask._attempt import RowsLost, attempt, place
+from lumenboost.dask._communicator import close_mailbox, is_mailbox_claimed, open_mailbox
 from lumenboost.dask._matrix import DaskDMatrix, checked_client
-from lumenboost.dask._progress import Progress
-from lumenboost.dask._worker import Order
+from lumenboost.dask._worker import Checkpoint, Request, work
 from lumenboost.training._rounds import all_callbacks
 
-_MOST_FRUITLESS_ATTEMPTS = 3
+_MOST_FAILED_ATTEMPTS = 3
+
+_POLL_SECONDS = 0.1
+_SECONDS_WITHOUT_WORKERS = 60  # time for a nanny or a cluster manager to bring one back
+_SECONDS_TO_RESUME = 5  # for a paused worker, before its rows are copied to the others
+_SECONDS_TO_REPORT = 60  # for the survivors to finish a step, and return the model so far
 
 
 class Trained(TypedDict):
@@ -37,6 +52,10 @@ class WorkerLostError(XGBoostError):
 
     booster: Booster | None
     history: EvalsLog
+
+
+class _RowsLost(Exception):
+    """Some partitions are gone, and Dask cannot make them again."""
 
 
 @tolerates_positional
@@ -66,7 +85,10 @@ def train(
     computes again. If it cannot, `WorkerLostError` is raised, and holds the model so far.
     """
     client = checked_client(client)
-    refuse_collective_config(coll_cfg)
+    if coll_cfg is not None:
+        raise XGBoostError(
+            "coll_cfg must be None: there is no tracker, and connections follow Dask's settings."
+        )
     pairs = as_pairs(params)
     tables, watched = _distinct_tables(dtrain, evals or ())
     if not (xgb_model is None or isinstance(xgb_model, Booster)):
@@ -74,27 +96,20 @@ def train(
     inherited = Params({}) if xgb_model is None else xgb_model._params
     checked = inherited.updated(pairs)  # here, errors are early and warnings are seen
     every_callback = all_callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize)
-    order = Order(
+    request = Request(
         params=dict(Params({}).merged(pairs).given),
         max_bin=checked.max_bin,
         n_rounds=num_boost_round,
-        recipes=[table._recipe() for table in tables],
+        specs=[table._spec() for table in tables],
         evals=watched,
         obj=obj,
         custom_metric=custom_metric,
         config=get_config(),
-        progress=Progress(xgb_model, every_callback, may_disagree=bool(callbacks)),
+        checkpoint=Checkpoint(xgb_model, every_callback, may_disagree=bool(callbacks)),
     )
-    booster = _see_through(client, order, [table._parts.bundles for table in tables])
+    booster = _train_until_finished(client, request, [table._bundles for table in tables])
     booster.set_param("nthread", checked.given.get("nthread", 0))  # and no longer a worker's number
-    return {"booster": booster, "history": order.progress.history}
-
-
-def refuse_collective_config(coll_cfg: object) -> None:
-    if coll_cfg is not None:
-        raise XGBoostError(
-            "coll_cfg must be None: there is no tracker, and connections follow Dask's settings."
-        )
+    return {"booster": booster, "history": request.checkpoint.history}
 
 
 def _distinct_tables(
@@ -116,25 +131,135 @@ def _distinct_tables(
     return list(places), watched
 
 
-def _see_through(client: Client, order: Order, tables: list[list[Any]]) -> Booster:
-    n_fruitless = 0
-    while n_fruitless < _MOST_FRUITLESS_ATTEMPTS:
+def _train_until_finished(client: Client, request: Request, tables: list[list[Any]]) -> Booster:
+    n_failed = 0
+    while n_failed < _MOST_FAILED_ATTEMPTS:
         try:
-            shares = place(client, tables)
-        except RowsLost as reason:
-            raise _giving_up(str(reason), order.progress) from None
-        before, order.progress = order.progress, attempt(client, order, shares)
-        if order.progress.is_finished and order.progress.booster is not None:
-            return order.progress.booster
-        n_fruitless = 0 if order.progress.n_rounds > before.n_rounds else n_fruitless + 1
-        warn(f"A worker was lost after {order.progress.n_rounds} whole rounds. Trying to resume.")
-    raise _giving_up(f"{n_fruitless} attempts in a row finished no round", order.progress)
+            shares = _place(client, tables)
+        except _RowsLost as reason:
+            raise _giving_up(str(reason), request.checkpoint) from None
+        before, request.checkpoint = request.checkpoint, _attempt(client, request, shares)
+        if request.checkpoint.is_finished and request.checkpoint.booster is not None:
+            return request.checkpoint.booster
+        n_failed = 0 if request.checkpoint.n_rounds > before.n_rounds else n_failed + 1
+        warn(
+            f"A worker was lost after {request.checkpoint.n_rounds} whole rounds. Trying to resume."
+        )
+    raise _giving_up(f"{n_failed} attempts in a row finished no round", request.checkpoint)
 
 
-def _giving_up(reason: str, progress: Progress) -> WorkerLostError:
+def _giving_up(reason: str, checkpoint: Checkpoint) -> WorkerLostError:
     error = WorkerLostError(
         f"A worker was lost, and {reason}. The `booster` attribute of this error has the "
-        f"{progress.n_rounds} rounds trained so far."
+        f"{checkpoint.n_rounds} rounds trained so far."
     )
-    error.booster, error.history = progress.booster, progress.history
+    error.booster, error.history = checkpoint.booster, checkpoint.history
     return error
+
+
+def _place(client: Client, tables: Sequence[Sequence[Any]]) -> dict[str, list[list[Any]]]:
+    """Wait until every bundle has a worker to train on it. Return their shares of each table."""
+    hosts = _wait_for_hosts(client, [bundle for table in tables for bundle in table])
+    shares: dict[str, list[list[Any]]] = defaultdict(lambda: [[] for _ in tables])
+    for index, table in enumerate(tables):
+        for bundle in table:
+            idlest = min(hosts[bundle.key], key=lambda at: len(shares[at][index]))
+            shares[idlest][index].append(bundle)
+    return {address: shares[address] for address in sorted(shares) if any(shares[address])}
+
+
+def _wait_for_hosts(client: Client, bundles: Sequence[Any]) -> dict[Any, list[str]]:
+    """Return the running workers that hold each bundle or, failing that, could fetch it."""
+    started = last_seen = time.monotonic()
+    while True:
+        for bundle in bundles:
+            if bundle.status in ("error", "cancelled"):
+                raise _RowsLost("Dask could not compute its partitions again")
+        holders, now = client.who_has(bundles), time.monotonic()
+        running = [address for address, runs in _workers(client).items() if runs]
+        if running and all(holders.get(bundle.key) for bundle in bundles):
+            hosts = {key: [at for at in own if at in running] for key, own in holders.items()}
+            if all(hosts.values()) or now - started > _SECONDS_TO_RESUME:
+                return {key: own or running for key, own in hosts.items()}
+        if running:
+            last_seen = now
+        elif now - last_seen > _SECONDS_WITHOUT_WORKERS:
+            raise _RowsLost(
+                f"for {_SECONDS_WITHOUT_WORKERS} s the cluster has had no worker, or only ones "
+                "that are paused (for lack of memory) or retired"
+            )
+        time.sleep(_POLL_SECONDS)
+
+
+def _workers(client: Client) -> dict[str, bool]:
+    """Tell of each worker whether it starts tasks. One that is paused or retiring does not."""
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    return {address: worker["status"] == "running" for address, worker in workers.items()}
+
+
+def _attempt(client: Client, request: Request, shares: dict[str, list[list[Any]]]) -> Checkpoint:
+    """Return the furthest checkpoint that any worker reports. An error on one is raised here."""
+    job, addresses = f"lumenboost-{uuid.uuid4().hex}", list(shares)
+    pickled = cloudpickle.dumps(request)
+    tasks: dict[str, Any] = {}
+    try:
+        try:
+            client.run(open_mailbox, job, addresses, workers=addresses)
+        except OSError:
+            return request.checkpoint
+        for rank, address in enumerate(addresses):
+            key = f"{job}-{rank}"
+            tasks[address] = client.submit(
+                work, job, pickled, shares[address], key=key, workers=[address], retries=0
+            )
+        reports = _collect(client, job, tasks)
+    finally:
+        _close_mailboxes(client, job, addresses)
+        client.cancel(list(tasks.values()))
+    return max([*reports, request.checkpoint], key=lambda own: (own.is_finished, own.n_rounds))
+
+
+def _collect(client: Client, job: str, tasks: dict[str, Any]) -> list[Checkpoint]:
+    waiting, reports, deadline = dict(tasks), [], float("inf")
+    while waiting and time.monotonic() < deadline:
+        with suppress(TimeoutError, CancelledError):
+            wait(list(waiting.values()), _POLL_SECONDS, "FIRST_COMPLETED")
+        live, is_broken = _able_to_report(client, job, waiting), False
+        for address, task in list(waiting.items()):
+            if address in live and task.status == "pending":
+                continue
+            del waiting[address]
+            report = _report_of(task) if address in live else None
+            if report is not None and report.is_finished and address == next(iter(tasks)):
+                return [report]
+            reports += [report] if report is not None else []
+            is_broken |= report is None or not report.is_finished
+        if is_broken and deadline == float("inf"):
+            deadline = time.monotonic() + _SECONDS_TO_REPORT
+            _close_mailboxes(client, job, list(waiting))
+    return reports
+
+
+def _able_to_report(client: Client, job: str, tasks: dict[str, Any]) -> set[str]:
+    """A worker that is paused or retired finishes a task that it has begun, but begins none."""
+    workers = _workers(client)
+    able = {address for address, runs in workers.items() if runs}
+    if stopped := [address for address in tasks if address in workers and address not in able]:
+        begun = client.run(is_mailbox_claimed, job, workers=stopped, on_error="ignore")
+        able.update(address for address, has_begun in begun.items() if has_begun)
+    return able
+
+
+def _report_of(task: Any) -> Checkpoint | None:
+    if task.status == "error" and not isinstance(task.exception(), KilledWorker):
+        task.result()
+    try:
+        return pickle.loads(task.result(_SECONDS_TO_REPORT))
+    except (CancelledError, KilledWorker, TimeoutError):
+        return None
+
+
+def _close_mailboxes(client: Client, job: str, addresses: Sequence[str]) -> None:
+    live = client.nthreads()
+    if survivors := [address for address in addresses if address in live]:
+        client.run(close_mailbox, job, workers=survivors, on_error="ignore")

@@ -1,74 +1,193 @@
-"""What each worker runs: ordinary `train`, on its own rows, with a communicator to its peers."""
+"""What each worker runs: ordinary `train`, on its own rows, with a communicator to its peers.
+
+After every round it keeps a checkpoint, from which another set of workers can go on.
+"""
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cloudpickle
+import numpy as np
 from distributed import get_worker, secede
 
-from lumenboost._runtime.communicator import using_communicator
+from lumenboost._data.batches import join_batches, read_batch
+from lumenboost._data.dataset import Dataset
+from lumenboost._data.quantizing import quantize
+from lumenboost._data.sparse import starts_from_counts
+from lumenboost._data.targets import Targets
+from lumenboost._data.workers import agree_on_columns
+from lumenboost._runtime.communicator import current_communicator, using_communicator
+from lumenboost.callback import CallbackContainer, TrainingCallback
+from lumenboost.callback._base import EvalsLog
 from lumenboost.config import config_context
-from lumenboost.core import DMatrix
-from lumenboost.dask._collectives import PeerCommunicator
-from lumenboost.dask._local_matrix import Recipe, local_matrix
-from lumenboost.dask._partitions import Part
-from lumenboost.dask._progress import Progress
-from lumenboost.dask._transport import PeerLost, claim_mailbox
+from lumenboost.core import Booster, DMatrix
+from lumenboost.dask._communicator import PeerCommunicator, PeerLost, claim_mailbox
+from lumenboost.dask._matrix import MatrixSpec, Part
 from lumenboost.training import train
 
 
+class Checkpoint(TrainingCallback):
+    """Runs the real callbacks. They see one unbroken fit, however many attempts it takes."""
+
+    def __init__(
+        self, booster: Booster | None, callbacks: Sequence[TrainingCallback], may_disagree: bool
+    ) -> None:
+        self.booster = booster  # after the last whole round
+        self.n_rounds = 0
+        self.is_finished = False
+        self._callbacks = CallbackContainer(callbacks)
+        self._may_disagree = may_disagree  # a user's callback might stop by its own clock
+        self._is_stopping = False
+
+    @property
+    def history(self) -> EvalsLog:
+        return self._callbacks.history
+
+    def before_training(self, model: Booster) -> Booster:
+        if self.booster is None or self.n_rounds == 0:
+            return self._callbacks.before_training(model)
+        model.set_attr(**self.booster.attributes())  # `train` forgets the best round
+        return model
+
+    def before_iteration(self, model: Booster, epoch: int, evals_log: EvalsLog) -> bool:
+        if self._is_stopping:
+            return True
+        no_data: Any = None
+        return self._agreed(self._callbacks.before_iteration(model, self.n_rounds, no_data, None))
+
+    def after_iteration(self, model: Booster, epoch: int, evals_log: EvalsLog) -> bool:
+        for name, metrics in evals_log.items():
+            for metric, scores in metrics.items():
+                self.history.setdefault(name, {}).setdefault(metric, []).append(scores[-1])
+        no_data: Any = None
+        self._is_stopping = self._callbacks.after_iteration(model, self.n_rounds, no_data, None)
+        self.booster, self.n_rounds = model.copy(), self.n_rounds + 1
+        return self._agreed(self._is_stopping)
+
+    def after_training(self, model: Booster) -> Booster:
+        self.booster, self.is_finished = self._callbacks.after_training(model), True
+        return self.booster
+
+    def _agreed(self, stops: bool) -> bool:
+        """All workers stop if one does."""
+        flag = np.array([bool(stops)])
+        if self._may_disagree:
+            current_communicator().allreduce(flag, "max")
+        return bool(flag[0])
+
+
 @dataclass
-class Order:
+class Request:
     """The arguments of `train`, as they are sent to every worker."""
 
     params: dict[str, Any]  # by canonical name
     max_bin: int
     n_rounds: int
-    recipes: list[Recipe]  # the first is the training table's
-    evals: list[tuple[int, str]]  # by place in `recipes`
+    specs: list[MatrixSpec]  # the first is the training table's
+    evals: list[tuple[int, str]]  # by place in `specs`
     obj: Callable[..., Any] | None
     custom_metric: Callable[..., Any] | None
     config: dict[str, Any]
-    progress: Progress
+    checkpoint: Checkpoint
 
 
-def work(job: str, pickled_order: bytes, bundles: list[list[list[Part]]]) -> bytes:
-    """Train until the end or until a peer is lost, and return the progress made, pickled."""
-    order: Order = pickle.loads(pickled_order)
+def work(job: str, pickled_request: bytes, bundles: list[list[list[Part]]]) -> bytes:
+    """Train until the end or until a peer is lost, and return the last checkpoint, pickled."""
+    request: Request = pickle.loads(pickled_request)
     worker = get_worker()
     secede()  # waiting for peers must not keep their tasks, or another job's, from starting
     try:
         with closing(claim_mailbox(job, worker)) as mailbox:
             communicator = PeerCommunicator(mailbox)
-            with using_communicator(communicator), config_context(**order.config):
-                _train(order, bundles, worker.state.nthreads)
+            with using_communicator(communicator), config_context(**request.config):
+                _train(request, bundles, worker.state.nthreads)
     except PeerLost:
         pass
     except Exception as error:
         error.add_note(f"Raised on the worker at {worker.address}, which numbers its own rows.")
         raise
-    return cloudpickle.dumps(order.progress)
+    return cloudpickle.dumps(request.checkpoint)
 
 
-def _train(order: Order, bundles: list[list[list[Part]]], worker_threads: int) -> None:
-    progress, n_threads = order.progress, order.params.get("nthread", order.config["nthread"])
+def _train(request: Request, bundles: list[list[list[Part]]], worker_threads: int) -> None:
+    checkpoint = request.checkpoint
+    n_threads = request.params.get("nthread", request.config["nthread"])
     n_threads = n_threads if n_threads > 0 else worker_threads
     matrices: list[DMatrix] = []
-    for recipe, own in zip(order.recipes, bundles, strict=True):
+    for spec, own in zip(request.specs, bundles, strict=True):
         parts = [part for bundle in own for part in bundle]
         training = matrices[0] if matrices else None
-        matrices.append(local_matrix(recipe, parts, n_threads, order.max_bin, training))
+        matrices.append(_local_matrix(spec, parts, n_threads, request.max_bin, training))
     train(
-        order.params | {"nthread": n_threads},
+        request.params | {"nthread": n_threads},
         matrices[0],
-        order.n_rounds - progress.n_rounds,
-        evals=[(matrices[index], name) for index, name in order.evals],
-        obj=order.obj,
-        custom_metric=order.custom_metric,
+        request.n_rounds - checkpoint.n_rounds,
+        evals=[(matrices[index], name) for index, name in request.evals],
+        obj=request.obj,
+        custom_metric=request.custom_metric,
         verbose_eval=False,
-        xgb_model=progress.booster,
-        callbacks=[progress],
+        xgb_model=checkpoint.booster,
+        callbacks=[checkpoint],
     )
+
+
+def _local_matrix(
+    spec: MatrixSpec, parts: Sequence[Part], n_threads: int, max_bin: int, training: DMatrix | None
+) -> DMatrix:
+    """Make the training matrix or, given that, an evaluation matrix. All workers do so together."""
+    options, matrix = spec.options, DMatrix.__new__(DMatrix)
+    matrix._keep_settings(options["missing"], n_threads, silent=True)
+    reading = matrix._reading(
+        options["feature_names"], options["feature_types"], options["enable_categorical"]
+    )
+    reference = None if training is None else training._dataset
+    is_binned = spec.is_quantile and (reference is None or reference.binned is not None)
+    if is_binned and reference is not None:
+        reading = replace(reading, reference=reference.schema)
+    parts = sorted(parts, key=lambda part: part.partition) or [spec.template]
+    batches = [
+        read_batch(
+            part.data,
+            part.fields | {"feature_weights": spec.feature_weights},
+            reading,
+            copy=not isinstance(part.data, np.ndarray),  # Dask's partitions never change
+        )
+        for part in parts
+    ]
+    dataset: Dataset = join_batches(batches, reading)
+    del batches
+    dataset = matrix._dataset = agree_on_columns(dataset, current_communicator())
+    dataset.targets = _placed(dataset.targets, parts, spec.sizes)
+    if is_binned:
+        quantize(dataset, spec.max_bin or max_bin, reference)
+    return matrix
+
+
+def _placed(targets: Targets, parts: Sequence[Part], sizes: Sequence[int]) -> Targets:
+    """Note where each row and query group stands in the whole table, which decides sampling."""
+    firsts = starts_from_counts(np.array(sizes))
+    rows = [
+        firsts[part.partition]
+        + (np.arange(part.n_rows) if part.positions is None else part.positions)
+        for part in parts
+    ]
+    targets = replace(targets, row_numbers=np.concatenate(rows))
+    if "qid" not in parts[0].fields:
+        return targets
+    filled = [part for part in parts if part.n_rows] or parts
+    own = np.unique(np.concatenate([part.fields["qid"] for part in filled]))
+    if (
+        targets.weights is not None
+        and targets.group_rows is not None
+        and len(own) == targets.n_rows
+    ):
+        # With one row in every group, the rows' weights have been taken for the groups'.
+        targets = replace(targets, weights=targets.weights[targets.group_rows])
+    counted = own if targets.weights is None else own[targets.weights > 0]
+    everyone = [ids for ids in current_communicator().allgather(counted) if len(ids)]
+    numbers = np.searchsorted(np.sort(np.concatenate(everyone or [counted])), own)
+    starts = np.zeros(1, np.int64) if targets.group_starts is None else targets.group_starts
+    return replace(targets, group_starts=starts, group_numbers=numbers.astype(np.int64))

@@ -3,8 +3,7 @@
 Each `plot_` function draws on the `ax` it is given, or on a new figure, and returns the axes.
 """
 
-from lumenboost.plotting._curves import plot_learning_curves
-from lumenboost.plotting._importance import plot_importance
+from lumenboost.plotting._charts import plot_importance, plot_learning_curves
 from lumenboost.plotting._shap import plot_shap_summary, plot_waterfall
 from lumenboost.plotting._tree import plot_tree, to_graphviz
 

@@ -1,15 +1,24 @@
-"""SHAP values: over many rows, and for one."""
+"""SHAP values of the user's rows, drawn over many rows and for one."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from lumenboost._data.dense import ArrayFeatures
+from lumenboost._data.features import DenseFeatures, Features, SparseFeatures
+from lumenboost._data.schema import Schema
+from lumenboost._export.outline import feature_map
+from lumenboost._model.model import Model
 from lumenboost._types import Doubles, Floats, Longs
+from lumenboost.core import DMatrix
 from lumenboost.plotting import _style
-from lumenboost.plotting._explanation import explain
-from lumenboost.plotting._wording import describe_value, rounded
+from lumenboost.plotting._models import auto_model_of, booster_of
 
 _SWARM_BINS, _SWARM_HALF_HEIGHT = 80, 0.36
+
+_LOG_ODDS_OBJECTIVES = ("binary:logistic", "binary:logitraw", "reg:logistic")
+_LOG_OBJECTIVES = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:aft", "survival:cox")
 
 
 def plot_shap_summary(
@@ -41,7 +50,7 @@ def plot_shap_summary(
     if max_rows < 1:
         raise ValueError(f"max_rows must be at least 1, not {max_rows}.")
     colors, random = _style.require("matplotlib.colors"), np.random.default_rng(0)
-    explanation = explain(
+    explanation = _explain(
         model, data, output, lambda n: random.choice(n, min(n, max_rows), replace=False)
     )
     shown = explanation.largest(max_num_features)
@@ -121,13 +130,9 @@ def plot_waterfall(
             raise IndexError(f"row is {row}, but data has {n_rows} rows.")
         return np.array([row % n_rows])
 
-    explanation = explain(model, data, output, choose_row)
+    explanation = _explain(model, data, output, choose_row)
     shown, effects = explanation.largest(max_num_features), explanation.contributions[0]
-    labels = [
-        f"{_style.shorten(explanation.name(feature))} ="
-        f" {describe_value(explanation.schema, feature, float(explanation.values(feature)[0]))}"
-        for feature in shown
-    ]
+    labels = [explanation.describe(feature) for feature in shown]
     steps, others = effects[shown], np.delete(effects, shown)
     if others.any():
         labels.insert(0, f"{len(others):,} other feature{'s' * (len(others) > 1)}")
@@ -145,11 +150,105 @@ def _draw_steps(ax: Any, start: float, steps: Doubles) -> None:
     stops, n_steps = start + np.concatenate([[0.0], np.cumsum(steps)]), len(steps)
     colors = [_style.RED if step > 0 else _style.BLUE for step in steps]
     bars = ax.barh(range(n_steps), steps, left=stops[:-1], height=0.62, color=colors, zorder=2)
-    ax.bar_label(bars, [rounded(step, "+") for step in steps], padding=3, fontsize="small")
+    ax.bar_label(bars, [_style.rounded(step, "+") for step in steps], padding=3, fontsize="small")
     levels = np.arange(n_steps + 1)
     ax.vlines(stops, levels - 0.7, levels - 0.3, color=_style.GREY, linewidth=0.9, zorder=1)
     ends = {"ha": "center", "fontweight": "bold", "fontsize": "small"}
-    ax.text(start, -0.75, f"baseline {rounded(start)}", va="top", **ends)
-    ax.text(stops[-1], n_steps - 0.25, f"this row {rounded(stops[-1])}", va="bottom", **ends)
+    ax.text(start, -0.75, f"baseline {_style.rounded(start)}", va="top", **ends)
+    ax.text(stops[-1], n_steps - 0.25, f"this row {_style.rounded(stops[-1])}", va="bottom", **ends)
     room = 0.16 * np.ptp(stops) or 0.1 * abs(start) or 1.0
     ax.set(xlim=(stops.min() - room, stops.max() + room), ylim=(-1.45, n_steps + 0.45))
+
+
+class _Explanation(NamedTuple):
+    """SHAP values for some rows, with the feature values that they explain."""
+
+    contributions: Doubles  # [n_rows, n_features]
+    bias: Doubles  # [n_rows]
+    schema: Schema
+    features: Features
+    rows: Longs  # of `features`
+    unit: str  # of the margin
+
+    def name(self, feature: int) -> str:
+        return feature_map(self.schema).name(feature)
+
+    def describe(self, feature: int) -> str:
+        """Return "name = value" for the first row."""
+        value = _style.describe_value(self.schema, feature, float(self.values(feature)[0]))
+        return f"{_style.shorten(self.name(feature))} = {value}"
+
+    def values(self, feature: int) -> Floats:
+        features = self.features
+        if isinstance(features, DenseFeatures):
+            return features.columns(feature, feature + 1)[0][self.rows]
+        assert isinstance(features, SparseFeatures)
+        starts, columns, values = features.rows(0, features.n_rows)
+        entries = np.flatnonzero(columns == feature)
+        column = np.full(features.n_rows, np.nan, np.float32)
+        column[np.searchsorted(starts, entries, side="right") - 1] = values[entries]
+        return column[self.rows]
+
+    def largest(self, most: int) -> list[int]:
+        """Return the features that matter most, and at all, from the least of them upward."""
+        if most < 1:
+            raise ValueError(f"max_num_features must be at least 1, not {most}.")
+        sizes = np.abs(self.contributions).mean(axis=0)
+        return [
+            index for index in np.argsort(sizes, kind="stable")[-most:].tolist() if sizes[index]
+        ]
+
+
+def _explain(
+    model: Any, data: Any, output: int, choose_rows: Callable[[int], Longs]
+) -> _Explanation:
+    """Explain what `model.predict` would give: for an estimator, up to its best round."""
+    booster = booster_of(model, "model")
+    fitted, is_estimator = booster._model, booster is not model
+    if not 0 <= output < fitted.n_outputs:
+        raise IndexError(f"output is {output}, but the model has {fitted.n_outputs} outputs.")
+    unit = _unit(fitted, output)
+    if (auto := auto_model_of(model)) is not None:
+        table = auto.read(data, model._n_threads)
+        rows = choose_rows(_some(table.n_rows))
+        chosen = ArrayFeatures(table.strided_rows(0, table.n_rows)[rows])
+        values = auto.shap_values(chosen, model._n_threads)[:, output].astype(np.float64)
+        return _Explanation(values[:, :-1], values[:, -1], auto.schema, table, rows, unit)
+    if isinstance(data, DMatrix):
+        matrix = data
+    else:
+        matrix = model._matrix(model._features(data)) if is_estimator else DMatrix(data)
+    rows = choose_rows(_some(matrix.num_row()))
+    if matrix._dataset.binned is None:  # a QuantileDMatrix cannot be sliced
+        matrix, rows = matrix.slice(rows, allow_groups=True), np.arange(len(rows))
+    # An array has no names, and is matched by position.
+    by_name = isinstance(data, DMatrix) or matrix.feature_names is not None
+    values = booster.predict(
+        matrix,
+        pred_contribs=True,
+        strict_shape=True,
+        validate_features=by_name,
+        iteration_range=model._rounds() if is_estimator else (0, 0),
+    )[rows, output].astype(np.float64)
+    features = matrix._dataset.features_for(fitted.schema, by_name)
+    contributions = values[:, : features.n_columns]
+    return _Explanation(contributions, values[:, -1], fitted.schema, features, rows, unit)
+
+
+def _some(n_rows: int) -> int:
+    if n_rows == 0:
+        raise ValueError("data has no rows to explain.")
+    return n_rows
+
+
+def _unit(model: Model, output: int) -> str:
+    if model.num_class > 1:
+        return f"margin of class {output}"
+    if model.objective in _LOG_ODDS_OBJECTIVES:
+        unit = "log-odds"
+    elif model.objective in _LOG_OBJECTIVES:
+        unit = "log of the prediction"
+    else:
+        is_transformed = model.objective in ("binary:hinge", "reg:expectileerror")
+        unit = "margin" if is_transformed else "prediction"
+    return unit if model.n_outputs == 1 else f"{unit} for output {output}"

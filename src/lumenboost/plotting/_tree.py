@@ -5,15 +5,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from lumenboost._errors import XGBoostError, warn
+from lumenboost._export.dumps import DotStyle, dot
+from lumenboost._export.outline import Entry, feature_map, outline
 from lumenboost._keywords import tolerates_positional
-from lumenboost._model.dumps import DotStyle, dot
-from lumenboost._model.feature_map import feature_map
 from lumenboost._model.forest import Forest
 from lumenboost._model.model import Model
-from lumenboost._model.outline import Entry, outline
 from lumenboost.plotting import _style
 from lumenboost.plotting._models import booster_of
-from lumenboost.plotting._wording import describe_question, rounded
 
 _DIRECTIONS = ("TB", "LR", "BT", "RL")
 # With more leaves than this, a tree drawn downward is too wide for a page.
@@ -135,17 +133,17 @@ def _choose_tree(
     if tree.values.shape[1] < model.n_outputs:
         title += f", output {forest.tree_outputs[index]}"
     if forest.tree_weights is not None:
-        title += f", leaves times {rounded(forest.tree_weights[index])}"
+        title += f", leaves times {_style.rounded(forest.tree_weights[index])}"
     return _Chosen(model, title, list(outline(tree, feature_map(model.schema, fmap))))
 
 
 def _label(model: Model, entry: Entry, with_stats: bool) -> str:
-    cover = f"cover {rounded(entry.cover)}"
+    cover = f"cover {_style.rounded(entry.cover)}"
     if entry.question is None:
-        text, stats = ", ".join(rounded(value, "+") for value in entry.values), cover
+        text, stats = ", ".join(_style.rounded(value, "+") for value in entry.values), cover
     else:
-        text = describe_question(model.schema, entry.question)
-        stats = f"gain {rounded(entry.gain)}, {cover}"
+        text = _style.describe_question(model.schema, entry.question)
+        stats = f"gain {_style.rounded(entry.gain)}, {cover}"
     return f"{text}\n{stats}" if with_stats else text
 
 

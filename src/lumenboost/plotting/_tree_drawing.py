@@ -1,6 +1,10 @@
-"""A tree's boxes, edges and text as matplotlib artists. One data unit is a point at full size."""
+"""A tree laid out and drawn as matplotlib artists. Importing this imports matplotlib.
+
+"Across" runs along a level, and "down" from root to leaves. One data unit is a point at full size.
+"""
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -12,11 +16,12 @@ from matplotlib.path import Path
 from matplotlib.text import Text
 from matplotlib.textpath import text_to_path
 
-from lumenboost._model.dumps import DotStyle
-from lumenboost._model.outline import Entry
+from lumenboost._export.dumps import DotStyle
+from lumenboost._export.outline import Entry
 from lumenboost._types import Doubles
 from lumenboost.plotting import _style
-from lumenboost.plotting._tree_layout import Pair, place_boxes
+
+_Pair = tuple[float, float]
 
 _FONT_SIZE, _EDGE_FONT_SIZE, _LINE_HEIGHT = 10.0, 8.0, 12.5
 _PADDING = np.array([14.0, 7.0])
@@ -88,13 +93,53 @@ def _box_size(label: str) -> Doubles:
 def _centres(
     entries: Sequence[Entry], sizes: Mapping[int, Doubles], axes: Doubles
 ) -> dict[int, Doubles]:
+    """Return each node's centre, as x and y."""
     is_upright = bool(axes[0, 0])
-    turned: dict[int, Pair] = {
+    turned: dict[int, _Pair] = {  # as (across, down)
         node: (max(width, 48.0), height) if is_upright else (height, width)
         for node, (width, height) in sizes.items()
     }
-    gaps = (10.0, 46.0) if is_upright else (5.0, 84.0)
-    return {node: np.array(at) @ axes for node, at in place_boxes(entries, turned, gaps).items()}
+    gap_across, gap_down = (10.0, 46.0) if is_upright else (5.0, 84.0)
+    spreads = _spreads(entries, turned, gap_across)
+    thickness = [0.0] * (max(entry.depth for entry in entries) + 1)
+    for entry in entries:
+        thickness[entry.depth] = max(thickness[entry.depth], turned[entry.node][1])
+    level_starts = list(accumulate((each + gap_down for each in thickness), initial=0.0))
+    across, centres = {0: 0.0}, {}
+    for entry in entries:
+        node = entry.node
+        down = level_starts[entry.depth] + turned[node][1] / 2
+        centres[node] = np.array([across[node], down]) @ axes
+        for child, side in zip(_yes_first(entry), (-1, 1), strict=False):
+            across[child] = across[node] + side * spreads[node]
+    return centres
+
+
+def _yes_first(entry: Entry) -> tuple[int, ...]:
+    return () if entry.question is None else (entry.question.yes, entry.question.no)
+
+
+def _spreads(entries: Sequence[Entry], sizes: Mapping[int, _Pair], gap: float) -> dict[int, float]:
+    """Return how far each split's children lie to either side of it.
+
+    A subtree's outline is its lowest and highest position on each level. Two siblings are pushed
+    together until their outlines are `gap` apart on some level (Reingold and Tilford's method).
+    """
+    outlines: dict[int, list[_Pair]] = {}
+    spreads = {}
+    for entry in reversed(entries):
+        half = sizes[entry.node][0] / 2
+        outline = [(-half, half)]
+        if entry.children:
+            left, right = (outlines.pop(child) for child in _yes_first(entry))
+            overlap = max(a[1] - b[0] for a, b in zip(left, right, strict=False))
+            spread = spreads[entry.node] = (overlap + gap) / 2
+            left = [(low - spread, high - spread) for low, high in left]
+            right = [(low + spread, high + spread) for low, high in right]
+            outline += [(a[0], b[1]) for a, b in zip(left, right, strict=False)]
+            outline += left[len(right) :] + right[len(left) :]
+        outlines[entry.node] = outline
+    return spreads
 
 
 def _node_colors(entry: Entry, largest: float, style: DotStyle) -> dict[str, Any]:

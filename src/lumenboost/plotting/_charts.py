@@ -1,5 +1,6 @@
-"""A metric, round by round."""
+"""Charts of a fit as a whole: each feature's importance, and a metric round by round."""
 
+import os
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -7,12 +8,104 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lumenboost._errors import did_you_mean
+from lumenboost._export.outline import feature_map
+from lumenboost._keywords import tolerates_positional
 from lumenboost._types import Doubles, Longs
 from lumenboost.plotting import _style
-from lumenboost.plotting._models import auto_model_of
-from lumenboost.plotting._wording import rounded
+from lumenboost.plotting._models import auto_model_of, booster_of
+
+_PLAIN_VALUE = "{v}"
 
 _CV_COLUMN = re.compile(r"(train|test)-(.+)-mean")
+
+
+@tolerates_positional
+def plot_importance(
+    booster: Any,
+    *,
+    ax: Any | None = None,
+    height: float = 0.2,
+    xlim: tuple[float, float] | None = None,
+    ylim: tuple[float, float] | None = None,
+    title: str | None = "Feature importance",
+    xlabel: str | None = "Importance score",
+    ylabel: str | None = "Features",
+    fmap: str | os.PathLike[str] = "",
+    importance_type: str = "weight",
+    max_num_features: int | None = None,
+    grid: bool = True,
+    show_values: bool = True,
+    values_format: str = _PLAIN_VALUE,
+    **kwargs: Any,
+) -> Any:
+    """Draw one bar for each feature that the model uses, the most important at the top.
+
+    Parameters
+    ----------
+    booster : Booster, estimator, or dict of scores by feature name
+    ax : matplotlib Axes, optional
+    height : float
+        The thickness of a bar, where 1 leaves no gap.
+    xlim, ylim : pair of floats, optional
+    title, xlabel, ylabel : str or None
+    fmap, importance_type
+        As for `Booster.get_score`. A linear model shows its coefficients; with several outputs,
+        the sum of their sizes. AutoBoost's statistics count towards the columns they come from.
+    max_num_features : int, optional
+        Show only this many.
+    grid, show_values : bool
+    values_format : str
+        How to write the score `v` beside its bar, such as "{v:.2f}". The default gives four digits.
+    **kwargs
+        Passed to `Axes.barh`.
+    """
+    for argument, limits in ("xlim", xlim), ("ylim", ylim):
+        if limits is not None and np.shape(limits) != (2,):
+            raise ValueError(f"{argument} must be a pair (low, high), not {limits!r}.")
+    names, scores = _ranked_importances(booster, importance_type, fmap, max_num_features)
+    ax = _style.axes_or_new(ax, 7.0, _style.height_for_rows(len(names), 0.28))
+    if not {"color", "facecolor", "fc"} & kwargs.keys():
+        kwargs["color"] = _style.BLUE
+    bars = ax.barh(range(len(names)), scores, height=height, **kwargs)
+    if show_values:
+        is_plain = values_format == _PLAIN_VALUE
+        labels = [_style.rounded(v) if is_plain else values_format.format(v=v) for v in scores]
+        ax.bar_label(bars, labels, padding=4, fontsize="small", **_style.PLAIN_TEXT)
+    _style.name_rows(ax, names)
+    _style.tidy(ax, "x" if grid else None)
+    ax.set_xlim(_room_for_labels(scores) if xlim is None else xlim)
+    ax.set_ylim((-1, len(names)) if ylim is None else ylim)
+    captions = {"title": title, "xlabel": xlabel, "ylabel": ylabel}
+    ax.set(**{key: text for key, text in captions.items() if text is not None})
+    return ax
+
+
+def _ranked_importances(
+    model: Any, importance_type: str, fmap: str | os.PathLike[str], most: int | None
+) -> tuple[list[str], list[float]]:
+    """Return names and scores, from the least important to the most."""
+    if most is not None and most < 1:
+        raise ValueError(f"max_num_features must be at least 1, not {most}.")
+    if (auto := auto_model_of(model)) is not None:
+        features, values = feature_map(auto.schema, fmap), auto.importances(importance_type)
+        model = {features.name(i): values[i] for i in np.flatnonzero(values).tolist()}
+    elif not isinstance(model, Mapping):
+        model = booster_of(model, "booster").get_score(fmap, importance_type)
+    if not model:
+        raise ValueError("There are no importances to draw: no tree of the model has a split.")
+    scores = {
+        str(name): float(np.abs(score).sum() if np.ndim(score) else score)
+        for name, score in model.items()
+    }
+    names = sorted(scores, key=lambda name: abs(scores[name]))[-(most or 0) :]
+    return names, [scores[name] for name in names]
+
+
+def _room_for_labels(scores: list[float]) -> tuple[float, float]:
+    finite = [0.0, *filter(np.isfinite, scores)]
+    low, high = min(finite), max(finite)
+    room = 0.14 * (high - low) or 1.0
+    return low - room * (low < 0), high + room
 
 
 class _Curve(NamedTuple):
@@ -46,7 +139,7 @@ def plot_learning_curves(
         A round to mark. An estimator that stopped early supplies its own.
     ax : matplotlib Axes, optional
     """
-    by_metric, own_best = _read(history)
+    by_metric, own_best = _read_history(history)
     best_iteration = own_best if best_iteration is None else best_iteration
     metric = next(reversed(by_metric)) if metric is None else metric
     if metric not in by_metric:
@@ -56,7 +149,9 @@ def plot_learning_curves(
         )
     curves = by_metric[metric]
     ax = _style.axes_or_new(ax, 7.0, 4.2)
-    lines = [_draw(ax, curve, index, name) for index, (name, curve) in enumerate(curves.items())]
+    lines = [
+        _draw_curve(ax, curve, index, name) for index, (name, curve) in enumerate(curves.items())
+    ]
     if best_iteration is not None:
         lines.append(_mark_best(ax, best_iteration, [*curves.values()][-1]))
     legend = ax.legend(lines, [line.get_label() for line in lines], edgecolor="none")
@@ -69,7 +164,7 @@ def plot_learning_curves(
     return ax
 
 
-def _read(source: Any) -> tuple[dict[str, dict[str, _Curve]], int | None]:
+def _read_history(source: Any) -> tuple[dict[str, dict[str, _Curve]], int | None]:
     """Return the curves by metric and data set, and the best round if the source knows it."""
     if (auto := auto_model_of(source)) is not None:
         if not (losses := auto.losses):
@@ -106,7 +201,7 @@ def _curves_by_metric(history: Any) -> dict[str, dict[str, _Curve]]:
     return curves
 
 
-def _draw(ax: Any, curve: _Curve, index: int, name: str) -> Any:
+def _draw_curve(ax: Any, curve: _Curve, index: int, name: str) -> Any:
     color = _style.LINE_COLORS[index % len(_style.LINE_COLORS)]
     values, rounds = curve.values, curve.rounds
     if curve.spread is not None:
@@ -119,5 +214,5 @@ def _draw(ax: Any, curve: _Curve, index: int, name: str) -> Any:
 def _mark_best(ax: Any, best: int, watched: _Curve) -> Any:
     label = f"best round: {best}"
     if len(reached := watched.values[watched.rounds == best]):
-        label += f" ({rounded(reached[0])})"
+        label += f" ({_style.rounded(reached[0])})"
     return ax.axvline(best, color=_style.GREY, linestyle="--", linewidth=1, label=label)

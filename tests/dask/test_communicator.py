@@ -4,7 +4,7 @@ from queue import SimpleQueue
 import numpy as np
 import pytest
 
-from lumenboost.dask._collectives import PeerCommunicator
+from lumenboost.dask._communicator import PeerCommunicator
 
 
 class QueuePost:

@@ -1,4 +1,4 @@
-"""Messages between the workers of one job, over Dask's own connections.
+"""All-gather and all-reduce between the workers of one job, over Dask's own connections.
 
 A worker reaches a peer at the address on which that peer already listens, with the cluster's
 security settings. The connection then carries messages one way, in order, until either side ends.
@@ -6,12 +6,22 @@ The worker's event loop moves them; the thread that trains only posts and collec
 """
 
 import asyncio
+import functools
+import pickle
 from collections.abc import Sequence
 from queue import SimpleQueue
 from typing import Any
 
+import numpy as np
 from distributed.comm import connect
 from distributed.core import Status
+from numpy.typing import NDArray
+
+from lumenboost._runtime.communicator import Communicator, Item, Reduction
+
+_OPERATIONS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
+# Above this many bytes for all workers together, traffic matters more than the number of hops.
+_SMALL_BYTES = 1 << 17
 
 
 class PeerLost(Exception):
@@ -31,6 +41,7 @@ class Mailbox:
         self._senders: list[asyncio.Task[None]] = []  # the loop keeps only weak references
 
     def send(self, peer: int, message: bytes) -> None:
+        """Never waits."""
         self._loop.call_soon_threadsafe(self._post, peer, message)
 
     def receive(self, peer: int) -> bytes:
@@ -101,3 +112,39 @@ def close_mailbox(job: str, dask_worker: Any) -> None:
     """For `Client.run`. A worker that is still training stops at its next exchange."""
     if (listen := dask_worker.handlers.pop(job, None)) is not None:
         listen.__self__.close()
+
+
+class PeerCommunicator(Communicator):
+    def __init__(self, mailbox: Mailbox) -> None:
+        self.rank, self.size = mailbox.rank, mailbox.size
+        self._mailbox = mailbox
+
+    def allgather(self, item: Item) -> list[Item]:
+        """Bruck's method: what a worker knows doubles at each of log₂(size) steps."""
+        known = [item]  # from this worker on, around the ring
+        while len(known) < self.size:
+            self._send(self.rank - len(known), known[: self.size - len(known)])
+            known += self._receive(self.rank + len(known))
+        return known[self.size - self.rank :] + known[: self.size - self.rank]
+
+    def allreduce(self, array: NDArray[Any], reduction: Reduction) -> None:
+        """For a large array each worker reduces one share, and so sends under twice its size."""
+        if self.size <= 2 or array.nbytes * self.size <= _SMALL_BYTES:
+            array[...] = _reduce(self.allgather(array), reduction)
+            return
+        shares = np.array_split(array.ravel(), self.size)
+        for step in range(1, self.size):
+            self._send(self.rank + step, shares[(self.rank + step) % self.size])
+        ours = [shares[p] if p == self.rank else self._receive(p) for p in range(self.size)]
+        array[...] = np.concatenate(self.allgather(_reduce(ours, reduction))).reshape(array.shape)
+
+    def _send(self, peer: int, item: object) -> None:
+        self._mailbox.send(peer % self.size, pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
+
+    def _receive(self, peer: int) -> Any:
+        return pickle.loads(self._mailbox.receive(peer % self.size))
+
+
+def _reduce(arrays: list[NDArray[Any]], reduction: Reduction) -> NDArray[Any]:
+    """In the order of ranks, so that even floats come out alike on every worker."""
+    return functools.reduce(_OPERATIONS[reduction], arrays)
