@@ -140,7 +140,7 @@ def _deal(growth: Growth, entries: Longs, runs_out: Longs, run_ends: Longs) -> N
 
 # ---- One node on one feature ---------------------------------------------------------------------
 #
-#     cut      the first `cut` entries go left. A candidate, unless it parts equal values.
+#     cut      the first `cut` entries go left. A candidate, unless it splits equal values.
 #     scan     the cuts with missing values going right (ascending), or left (descending)
 #     stretch  some consecutive entries, and the cuts beside them
 #     box      a rectangle that holds the left side's (G, H) for every cut of a stretch

@@ -83,7 +83,7 @@ def test_it_prints_names_categories_and_missingness():
         assert rule in text
 
 
-def test_it_says_when_sampling_or_constraints_changed_the_contest():
+def test_it_says_when_sampling_or_constraints_changed_the_candidates():
     frame, y = houses()
     data = xgb.DMatrix(frame[["area", "age"]], y)
 
