@@ -10,7 +10,7 @@ KERNEL_TESTS := tests/compiler tests/runtime tests/trees/test_hist.py tests/tree
 	tests/data/test_transposing.py \
 	tests/inference/test_margins.py tests/inference/test_shap.py tests/boosting/test_linear.py \
 	tests/objectives/test_derivatives.py tests/metrics/test_metric_values.py \
-	tests/model/test_fuzzing.py
+	tests/model/files/test_fuzzing.py
 
 # Python compiles only the modules that get imported, which takes minutes off the set-up.
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable

@@ -7,7 +7,7 @@ import numpy as np
 from lumenboost._data.schema import Schema
 from lumenboost._data.sparse import MAX_COLUMNS
 from lumenboost._errors import XGBoostError, warn
-from lumenboost._model import json_text
+from lumenboost._model.files import json_text
 from lumenboost._model.categories import Categories, read_categories
 from lumenboost._model.forest import Forest
 from lumenboost._model.layout import (

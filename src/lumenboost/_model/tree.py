@@ -1,5 +1,6 @@
 """One regression tree, as growers make it and everything else reads it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,3 +33,8 @@ class Tree(NamedTuple):
     values: Floats  # [n_nodes, leaf_size]: what a leaf adds to the margin, eta included; else 0
     base_weights: Floats  # [n_nodes, leaf_size]: as XGBoost's files hold them
     categories: Ints  # for each categorical split, the ascending codes that go right
+
+
+def join_nodes(trees: Sequence[Tree]) -> Records:
+    # Joined as bytes: NumPy would compare the dtypes, then copy field by field.
+    return np.frombuffer(b"".join([tree.nodes.data for tree in trees]), NODE)

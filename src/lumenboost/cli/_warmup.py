@@ -129,7 +129,6 @@ def jobs() -> Iterator[Callable[[], object]]:
         yield partial(_fit_many_cells, params)
     yield _read_every_dtype
     yield _read_a_frame
-    yield _read_a_long_model
 
 
 def _labels(n_rows: int = _ROWS, n_classes: int = 2) -> np.ndarray:
@@ -237,8 +236,3 @@ def _read_a_frame() -> None:
         booster = train({}, kind(frame, _labels()), 2, evals=evals, verbose_eval=False)
         booster.inplace_predict(frame)
         booster.inplace_predict(frame[:1])
-
-
-def _read_a_long_model() -> None:
-    params = {"max_depth": 0, "min_child_weight": 0, "learning_rate": 0.01}
-    Booster(model_file=train(params, _TABLES[0].matrix(10_000), 20).save_raw("json"))

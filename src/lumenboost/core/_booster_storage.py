@@ -154,7 +154,7 @@ def _unpickled(state: dict[str, Any]) -> Learner:
 
 def _from_snapshot(snapshot: bytearray) -> Learner:
     from lumenboost._boosting.configuration import read_configuration
-    from lumenboost._model import ubjson
+    from lumenboost._model.files import ubjson
 
     model = _read(snapshot)
     configuration = json.dumps(ubjson.decode(bytes(snapshot)).get("Config"), default=list)
