@@ -4,10 +4,16 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from lumenboost._inference.covers import Covers, weigh_nodes
 from lumenboost._inference.packing import pack_trees
 from lumenboost._inference.row_sets import SetIndex, SplitSets, index_splits
-from lumenboost._inference.shap_plan import Pairs, ShapPlan, plan_pairs, plan_shap
+from lumenboost._inference.shap_plan import (
+    Covers,
+    Pairs,
+    ShapPlan,
+    plan_pairs,
+    plan_shap,
+    weigh_nodes,
+)
 from lumenboost._inference.slicing import SlicedTrees, slice_trees
 from lumenboost._model.forest import Forest
 

@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from lumenboost._data.limits import MAX_COLUMNS
 from lumenboost._data.schema import Schema
-from lumenboost._data.sparse import MAX_COLUMNS
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._model.files import json_text
-from lumenboost._model.categories import Categories, read_categories
+from lumenboost._model.files.categories import Categories, read_categories
+from lumenboost._model.files.section import MAX_OUTPUTS, Section
+from lumenboost._model.files.trees import read_trees
 from lumenboost._model.forest import Forest
 from lumenboost._model.layout import (
     EXTRAS_ATTRIBUTE,
@@ -18,11 +20,8 @@ from lumenboost._model.layout import (
     PARAMETER_GROUP,
     XGBOOST_VERSION,
 )
-from lumenboost._model.limits import MAX_OUTPUTS
 from lumenboost._model.linear import LinearModel
 from lumenboost._model.model import Model
-from lumenboost._model.section import Section
-from lumenboost._model.tree_reader import read_trees
 from lumenboost._types import Floats
 
 

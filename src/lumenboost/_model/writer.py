@@ -7,7 +7,8 @@ import numpy as np
 
 from lumenboost._data.schema import Schema
 from lumenboost._errors import XGBoostError
-from lumenboost._model.categories import write_categories
+from lumenboost._model.files.categories import write_categories
+from lumenboost._model.files.trees import write_trees
 from lumenboost._model.forest import Forest
 from lumenboost._model.layout import (
     EXTRAS_ATTRIBUTE,
@@ -21,7 +22,6 @@ from lumenboost._model.layout import (
 )
 from lumenboost._model.linear import LinearModel
 from lumenboost._model.model import Model
-from lumenboost._model.tree_writer import write_trees
 
 
 def write_model(model: Model) -> dict[str, Any]:

@@ -9,10 +9,9 @@ import numpy as np
 
 from lumenboost._data.targets import Targets
 from lumenboost._metrics import make_metric
-from lumenboost._model.batches import join_nodes
 from lumenboost._model.forest import Forest
 from lumenboost._model.model import Model
-from lumenboost._model.tree import NO_CHILD, NODE, Tree
+from lumenboost._model.tree import NO_CHILD, NODE, Tree, join_nodes
 from lumenboost._objectives import make_objective
 from lumenboost._params import Params
 from lumenboost._runtime.threads import ThreadPool

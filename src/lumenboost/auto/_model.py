@@ -27,9 +27,9 @@ from lumenboost._data.dense import ArrayFeatures
 from lumenboost._data.features import DenseFeatures, Features
 from lumenboost._data.schema import Schema
 from lumenboost._errors import XGBoostError
+from lumenboost._export.importance import importance_array
 from lumenboost._inference.predict import add_margins
 from lumenboost._model.forest import Forest
-from lumenboost._model.importance import importance_array
 from lumenboost._model.model import Model
 from lumenboost._objectives.links import LOG
 from lumenboost._types import Doubles, Floats

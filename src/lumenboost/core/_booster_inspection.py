@@ -12,7 +12,7 @@ from lumenboost.core._booster_training import differentiate_with
 from lumenboost.core._matrix import DMatrix
 
 if TYPE_CHECKING:
-    from lumenboost._trees.explain import SplitExplanation
+    from lumenboost._trees.explanation import SplitExplanation
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -26,7 +26,7 @@ class BoosterInspection(BoosterBase):
         `with_stats` adds gains and covers. `fmap` is the path of a feature map: a file with a
         line "index name type" for each feature.
         """
-        from lumenboost._model.dumps import dump
+        from lumenboost._export.dumps import dump
 
         return dump(self._configured_model(), fmap, with_stats, dump_format)
 
@@ -38,13 +38,13 @@ class BoosterInspection(BoosterBase):
         dump_format: str = "text",
     ) -> None:
         """Write what `get_dump` returns to a path or an open file."""
-        from lumenboost._model.dumps import write_dump
+        from lumenboost._export.dumps import write_dump
 
         write_dump(self._configured_model(), fout, fmap, with_stats, dump_format)
 
     def trees_to_dataframe(self, fmap: PathLike = "") -> Any:
         """Return a pandas table with a row for each node of each tree."""
-        from lumenboost._model.table import trees_to_dataframe
+        from lumenboost._export.dumps import trees_to_dataframe
 
         return trees_to_dataframe(self._configured_model(), fmap)
 
@@ -55,7 +55,7 @@ class BoosterInspection(BoosterBase):
         sums of hessians, and "gain" and "cover" average them. For gblinear, "weight" gives the
         coefficients.
         """
-        from lumenboost._model.importance import feature_scores
+        from lumenboost._export.importance import feature_scores
 
         return feature_scores(self._configured_model(), importance_type, fmap)
 
@@ -71,7 +71,7 @@ class BoosterInspection(BoosterBase):
         The columns are each bin's upper edge and its count, in a pandas table if `as_pandas` is
         set and pandas is installed, and in an array otherwise.
         """
-        from lumenboost._model.importance import split_value_histogram
+        from lumenboost._export.importance import split_value_histogram
 
         return split_value_histogram(self._configured_model(), feature, fmap, bins, as_pandas)
 
@@ -84,7 +84,7 @@ class BoosterInspection(BoosterBase):
         and the best rival split on each other feature. `tree` and `node` are numbered as in
         `get_dump`. `obj` is the custom objective, if the model was trained with one.
         """
-        from lumenboost._trees.explain import explain_split, round_of
+        from lumenboost._trees.explanation import explain_split, round_of
 
         model, dataset = self._configured_model(), dataset_of(data, "data")
         round = round_of(model, tree, node)

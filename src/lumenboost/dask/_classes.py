@@ -10,7 +10,7 @@ import numpy as np
 from lumenboost._data.fields import as_array
 from lumenboost._data.labels import encode_labels
 from lumenboost._types import Doubles
-from lumenboost.dask._partitions import blocks_of
+from lumenboost.dask._matrix import blocks_of
 
 
 def tally_labels(client: Any, y: Any, weights: Any) -> tuple[np.ndarray, Doubles]:

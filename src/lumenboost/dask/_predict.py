@@ -15,8 +15,7 @@ from distributed import Client, Future
 from lumenboost._keywords import tolerates_positional
 from lumenboost.config import config_context
 from lumenboost.core import Booster, DMatrix
-from lumenboost.dask._matrix import DaskDMatrix, checked_client
-from lumenboost.dask._partitions import blocks_of, is_array
+from lumenboost.dask._matrix import DaskDMatrix, blocks_of, checked_client, is_array
 
 # Takes a partition and its base margin, which may be None.
 Predictor = Callable[[Any, Any], np.ndarray]

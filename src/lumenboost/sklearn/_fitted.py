@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from lumenboost._errors import XGBoostError
-from lumenboost._model.importance import importance_array
+from lumenboost._export.importance import importance_array
 from lumenboost._model.linear import LinearModel
 from lumenboost._params import BY_ANY_NAME
 from lumenboost._types import Doubles, Floats

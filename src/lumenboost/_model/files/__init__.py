@@ -12,10 +12,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lumenboost._errors import XGBoostError, warn
+from lumenboost._model import reader, writer
 from lumenboost._model.files import json_text, ubjson
 from lumenboost._model.model import Model
-from lumenboost._model.reader import read_model
-from lumenboost._model.writer import write_model
 from lumenboost._paths import accessing
 from lumenboost._runtime.files import write_atomically
 
@@ -40,7 +39,7 @@ _OTHER_FORMATS = {
 def to_bytes(model: Model, raw_format: str = "ubj") -> bytes:
     if raw_format not in _ENCODERS:
         raise XGBoostError(f"raw_format must be 'json' or 'ubj', not {raw_format!r}.")
-    return _ENCODERS[raw_format](write_model(model))
+    return _ENCODERS[raw_format](writer.write_model(model))
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
@@ -83,7 +82,7 @@ def _loading(what: str) -> Iterator[None]:
 def _decode(data: bytes) -> Model:
     _refuse_other_formats(data[:_HEAD_SIZE])
     decode = ubjson.decode if _UBJSON_START.match(data) else json_text.decode
-    return read_model(decode(data))
+    return reader.read_model(decode(data))
 
 
 def _refuse_other_formats(head: bytes) -> None:
