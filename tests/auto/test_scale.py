@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from lumenboost import AutoBoostRegressor, Booster
+from lumenboost._export.importance import importances
 from lumenboost.interpret import xgboost_frame
 from tests.support.extras import extras_in
 from tests.support.shops import shops
@@ -57,8 +58,8 @@ def test_explanations_are_those_of_ordinary_labels(offset, unit):
     assert np.abs(values.sum(axis=1) - model.predict(rows)).max() < 1e-3 * unit
     assert rmse(values[:, :-1] / unit - plain.shap_values(rows)[:, :-1]) < 0.05
     np.testing.assert_allclose(model.feature_importances_, plain.feature_importances_, atol=0.03)
-    gains = model._predictor().importances("total_gain").sum() / unit**2
-    assert gains == pytest.approx(plain._predictor().importances("total_gain").sum(), rel=0.1)
+    gains = importances(model._predictor(), "total_gain").sum() / unit**2
+    assert gains == pytest.approx(importances(plain._predictor(), "total_gain").sum(), rel=0.1)
 
 
 @pytest.mark.parametrize(("offset", "unit"), SCALES)

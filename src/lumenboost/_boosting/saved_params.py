@@ -12,10 +12,10 @@ import numpy as np
 
 from lumenboost._boosting.learner import Task
 from lumenboost._errors import XGBoostError
+from lumenboost._model.files.writer import write_objective, write_sizes
 from lumenboost._model.forest import Forest, Round
 from lumenboost._model.layout import UNSET_COUNT, XGBOOST_VERSION, float_text, list_text
 from lumenboost._model.model import LinearModel, Model
-from lumenboost._model.writer import write_objective, write_sizes
 from lumenboost._objectives import objective_class
 from lumenboost._params import PARAMETERS, Params
 from lumenboost._params.kinds import Real, Reals

@@ -10,12 +10,18 @@ from functools import cached_property
 import numpy as np
 
 from lumenboost._data.features import Features
-from lumenboost._inference.covers import Covers, weigh_nodes
 from lumenboost._inference.linear import add_linear_margins
 from lumenboost._inference.packing import pack_trees
 from lumenboost._inference.row_sets import BLOCK_ROWS, SetIndex, SplitSets, index_splits
 from lumenboost._inference.rows import check_shapes
-from lumenboost._inference.shap_plan import Pairs, ShapPlan, plan_pairs, plan_shap
+from lumenboost._inference.shap_plan import (
+    Covers,
+    Pairs,
+    ShapPlan,
+    plan_pairs,
+    plan_shap,
+    weigh_nodes,
+)
 from lumenboost._inference.slicing import (
     MAX_LEAVES,
     SlicedTrees,

@@ -25,13 +25,12 @@ from lumenboost._model.derived import (
     with_derived_columns,
 )
 from lumenboost._model.forest import Forest
-from lumenboost._model.importance import importance_array
 from lumenboost._model.model import LinearModel, Model, TrainingData
 from lumenboost._objectives import Objective, make_objective
 from lumenboost._objectives.links import LOG
 from lumenboost._params import Params
 from lumenboost._runtime import resolve_threads
-from lumenboost._types import Doubles, Floats, Longs
+from lumenboost._types import Floats, Longs
 
 _ROWS_EXAMINED = 256  # for signs that data is read otherwise than in training
 
@@ -189,16 +188,6 @@ class Predictor:
             raise XGBoostError("pred_leaf needs trees, and a gblinear model has none.")
         trees = forest.trees[: forest.round_starts[self.rounds.stop]]
         return leaf_indices(trees, self.derive(rows), self.n_threads).astype(np.float32)
-
-    def importances(self, importance_type: str) -> Doubles:
-        """Score each column over all rounds, with the splits on those derived from it."""
-        if isinstance(self.model.booster, LinearModel):
-            return importance_array(self.model, importance_type)
-        if importance_type in ("gain", "cover"):
-            return self.importances(f"total_{importance_type}") / self.importances("weight").clip(1)
-        scores = credit_to_sources(importance_array(self.model, importance_type), self.derived)
-        in_units = importance_type == "total_gain" and self.intercept
-        return scores * in_units.unit**2 if in_units else scores
 
     def _sums(self, features: Features, base_margin: Floats | None) -> Floats:
         """Return the margins, short of any `Intercept`."""

@@ -11,6 +11,7 @@ from sklearn.exceptions import NotFittedError
 
 from lumenboost._data.fields import as_array
 from lumenboost._errors import XGBoostError
+from lumenboost._export.importance import importances
 from lumenboost._inference.predictor import Predictor
 from lumenboost._model.model import Summary
 from lumenboost._objectives import usual_objective
@@ -142,7 +143,7 @@ class AutoBoost(BaseEstimator):
     @property
     def feature_importances_(self) -> Doubles:
         """Each original column's share of the total gain."""
-        gains = self._predictor().importances("total_gain")
+        gains = importances(self._predictor(), "total_gain")
         return gains / (gains.sum() or 1.0)
 
     @property

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lumenboost._errors import did_you_mean
+from lumenboost._export.importance import importances
 from lumenboost._inference.predictor import Rows
 from lumenboost._model.model import LinearModel
 from lumenboost.cli._console import counted
@@ -194,7 +195,7 @@ class SavedModel:
 
     def importances(self) -> dict[str, float]:
         """Return the share of the gain (or of the weights' size) of each feature used, by size."""
-        scores = self.predictor.importances("weight" if self.is_linear else "total_gain")
+        scores = importances(self.predictor, "weight" if self.is_linear else "total_gain")
         sizes = np.abs(scores).reshape(len(scores), -1).sum(axis=1)
         shares = (sizes / (sizes.sum() or 1.0)).tolist()
         order = np.argsort(-sizes, kind="stable")

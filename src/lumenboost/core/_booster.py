@@ -533,7 +533,7 @@ class Booster:
         `with_stats` adds gains and covers. `fmap` is the path of a feature map: a file with a
         line "index name type" for each feature.
         """
-        from lumenboost._model.dumps import dump
+        from lumenboost._export.dumps import dump
 
         return dump(self._configured_model(), fmap, with_stats, dump_format)
 
@@ -545,13 +545,13 @@ class Booster:
         dump_format: str = "text",
     ) -> None:
         """Write to `fout`, a path or an open file, what `get_dump` makes of the other arguments."""
-        from lumenboost._model.dumps import write_dump
+        from lumenboost._export.dumps import write_dump
 
         write_dump(self._configured_model(), fout, fmap, with_stats, dump_format)
 
     def trees_to_dataframe(self, fmap: PathLike = "") -> Any:
         """Return a pandas table with a row for each node of each tree."""
-        from lumenboost._model.table import trees_to_dataframe
+        from lumenboost._export.dumps import trees_to_dataframe
 
         return trees_to_dataframe(self._configured_model(), fmap)
 
@@ -562,7 +562,7 @@ class Booster:
         sums of hessians, and "gain" and "cover" average them. For gblinear, "weight" gives the
         coefficients. These are the values of `importance_type`; `fmap` is as for `get_dump`.
         """
-        from lumenboost._model.importance import feature_scores
+        from lumenboost._export.importance import feature_scores
 
         return feature_scores(self._configured_model(), importance_type, fmap)
 
@@ -578,7 +578,7 @@ class Booster:
         The columns are each bin's upper edge and its count, in a pandas table if `as_pandas` is
         set and pandas is installed, and in an array otherwise.
         """
-        from lumenboost._model.importance import split_value_histogram
+        from lumenboost._export.importance import split_value_histogram
 
         return split_value_histogram(self._configured_model(), feature, fmap, bins, as_pandas)
 
@@ -591,7 +591,7 @@ class Booster:
         and the best rival split on each other feature. `tree` and `node` are numbered as in
         `get_dump`. `obj` is the custom objective, if the model was trained with one.
         """
-        from lumenboost._trees.explain import explain_split, round_of
+        from lumenboost._trees.explanation import explain_split, round_of
 
         model, dataset = self._configured_model(), dataset_of(data, "data")
         round = round_of(model, tree, node)
@@ -718,7 +718,7 @@ def _unpickled(state: dict[str, Any]) -> Learner:
 
 
 def _from_snapshot(snapshot: bytearray) -> Learner:
-    from lumenboost._model import ubjson
+    from lumenboost._model.files import ubjson
 
     model = _read(snapshot)
     configuration = json.dumps(ubjson.decode(bytes(snapshot)).get("Config"), default=list)

@@ -16,8 +16,7 @@ from lumenboost._keywords import tolerates_positional
 from lumenboost._params import Params
 from lumenboost._types import Doubles
 from lumenboost.core import Booster
-from lumenboost.dask._matrix import DaskDMatrix, DaskQuantileDMatrix, checked_client
-from lumenboost.dask._partitions import blocks_of
+from lumenboost.dask._matrix import DaskDMatrix, DaskQuantileDMatrix, blocks_of, checked_client
 from lumenboost.dask._predict import map_rows
 from lumenboost.dask._train import train
 from lumenboost.sklearn import (

@@ -16,9 +16,9 @@ from sklearn.exceptions import NotFittedError
 
 from lumenboost._data.adapters import is_sparse
 from lumenboost._errors import XGBoostError, warn
+from lumenboost._export.importance import importances
 from lumenboost._inference.predictor import Predictor
 from lumenboost._keywords import tolerates_positional
-from lumenboost._model.importance import importance_array
 from lumenboost._model.model import LinearModel, Model
 from lumenboost._params import BY_ANY_NAME, PARAMETERS
 from lumenboost._types import Doubles, Floats
@@ -500,7 +500,7 @@ class XGBModel(BaseEstimator):
     def feature_importances_(self) -> Floats:
         """Each feature's share of `importance_type`: by default "gain", or a linear "weight"."""
         default = "weight" if isinstance(self._model.booster, LinearModel) else "gain"
-        scores = importance_array(self._model, self.importance_type or default)
+        scores = importances(self._predictor(), self.importance_type or default)
         if scores.ndim == 2 and scores.shape[1] == 1:
             scores = scores[:, 0]
         return (scores / (scores.sum(dtype=np.float64) or 1.0)).astype(np.float32)
