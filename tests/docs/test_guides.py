@@ -1,0 +1,124 @@
+"""The guides' examples run as they are written, and do what their pages say."""
+
+import os
+import re
+import shlex
+from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
+
+import distributed
+import matplotlib.pyplot as plt
+import numpy as np
+import polars as pl
+import pytest
+
+from lumenboost.cli import main
+from tests.support.houses import frame
+from tests.support.processes import finish, start_python
+
+ROOT = Path(__file__).parents[2]
+PAGES = {path.name: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
+
+
+def blocks(page, language):
+    text = PAGES[page].read_text("utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def commands(page):
+    return re.findall(r"^lumenboost (.*)", "".join(blocks(page, "sh")), re.MULTILINE)
+
+
+@pytest.fixture(autouse=True)
+def readers_folder(tmp_path, monkeypatch):
+    """Work in a folder that holds the files that the examples name."""
+    monkeypatch.chdir(tmp_path)
+    houses = frame().rename({"ref": "address"}).with_columns(agent=pl.lit("A"), notes=None)
+    houses.write_csv("houses.csv")
+    houses.drop("price").head(5).write_csv("new.csv")
+    Path("sales").mkdir()
+    for month, part in enumerate(houses.select("area", "floor", "price").iter_slices(20), 1):
+        part.write_parquet(f"sales/2024-{month}.parquet")
+
+
+@pytest.fixture
+def no_screen_or_workers(monkeypatch):
+    """Draw off screen, and make Dask's workers threads, which start seconds sooner."""
+    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    cluster = partial(distributed.LocalCluster, processes=False, **local)
+    monkeypatch.setattr(distributed, "LocalCluster", cluster)
+    plt.switch_backend("agg")
+    yield
+    plt.close("all")
+
+
+def check_python(model, search, regressor, result, X_train, X_test, features, alcohol, **_):
+    assert list(model.predict(X_test)[:2]) == ["barolo", "barbera"]
+    assert model.max_depth == search.best_params_["max_depth"]
+    assert regressor.score(features, alcohol) > 0.9
+    assert result.predictions.shape == (len(X_train), 3)
+
+
+def check_autoboost(model, X_test, y_test, **_):
+    assert model.score(X_test, y_test) > 0.3
+
+
+def check_data(matrix, sales, **_):
+    np.testing.assert_array_equal(matrix.get_label(), sales["sold"])
+
+
+def check_objectives(low, median, high, **_):
+    assert np.all((low <= median) & (median <= high) & (low < high))
+
+
+def check_scale(prices, **_):
+    assert np.corrcoef(prices, pl.read_parquet("sales")["price"])[0, 1] > 0.9
+
+
+# Each is given the names that its page's examples leave behind.
+CHECKS = {
+    "python.md": check_python,
+    "autoboost.md": check_autoboost,
+    "data.md": check_data,
+    "objectives.md": check_objectives,
+    "scale.md": check_scale,
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def test_the_python_examples_run_as_one_script(page, no_screen_or_workers):
+    script = "".join(blocks(page, "python"))
+    if "import shap" in script:
+        pytest.importorskip("shap")
+    if "patch_xgboost()" in script:  # which needs a process that has not imported XGBoost
+        finish(start_python(script, Path.cwd()))
+        return
+    names = {"__name__": "__main__"}
+    exec(compile(script, page, "exec"), names)
+    if page in CHECKS:
+        CHECKS[page](**names)
+
+
+def run(command):
+    """Run what follows `lumenboost` on a line of a shell script."""
+    words, output = shlex.split(command, comments=True), os.devnull
+    if ">" in words:
+        *words, _, output = words
+    with Path(output).open("w") as stream, redirect_stdout(stream):
+        assert main(words) == 0, command
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_the_shell_examples_run_in_order(page):
+    for command in commands(page):
+        run(command)
+        for name in re.findall(r"(?:--output|--report|>) (\S+)", command):
+            assert Path(name).stat().st_size > 0
+
+
+def test_the_configuration_file_is_accepted():
+    (example,) = blocks("command-line.md", "toml")
+    Path("job.toml").write_text(example)
+    run("train houses.csv --config job.toml --output model.json")
