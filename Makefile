@@ -16,7 +16,7 @@ KERNEL_TESTS := tests/compiler tests/runtime tests/trees/test_hist.py tests/tree
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-checked test-tools lint bench
+.PHONY: demo test test-checked test-tools lint docs bench
 
 demo: $(VENV)/.has-demo
 	$(BIN)/lumenboost demo
@@ -39,6 +39,12 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# From scratch, since a page that is not read again reports none of its faults.
+docs: $(VENV)/.has-docs
+	rm -rf build/docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/docs
+	cp build/docs/README.html build/docs/index.html
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
