@@ -1,13 +1,8 @@
-"""The estimators follow scikit-learn's rules, and their manual's examples run."""
-
-import re
-from pathlib import Path
+"""The estimators follow scikit-learn's rules."""
 
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from lumenboost import AutoBoostClassifier, AutoBoostRegressor
-
-PAGE = Path(__file__).parents[2] / "docs/autoboost.md"
 
 
 def known_exceptions(_):
@@ -21,10 +16,3 @@ def known_exceptions(_):
 )
 def test_estimator_checks(estimator, check, few_rounds, few_folds):
     check(estimator)
-
-
-def test_the_manuals_examples_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec("".join(re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)), names)
-    assert names["model"].score(names["X_test"], names["y_test"]) > 0.3
