@@ -266,6 +266,20 @@ def test_unusable_files(read, content, message):
         read(content)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("word", ["café", "€", "m²±½", "“ÄÖÜ”"])
+@pytest.mark.parametrize("head_bytes", [20, 22, 1 << 20])
+def test_the_usual_encodings_need_no_flag(read, monkeypatch, encoding, word, head_bytes):
+    monkeypatch.setattr(files, "_HEAD_BYTES", head_bytes)
+    cells = [word * 9, "plain", word * 9]
+    assert read(column(cells).encode(encoding))["x"] == cells
+
+
+def test_utf_16_without_a_mark_is_asked_about(read):
+    with pytest.raises(DataError, match="give its --encoding"):
+        read(column(["café", "tea"]).encode("utf-16-le"))
+
+
 def test_an_encoding_that_shows_late_is_asked_for(read, monkeypatch):
     monkeypatch.setattr(files, "_HEAD_BYTES", 20_000)
     content = column(["plain text"] * 4000 + ["café"]).encode("cp1252")

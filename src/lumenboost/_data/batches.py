@@ -1,29 +1,46 @@
-"""Join batches of rows into the dataset that the whole table would have given."""
+"""A table that comes in parts: the batches of an iterator, or the partitions of several workers.
 
-from collections.abc import Callable, Mapping, Sequence
+Each part is read under a schema of its own. Joining them gives the dataset that the whole table
+would have given, and workers agree on the schema that it would have had. Batches that can be read
+again are let go of, so that a large table is never in memory whole.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from lumenboost._data.build import Reading, build_dataset
-from lumenboost._data.categories import unite_categories
-from lumenboost._data.checks import describe_merging, warn_of_merging
-from lumenboost._data.columns import Column, Exact, Numbers, Times, absent_cells, is_empty
-from lumenboost._data.dataset import Dataset, Provenance
-from lumenboost._data.encoding import match_columns
-from lumenboost._data.features import Features, SparseFeatures
-from lumenboost._data.fields import as_array, with_fields
-from lumenboost._data.pieces import stacked
-from lumenboost._data.schema import Schema
-from lumenboost._data.sparse import stack_sparse
-from lumenboost._data.targets import Targets
-from lumenboost._data.ticks import join_times
-from lumenboost._data.times import can_read, choose_clock
+from lumenboost._data.dataset import Dataset, Provenance, Reading, build_dataset
+from lumenboost._data.tables.categories import unite_categories
+from lumenboost._data.tables.checks import warn_of_merging
+from lumenboost._data.tables.columns import Column, Exact, Numbers, absent_cells, is_empty
+from lumenboost._data.tables.encoding import match_columns
+from lumenboost._data.tables.features import (
+    ArrayFeatures,
+    CsrFeatures,
+    DenseFeatures,
+    Features,
+    SparseFeatures,
+    chunked,
+    compress,
+    stack_sparse,
+    stacked,
+)
+from lumenboost._data.tables.fields import as_array, with_fields
+from lumenboost._data.tables.schema import Clock, Schema
+from lumenboost._data.tables.times import Times, can_read, choose_clock, join_times, whole_seconds
 from lumenboost._errors import XGBoostError
+from lumenboost._runtime.communicator import Communicator
+from lumenboost._types import Longs
 
 # Where one column is in each batch.
-Sources: TypeAlias = Sequence[tuple[Dataset, int]]
+_Sources: TypeAlias = Sequence[tuple[Dataset, int]]
+
+
+# Binning makes several passes, so batches are kept up to this size. It does not change results.
+KEPT_BYTES = 1 << 28
 
 
 class Batch(NamedTuple):
@@ -32,6 +49,10 @@ class Batch(NamedTuple):
     dataset: Dataset
     fields: dict[str, np.ndarray]  # labels and the like, by argument name, with rows first
     features_for: Callable[[Schema], Features]
+
+
+# Starts a new pass over all the batches.
+Passes: TypeAlias = Callable[[], Iterator[Batch]]
 
 
 def read_batch(data: Any, fields: Mapping[str, Any], reading: Reading, copy: bool = True) -> Batch:
@@ -58,11 +79,10 @@ def join_batches(batches: Sequence[Batch], reading: Reading, lazily: bool = Fals
     was_sparse = any(isinstance(features, SparseFeatures) for features in aligned)
     features = stack_sparse(aligned) if was_sparse and not lazily else stacked(aligned, was_sparse)
     if reading.reference is None:
-        warn_of_merging({i: describe_merging(c, schema, i) for i, c in provenance.exact.items()})
-    targets = with_fields(Targets(features.n_rows), _join_fields(batches), schema.n_features)
-    return Dataset(
-        features, schema, targets, reading.missing, was_sparse, reading.n_threads, provenance
-    )
+        warn_of_merging(provenance.exact.items(), schema)
+    dataset = reading.dataset(features, schema, provenance)
+    dataset.set_fields(_join_fields(batches))
+    return dataset
 
 
 def _join_fields(batches: Sequence[Batch]) -> dict[str, np.ndarray]:
@@ -104,12 +124,12 @@ def _join_schemas(parts: Sequence[Dataset]) -> tuple[Schema, Provenance]:
     follow_a_reference = all(part.schema.categories is first.categories for part in parts)
     if follow_a_reference or not is_typed:
         return first, provenance
-    united = unite_schemas([part.schema for part in parts], places)
+    united = _unite_schemas([part.schema for part in parts], places)
     clocks = {i: choose_clock(c) for i, c in exact.items() if isinstance(c, Times)}
     return replace(united, clocks=clocks), provenance
 
 
-def unite_schemas(schemas: Sequence[Schema], places: Sequence[Sequence[int]]) -> Schema:
+def _unite_schemas(schemas: Sequence[Schema], places: Sequence[Sequence[int]]) -> Schema:
     """Give the first schema the types and categories of all, whose columns are at `places`."""
     first = schemas[0]
     columns = [
@@ -153,7 +173,7 @@ def _places_in(part: Dataset, number: int, first: Dataset) -> Sequence[int]:
     return match_columns(own.names, own.n_features, wanted, by_name=True)
 
 
-def _exact_sample(sources: Sources) -> Exact | None:
+def _exact_sample(sources: _Sources) -> Exact | None:
     """Return the unrounded part of a column that settles its type, if it has one."""
     filled = [(part, at) for part, at in sources if at not in part.schema.blank] or sources
     found = [part.provenance.exact[at] for part, at in filled if at in part.provenance.exact]
@@ -161,7 +181,7 @@ def _exact_sample(sources: Sources) -> Exact | None:
     return next(iter(timestamps or found), None)  # dates among timestamps are their midnights
 
 
-def _join_exact(sources: Sources, sample: Exact, name: str) -> Exact:
+def _join_exact(sources: _Sources, sample: Exact, name: str) -> Exact:
     columns = [part.source_column(at) for part, at in sources]
     parts = [_values_like(sample, column, name) for column in columns]
     if isinstance(sample, Times):
@@ -182,3 +202,153 @@ def _values_like(sample: Exact, column: Column, name: str) -> np.ndarray:
     if values.dtype == np.float32 and dtype.kind == "i" and (values == np.rint(values)).all():
         return values.astype(np.int64) if np.abs(values).max() <= 2**24 else values
     return values
+
+
+def agree_on_columns(dataset: Dataset, communicator: Communicator) -> Dataset:
+    """Return this worker's rows under the common schema, and sparse if any worker's are."""
+    outlines = communicator.allgather((dataset.n_rows, dataset.schema, dataset.was_sparse))
+    _, schemas, sparse = zip(*([own for own in outlines if own[0]] or outlines), strict=True)
+    places = [match_columns(own.names, own.n_features, schemas[0], True) for own in schemas]
+    schema = _unite_schemas(schemas, places) if schemas[0].types else schemas[0]
+    found = {
+        (index, own.clocks[at].kind): own.clocks[at]
+        for own, positions in zip(schemas, places, strict=True)
+        for index, at in enumerate(positions)
+        if at in own.clocks and (at not in own.blank or index in schema.blank)
+    }
+    clocks: dict[int, Clock] = {}
+    for (index, kind), clock in sorted(found.items()):
+        if index in clocks:
+            raise XGBoostError(f"The partitions disagree on the type of {schema.describe(index)}.")
+        is_timestamp = kind == "datetime"
+        origin = _median(_seconds(dataset, schema, index), communicator) if is_timestamp else 0
+        clocks[index] = clock._replace(origin=origin)
+    return _under(replace(schema, clocks=clocks), dataset, any(sparse))
+
+
+def _under(schema: Schema, dataset: Dataset, is_sparse: bool) -> Dataset:
+    if dataset.n_rows:
+        dataset = replace(dataset.aligned_with(schema), schema=schema, cache={})
+    else:
+        nothing = ArrayFeatures(np.empty((0, schema.n_features), np.float32))
+        dataset = replace(dataset, features=nothing, schema=schema)
+    if is_sparse and isinstance(dataset.features, DenseFeatures):
+        dataset.features = CsrFeatures(compress(dataset.features), schema.n_features)
+    dataset.was_sparse = is_sparse
+    return dataset
+
+
+def _seconds(dataset: Dataset, schema: Schema, index: int) -> Longs:
+    own = dataset.schema
+    position = match_columns(own.names, own.n_features, schema, True)[index]
+    column = dataset.provenance.exact.get(position)
+    return whole_seconds(column) if isinstance(column, Times) else np.empty(0, np.int64)
+
+
+def _median(values: Longs, communicator: Communicator) -> int:
+    """Return the upper median of all workers' values, by bisection on counts."""
+    values = np.sort(values)
+    summaries = communicator.allgather((len(values), values[:1].tolist() + values[-1:].tolist()))
+    bounds = [bound for _, own in summaries for bound in own]
+    n_below = sum(count for count, _ in summaries) // 2
+    low, high = min(bounds, default=0), max(bounds, default=0)
+    while low < high:
+        middle = (low + high) // 2
+        if sum(communicator.allgather(int(np.searchsorted(values, middle, "right")))) > n_below:
+            high = middle
+        else:
+            low = middle + 1
+    return low
+
+
+def first_pass(passes: Passes) -> list[Batch]:
+    """Return every batch. The features of the later dense ones are fetched again when read."""
+    cursor, batches, n_bytes = BatchCursor(passes), [], 0
+    for number, batch in enumerate(passes()):
+        if isinstance(features := batch.dataset.features, ArrayFeatures):
+            n_bytes += features.array.nbytes
+            if n_bytes > KEPT_BYTES:
+                batch = cursor.release(number, batch)
+        batches.append(batch)
+    return batches
+
+
+class BatchCursor:
+    """A position in a later pass. It holds one batch, and is cheap to move only forwards."""
+
+    def __init__(self, passes: Passes) -> None:
+        self._passes = passes
+        self._fingerprints: dict[int, tuple[int, ...]] = {}  # each begins with the number of rows
+        self._rest: Iterator[tuple[int, Batch]] = iter(())
+        self._current: tuple[int, Dataset] | None = None
+
+    def release(self, number: int, batch: Batch) -> Batch:
+        """Drop one dense batch's features, to be fetched again when they are read."""
+        dataset = batch.dataset
+        shape = (0, dataset.n_rows), dataset.schema.n_features
+        self._fingerprints[number] = _fingerprint(batch)
+        dataset.features = chunked(*shape, lambda _: self._fetch(number).features, False)
+
+        def features_for(schema: Schema) -> Features:
+            return chunked(*shape, lambda _: self._fetch(number).features_for(schema), False)
+
+        return batch._replace(features_for=features_for)
+
+    def record(self) -> Iterator[Batch]:
+        """Make the first pass, noting what every later one must repeat."""
+        for number, batch in enumerate(self._passes()):
+            self._fingerprints[number] = _fingerprint(batch)
+            yield batch
+
+    def table(self, schema: Schema, is_sparse: bool) -> Features:
+        """Return the rows of all the recorded batches."""
+        sizes = {number: own[0] for number, own in self._fingerprints.items() if own[0]} or {0: 0}
+        numbers, starts = list(sizes), [0, *accumulate(sizes.values())]
+
+        def fetch(index: int) -> Features:
+            return self._fetch(numbers[index]).features_for(schema)
+
+        return chunked(starts, schema.n_features, fetch, is_sparse)
+
+    def finish(self) -> None:
+        """Run a later pass to its end, which must be where the first pass ended."""
+        self._fetch(len(self._fingerprints) - 1)
+        for number, _ in self._rest:
+            raise _changed(number)
+
+    def _fetch(self, number: int) -> Dataset:
+        if self._current is not None and self._current[0] == number:
+            return self._current[1]
+        if self._current is None or self._current[0] > number:
+            self._rest = enumerate(self._passes())
+        self._current = None
+        for at, batch in self._rest:
+            if at in self._fingerprints and _fingerprint(batch) != self._fingerprints[at]:
+                raise _changed(at)
+            if at == number:
+                self._current = number, batch.dataset
+                return batch.dataset
+        raise _changed(number)
+
+
+def _changed(number: int) -> XGBoostError:
+    return XGBoostError(
+        f"The DataIter did not give the same batch {number} after reset(). It is read "
+        "several times, and must give the same rows in the same order each time."
+    )
+
+
+def _fingerprint(batch: Batch) -> tuple[int, ...]:
+    features, schema = batch.dataset.features, batch.dataset.schema
+    values = (features.array,) if isinstance(features, ArrayFeatures) else compress(features)
+    fields = [field for field in batch.fields.values() if not field.dtype.hasobject]
+    categories = tuple(tuple(own.tolist()) for own in schema.categories if own is not None)
+    meaning = hash((schema.names, categories, tuple(schema.clocks.items())))
+    return features.n_rows, features.n_columns, meaning, *checksum(*values, *fields)
+
+
+def checksum(*arrays: np.ndarray) -> tuple[int, ...]:
+    """Hash each array's bytes, at the speed of memory. The result is never stored in a file."""
+    from xxhash import xxh3_64_intdigest
+
+    return tuple(xxh3_64_intdigest(array.ravel("K").view(np.uint8).data) for array in arrays)

@@ -1,29 +1,69 @@
-"""A table ready for training or prediction: what stands behind a DMatrix."""
+"""A table ready for training or prediction: what stands behind a DMatrix.
+
+`build_dataset` makes one from what a user passed. It is *aligned* with a model's schema when the
+two differ, binned for training, and *quantized* if only its bins are to be kept.
+"""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 
-from lumenboost._data.adapters import check_bare_numbers
-from lumenboost._data.binning import Binned
-from lumenboost._data.checks import check_category_codes
-from lumenboost._data.columns import Column, Exact, Levels, Numbers, empty_column, take_rows
-from lumenboost._data.cuts import Cuts
-from lumenboost._data.dense import ArrayFeatures
-from lumenboost._data.encoding import encode_column_views, match_columns, match_open_ended
-from lumenboost._data.features import DenseFeatures, Features, SparseFeatures
-from lumenboost._data.page_store import PagedBins, Paging
-from lumenboost._data.pieces import piecewise, read_run
-from lumenboost._data.schema import Schema
-from lumenboost._data.sparse import CsrFeatures, compress, select_columns, select_rows
-from lumenboost._data.targets import Targets
+from lumenboost._data.bins.binning import Binner, Bins
+from lumenboost._data.bins.cuts import Cuts, reweighted_cuts
+from lumenboost._data.bins.pages import Paging
+from lumenboost._data.bins.sorted_columns import sort_columns
+from lumenboost._data.tables.adapters import check_bare_numbers, conform, open_table
+from lumenboost._data.tables.checks import (
+    check_category_codes,
+    inspect_features,
+    inspect_numbers,
+    large_sparse_columns,
+    warn_of_merging,
+)
+from lumenboost._data.tables.columns import (
+    Column,
+    Exact,
+    Frame,
+    Levels,
+    Numbers,
+    empty_column,
+    is_empty,
+    take_rows,
+)
+from lumenboost._data.tables.encoding import (
+    encode_column_views,
+    encode_columns,
+    infer_schema,
+    match_columns,
+    match_frame,
+    match_open_ended,
+    read_columns,
+)
+from lumenboost._data.tables.features import (
+    ArrayFeatures,
+    CsrFeatures,
+    DenseFeatures,
+    Features,
+    SparseFeatures,
+    chunked,
+    compress,
+    select_columns,
+    select_rows,
+    slice_rows,
+    snapshot,
+)
+from lumenboost._data.tables.fields import with_fields
+from lumenboost._data.tables.schema import Schema
+from lumenboost._data.tables.targets import Targets
+from lumenboost._data.tables.times import Times
 from lumenboost._errors import XGBoostError
-from lumenboost._types import Longs
+from lumenboost._runtime.communicator import current_communicator
+from lumenboost._types import Floats, Longs
 
 _COUNTED_CELLS = 1 << 22
 
@@ -67,7 +107,7 @@ class Dataset:
     was_sparse: bool = False
     n_threads: int = 1
     provenance: Provenance = field(default_factory=Provenance)
-    binned: Binned | PagedBins | None = None  # only in a QuantileDMatrix
+    binned: Bins | None = None  # only in a QuantileDMatrix
     paging: Paging | None = None  # only in external memory
     cache: dict[Any, Any] = field(default_factory=dict)  # for whatever is made from the features
 
@@ -95,6 +135,10 @@ class Dataset:
         """A QuantileDMatrix's cuts, or those of the last training, or None."""
         binned = self.binned or self.cache.get("binned", (None, None))[1]
         return None if binned is None else binned.cuts
+
+    def set_fields(self, fields: Mapping[str, Any]) -> None:
+        """Set labels, weights and the like, by argument name."""
+        self.given = with_fields(self.given, fields, self.schema.n_features)
 
     def set_schema(self, schema: Schema) -> None:
         """Rename or retype the features."""
@@ -126,7 +170,7 @@ class Dataset:
             yield 0, self.features
         else:
             for start, stop in pairwise(self.paging.starts):
-                yield start, read_run(self.features, start, stop)
+                yield start, slice_rows(self.features, start, stop)
 
     def features_for(self, model_schema: Schema, validate: bool = True) -> Features:
         """Return the features as that model reads them: columns by name, categories by value."""
@@ -212,14 +256,14 @@ class Dataset:
 
         @lru_cache(1)
         def fetch(index: int) -> Features:
-            run = read_run(features, starts[index], starts[index + 1])
+            run = slice_rows(features, starts[index], starts[index + 1])
             sources = provenance.of_rows(slice(starts[index], starts[index + 1]))
             page = Dataset(
                 run, own_schema, Targets(run.n_rows), n_threads=n_threads, provenance=sources
             )
             return page.features_for(schema, validate)
 
-        return piecewise(starts, schema.n_features, fetch, isinstance(features, SparseFeatures))
+        return chunked(starts, schema.n_features, fetch, isinstance(features, SparseFeatures))
 
     def _differing(self, schema: Schema, positions: Sequence[int]) -> list[int]:
         own = self.schema
@@ -284,3 +328,204 @@ class Dataset:
         step = max(1, _COUNTED_CELLS // max(1, features.n_columns))
         blocks = (features.rows(start, start + step) for start in range(0, self.n_rows, step))
         return sum(int(np.count_nonzero(block == block)) for block in blocks)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a table."""
+
+    missing: float
+    n_threads: int
+    names: Iterable[str] | None = None
+    types: Iterable[str] | None = None
+    enable_categorical: bool = True
+    reference: Schema | None = None  # a schema to follow, rather than finding one in the data
+
+    def dataset(self, features: Features, schema: Schema, provenance: Provenance) -> Dataset:
+        """Return what was read as a dataset, with no targets yet."""
+        given, was_sparse = Targets(features.n_rows), isinstance(features, SparseFeatures)
+        return Dataset(
+            features, schema, given, self.missing, was_sparse, self.n_threads, provenance
+        )
+
+
+def build_dataset(data: Any, reading: Reading, *, copy: bool, in_parts: bool = False) -> Dataset:
+    """Read and check a table. Without `copy`, the result still looks at the user's memory.
+
+    `in_parts` marks one batch of several, whose loss of precision is judged when they are joined.
+    """
+    reference = reading.reference
+    text_allowed = bool(reference and reference.encoded)
+    table = open_table(
+        data, reading.missing, reading.n_threads, text_allowed=text_allowed, copy=copy
+    )
+    if isinstance(table, Frame):
+        features, schema, provenance = _read_frame(table, reading)
+        roundable: Iterable[tuple[int, Exact]] = provenance.exact.items()
+    else:
+        features, schema = _read_numbers(table, reading)
+        # Taken one at a time and then dropped, since every column of an array might be large.
+        roundable = inspect_features(features, schema)
+        provenance = Provenance(dict(roundable) if in_parts else {})
+    if isinstance(features, SparseFeatures):
+        roundable = chain(roundable, large_sparse_columns(data, features))
+    elif in_parts:
+        roundable = ()
+    # Data that follows a schema is not trained on alone, but must still be checked for infinities.
+    warn_of_merging((column for column in roundable if reference is None), schema)
+    if copy:
+        features = snapshot(features, reading.n_threads)
+    return reading.dataset(features, schema, provenance)
+
+
+def _read_numbers(features: Features, reading: Reading) -> tuple[Features, Schema]:
+    schema = Schema(features.n_columns).with_names(reading.names).with_types(reading.types)
+    reference = reading.reference
+    if reference is None:
+        return features, schema
+    positions = match_columns(schema.names, schema.n_features, reference, by_name=True)
+    if not isinstance(positions, range):
+        if isinstance(features, ArrayFeatures):
+            absent = None if features.absent is None else features.absent[:, positions]
+            array = features.array[:, positions]
+            features = ArrayFeatures(array, features.missing, features.n_threads, absent)
+        else:
+            assert isinstance(features, SparseFeatures)
+            features = select_columns(features, positions)
+    _check_types_agree(reading, positions, reference, schema.n_features)
+    features = conform(features, reference, False, reading.missing, reading.n_threads)
+    return features, _named(reference, schema.names)
+
+
+def _read_frame(frame: Frame, reading: Reading) -> tuple[Features, Schema, Provenance]:
+    names, reference = frame.names, reading.reference
+    if reading.names is not None:
+        names = Schema(frame.n_columns).with_names(reading.names).names
+    if reference is None:
+        columns = read_columns(frame, range(frame.n_columns))
+        if not reading.enable_categorical:
+            _refuse_categories(Schema(frame.n_columns, names), columns)
+        schema = infer_schema(names, columns)
+        schema = schema if reading.types is None else schema.with_types(reading.types)
+        in_place = True
+    else:
+        positions = match_frame(frame, names, reference, by_name=True)
+        _check_types_agree(reading, positions, reference, frame.n_columns)
+        columns, schema = read_columns(frame, positions), _named(reference, names)
+        in_place = isinstance(positions, range)
+        _warn_of_unread_times(columns, schema)
+    features: Features
+    if frame.block is not None and in_place and not schema.encoded:
+        features = ArrayFeatures(frame.block, reading.missing, reading.n_threads)
+        exact: Mapping[int, Exact] = dict(inspect_features(features, schema))
+    else:
+        features = encode_columns(columns, frame.n_rows, schema, reading.missing, reading.n_threads)
+        exact = dict(_inspect_columns(columns, schema, reading))
+    inferred = (i for i, c in enumerate(columns) if isinstance(c, Levels) and not c.declared)
+    return features, schema, Provenance(exact, frozenset(inferred), True, frame.open_ended)
+
+
+def _inspect_columns(
+    columns: Sequence[Column], schema: Schema, reading: Reading
+) -> Iterator[tuple[int, Exact]]:
+    for index, column in enumerate(columns):
+        if isinstance(column, Times) and index in schema.clocks:
+            yield index, column._replace(values=column.values.copy())
+        elif isinstance(column, Numbers) and index not in schema.encoded:
+            large = inspect_numbers(column, schema, index, reading.missing, reading.n_threads)
+            if large is not None:
+                yield index, large
+
+
+def _warn_of_unread_times(columns: Sequence[Column], reference: Schema) -> None:
+    """The matrix may be for further training, which could have learned from them."""
+    for index in sorted(reference.blank - reference.encoded):
+        if isinstance(columns[index], Times) and not is_empty(columns[index]):
+            reference.warn_once(
+                f"The {reference.describe(index)} was empty in the data that ref or feature_types "
+                "came from, so its times count as missing. To train on them, pass neither."
+            )
+
+
+def _named(reference: Schema, names: tuple[str, ...] | None) -> Schema:
+    return replace(reference, names=names) if names and not reference.names else reference
+
+
+def _check_types_agree(
+    reading: Reading, positions: Sequence[int], reference: Schema, n_columns: int
+) -> None:
+    if reading.types is not None:
+        places = np.array(positions, dtype=np.int64)
+        declared = np.append(Schema(n_columns).with_types(reading.types).is_categorical, False)
+        if (differs := (declared[places] != reference.is_categorical) & (places < n_columns)).any():
+            raise XGBoostError(
+                f"feature_types and ref disagree on whether "
+                f"{reference.describe(int(differs.argmax()))} is categorical."
+            )
+
+
+def _refuse_categories(schema: Schema, columns: Sequence[Column]) -> None:
+    for index, column in enumerate(columns):
+        if isinstance(column, Levels):
+            raise XGBoostError(
+                f"The {schema.describe(index)} holds text or categories, but enable_categorical "
+                "is False. Leave it at True, or turn the column into numbers."
+            )
+
+
+def is_whole_in_memory(dataset: Dataset) -> bool:
+    return dataset.paging is None and current_communicator().size == 1
+
+
+def bin_dataset(dataset: Dataset, max_bin: int, n_threads: int) -> Bins:
+    """Bin under the dataset's own weights. The result is kept for the next training."""
+    weights = dataset.targets.weights
+    made_for, binned = dataset.cache.get("binned", (None, None))
+    if made_for is None or made_for[0] != max_bin or made_for[1] is not weights:
+        binner = _planned(dataset, max_bin, dataset.targets.row_weights(), n_threads)
+        binned = binner.code(dataset.features)
+        dataset.cache["binned"] = (max_bin, weights), binned
+    return binned
+
+
+def bin_reweighted(dataset: Dataset, max_bin: int, weights: Floats, n_threads: int) -> Bins:
+    """Bin under weights that change from tree to tree. In memory, columns are sorted only once."""
+    cuts = None
+    if is_whole_in_memory(dataset):
+        dataset.check_codes()
+        if "sorted columns" not in dataset.cache:
+            dataset.cache["sorted columns"] = sort_columns(dataset.features, n_threads)
+        columns, is_categorical = dataset.cache["sorted columns"], dataset.schema.is_categorical
+        cuts = reweighted_cuts(columns, weights, is_categorical, max_bin, n_threads)
+    return _planned(dataset, max_bin, weights, n_threads, cuts).code(dataset.features)
+
+
+def quantize(
+    dataset: Dataset, max_bin: int, reference: Dataset | None = None, again: Features | None = None
+) -> None:
+    """Bin the features, with the reference's cuts or their own, and let go of the raw values.
+
+    Given the same rows `again`, those are coded. The raw values on disk can then be removed before
+    the first page is written.
+    """
+    cuts = None if reference is None else _cuts_of(reference, max_bin)
+    binner = _planned(dataset, max_bin, dataset.targets.row_weights(), dataset.n_threads, cuts)
+    dataset.features = again or dataset.features
+    binned = binner.code(dataset.features)
+    times = {i: c for i, c in dataset.provenance.exact.items() if isinstance(c, Times)}
+    dataset.provenance = replace(dataset.provenance, exact=times)
+    dataset.binned, dataset.features = binned, binned.decoded()
+
+
+def _cuts_of(dataset: Dataset, max_bin: int) -> Cuts:
+    weights = dataset.targets.row_weights()
+    return (dataset.binned or _planned(dataset, max_bin, weights, dataset.n_threads)).cuts
+
+
+def _planned(
+    dataset: Dataset, max_bin: int, weights: Floats | None, n_threads: int, cuts: Cuts | None = None
+) -> Binner:
+    dataset.check_codes()
+    binner = Binner(n_threads, dataset.paging, current_communicator())
+    binner.plan(dataset.features, dataset.schema.is_categorical, max_bin, weights, cuts)
+    return binner

@@ -1,24 +1,115 @@
-"""DMatrix: a table of features with its labels, weights and groups."""
+"""The matrices that users build, and the `DataIter` and `Categories` that they are built with.
 
+DMatrix                the values, in memory or (from a DataIter with a cache_prefix) on disk
+QuantileDMatrix        only their bins, in memory
+ExtMemQuantileDMatrix  only their bins, on disk
+"""
+
+import math
+import numbers
 import os
-from collections.abc import Sequence
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lumenboost._data.build import Reading, build_dataset
-from lumenboost._data.dataset import Dataset
-from lumenboost._data.fields import FIELDS, FLOAT_FIELDS, read_rows, with_fields
-from lumenboost._data.sparse import to_scipy
-from lumenboost._errors import XGBoostError, did_you_mean
+from lumenboost._data.batches import Batch, BatchCursor, first_pass, join_batches, read_batch
+from lumenboost._data.dataset import Dataset, Reading, build_dataset, quantize
+from lumenboost._data.disk.external_memory import PAGE_BYTES, CacheFolder, spill_batches
+from lumenboost._data.disk.matrix_files import (
+    matrix_from_bytes,
+    matrix_to_bytes,
+    read_uri,
+    save_matrix,
+)
+from lumenboost._data.tables.features import snapshot, to_scipy
+from lumenboost._data.tables.fields import FIELDS, FLOAT_FIELDS, read_rows, with_fields
+from lumenboost._data.tables.schema import Schema, check_size
+from lumenboost._errors import XGBoostError, did_you_mean, warn
 from lumenboost._keywords import tolerates_positional
-from lumenboost.core._data_iter import DataIter, read_batches
-from lumenboost.core._matrix_arguments import count_threads, read_missing, refuse_column_split
-from lumenboost.core._matrix_categories import Categories
+from lumenboost._params import Params
+from lumenboost._params.ambient import AMBIENT
+from lumenboost._runtime import resolve_threads
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
+
+
+class Categories:
+    """The categories of each feature, from `DMatrix.get_categories` or `Booster.get_categories`.
+
+    Pass it as the `feature_types` of a new matrix to give that matrix the same category codes.
+    """
+
+    def __init__(self, schema: Schema, export_to_arrow: bool = False) -> None:
+        self._schema = schema
+        self._export_to_arrow = export_to_arrow
+
+    def empty(self) -> bool:
+        """Tell whether no feature has stored categories."""
+        return all(values is None for values in self._schema.categories)
+
+    def to_arrow(self) -> list[tuple[str, Any]]:
+        """Return each feature's name with a PyArrow array of its categories, or None."""
+        if not self._export_to_arrow:
+            raise XGBoostError("to_arrow needs get_categories(export_to_arrow=True).")
+        import pyarrow as pa
+
+        names = self._schema.names or map(str, range(self._schema.n_features))
+        return [
+            (name, None if values is None else pa.array(values))
+            for name, values in zip(names, self._schema.categories, strict=True)
+        ]
+
+
+class DataIter(ABC):
+    """Subclass this, with `next` and `reset`, to build a matrix from batches of rows.
+
+    Each batch is copied as it is handed over, so its buffers may be reused. Batches may differ in
+    their categories and in the order of their named columns. A QuantileDMatrix reads a large
+    table several times rather than hold it, so every pass must give the same batches.
+
+    Parameters
+    ----------
+    cache_prefix
+        A folder, or the start of a path, for a matrix larger than memory. A `DMatrix` keeps its
+        values there, and an `ExtMemQuantileDMatrix` its bins.
+    min_cache_page_bytes
+        Batches are joined until a page holds this many bytes of float32 values (64 MiB by default).
+        With 0, each batch is a page. It does not affect results.
+    release_data, on_host
+        Hints for GPUs, on where batches and pages are kept. They do not affect results.
+    """
+
+    def __init__(
+        self,
+        cache_prefix: str | os.PathLike[str] | None = None,
+        release_data: bool = True,
+        *,
+        on_host: bool = True,
+        min_cache_page_bytes: int | None = None,
+    ) -> None:
+        self.cache_prefix = cache_prefix
+        self.on_host = on_host
+        self.min_cache_page_bytes = min_cache_page_bytes
+        self._release = release_data
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Go back to the first batch."""
+
+    @abstractmethod
+    def next(self, input_data: Callable) -> bool:
+        """Pass the next batch to `input_data` and return True, or return False at the end.
+
+        `input_data` takes keywords: `data`, and any of those of `DMatrix.set_info`.
+        """
 
 
 class DMatrix:
@@ -83,20 +174,11 @@ class DMatrix:
         enable_categorical: bool = True,
         data_split_mode: int = 0,
     ) -> None:
-        refuse_column_split(data_split_mode)
+        _refuse_column_split(data_split_mode)
         self._keep_settings(missing, nthread, silent)
         reading = self._reading(feature_names, feature_types, enable_categorical)
         self._dataset = self._read(data, reading, copy=True)
-        self._set_fields(
-            label=label,
-            weight=weight,
-            base_margin=base_margin,
-            group=group,
-            qid=qid,
-            label_lower_bound=label_lower_bound,
-            label_upper_bound=label_upper_bound,
-            feature_weights=feature_weights,
-        )
+        self._dataset.set_fields(_fields_among(locals()))
 
     def _keep_settings(self, missing: float | None, nthread: int | None, silent: bool) -> None:
         self.missing = read_missing(missing)
@@ -104,7 +186,7 @@ class DMatrix:
         self.silent = silent
 
     def _reading(self, names: Any, types: Any, enable_categorical: bool) -> Reading:
-        reading = Reading(self.missing, count_threads(self.nthread), names, types)
+        reading = Reading(self.missing, _count_threads(self.nthread), names, types)
         if isinstance(types, Categories):
             reference = None if types.empty() else types._schema
             return replace(reading, types=None, reference=reference)
@@ -113,16 +195,10 @@ class DMatrix:
     @staticmethod
     def _read(data: Any, reading: Reading, copy: bool) -> Dataset:
         if isinstance(data, DataIter):
-            return read_batches(data, reading, keep=copy)
+            return _read_batches(data, reading, keep=copy)
         if isinstance(data, str | os.PathLike):
-            from lumenboost._data.uris import read_uri
-
             return read_uri(os.fsdecode(data), reading)
         return build_dataset(data, reading, copy=copy)
-
-    def _set_fields(self, **fields: Any) -> None:
-        dataset = self._dataset
-        dataset.targets = with_fields(dataset.given, fields, dataset.schema.n_features)
 
     @tolerates_positional
     def set_info(
@@ -149,9 +225,7 @@ class DMatrix:
             schema = schema.with_names(feature_names)
         if feature_types is not None:
             schema = schema.with_types(feature_types)
-        values = (label, weight, base_margin, label_lower_bound, label_upper_bound, feature_weights)
-        fields = dict(zip(FIELDS, (*values, group, qid), strict=True))
-        targets = with_fields(dataset.given, fields, schema.n_features)
+        targets = with_fields(dataset.given, _fields_among(locals()), schema.n_features)
         dataset.set_schema(schema)
         dataset.targets = targets
 
@@ -176,10 +250,10 @@ class DMatrix:
     def set_float_info(self, field: str, data: Any) -> None:
         """Set one of the fields of `set_info`, by name."""
         _check_field(field, FIELDS)
-        self._set_fields(**{field: data})
+        self._dataset.set_fields({field: data})
 
     def set_float_info_npy2d(self, field: str, data: Any) -> None:
-        """Do the same as `set_float_info`."""
+        """Set a field by name from a two-dimensional array, as `set_float_info` also does."""
         self.set_float_info(field, data)
 
     def set_uint_info(self, field: str, data: Any) -> None:
@@ -191,8 +265,6 @@ class DMatrix:
 
         The format is lumenboost's own. Unless `silent`, print what was written.
         """
-        from lumenboost._data.matrix_file import save_matrix
-
         self._require_raw_values("saved")
         save_matrix(self._dataset, fname)
         if not silent:
@@ -200,30 +272,30 @@ class DMatrix:
 
     def set_label(self, label: Any) -> None:
         """Set the labels: one for each row, or one column for each target."""
-        self._set_fields(label=label)
+        self.set_info(label=label)
 
     def set_weight(self, weight: Any) -> None:
         """Set the weights: one for each row or, with query groups, one for each group."""
-        self._set_fields(weight=weight)
+        self.set_info(weight=weight)
 
     def set_base_margin(self, margin: Any) -> None:
         """Set each row's starting margin (log-odds, say, and not a probability)."""
-        self._set_fields(base_margin=margin)
+        self.set_info(base_margin=margin)
 
     def set_group(self, group: Any) -> None:
         """Set the number of rows in each consecutive query group."""
-        self._set_fields(group=group)
+        self.set_info(group=group)
 
     def get_label(self) -> np.ndarray:
-        """Return the labels."""
+        """Return the labels as float32: one for each row, or one column for each target."""
         return self.get_float_info("label")
 
     def get_weight(self) -> np.ndarray:
-        """Return the weights."""
+        """Return the weights of the rows or of the query groups; empty if none were set."""
         return self.get_float_info("weight")
 
     def get_base_margin(self) -> np.ndarray:
-        """Return the starting margins."""
+        """Return each row's starting margin, with a column for each output if there are several."""
         return self.get_float_info("base_margin")
 
     def get_group(self) -> np.ndarray:
@@ -299,16 +371,12 @@ class DMatrix:
         self._dataset.set_schema(self._dataset.schema.with_types(feature_types))
 
     def __getstate__(self) -> dict[str, Any]:
-        from lumenboost._data.matrix_file import matrix_to_bytes
-
         self._require_raw_values("pickled")
         return {**vars(self), "_dataset": matrix_to_bytes(self._dataset)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from lumenboost._data.matrix_file import matrix_from_bytes
-
         vars(self).update(state)
-        self._dataset = matrix_from_bytes(state["_dataset"], count_threads(self.nthread))
+        self._dataset = matrix_from_bytes(state["_dataset"], _count_threads(self.nthread))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.num_row():,} rows, {self.num_col():,} features>"
@@ -322,9 +390,239 @@ class DMatrix:
             )
 
 
+class QuantileDMatrix(DMatrix):
+    """A matrix for ``tree_method="hist"`` that bins its data at once, in a quarter of the memory.
+
+    It takes the arguments of `DMatrix`, and these:
+
+    Parameters
+    ----------
+    max_bin
+        The most bins for a feature. Training must use the same number. The default is that of
+        `ref`, or else 256.
+    ref
+        The training matrix, when this one is for evaluation. Its bins, column order and
+        categories are used.
+    max_quantile_batches
+        Has no effect, and warns: cuts are exact, so there is no sketch to tune.
+    """
+
+    @tolerates_positional
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        silent: bool = False,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | Categories | None = None,
+        nthread: int | None = None,
+        max_bin: int | None = None,
+        ref: DMatrix | None = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_weights: Any = None,
+        enable_categorical: bool = True,
+        max_quantile_batches: int | None = None,
+        data_split_mode: int = 0,
+    ) -> None:
+        _refuse_column_split(data_split_mode)
+        self._keep_settings(missing, nthread, silent)
+        n_bins = self._keep_binning(max_bin, ref, max_quantile_batches)
+        fields = _fields_among(locals())
+        if isinstance(data, DataIter) and fields:
+            name = next(iter(fields))
+            raise XGBoostError(f"With a DataIter, pass {name} batch by batch, to input_data.")
+        reading = self._reading(feature_names, feature_types, enable_categorical)
+        self._dataset = self._read(data, reading, copy=False)
+        self._dataset.set_fields(fields)
+        quantize(self._dataset, n_bins, None if ref is None else ref._dataset)
+
+    def _keep_binning(
+        self, max_bin: int | None, ref: DMatrix | None, max_quantile_batches: int | None
+    ) -> int:
+        """Check and keep these arguments, and return the number of bins."""
+        if max_quantile_batches is not None:
+            warn("max_quantile_batches has no effect: quantile cuts are exact.")
+        if ref is not None and not isinstance(ref, DMatrix):
+            raise TypeError(f"ref must be a DMatrix, not {type(ref).__name__}.")
+        self.max_bin = max_bin
+        self.ref = None if ref is None else weakref.ref(ref)
+        return _choose_max_bin(max_bin, ref)
+
+    def _reading(self, names: Any, types: Any, enable_categorical: bool) -> Reading:
+        reading = super()._reading(names, types, enable_categorical)
+        ref = None if self.ref is None else self.ref()
+        return reading if ref is None else replace(reading, reference=ref._dataset.schema)
+
+    @property
+    def ref(self) -> "weakref.ref[DMatrix] | None":
+        """A weak reference to the matrix whose bins this one uses, or None."""
+        return self._ref
+
+    @ref.setter
+    def ref(self, ref: "weakref.ref[DMatrix] | None") -> None:
+        self._ref = ref
+
+
+class ExtMemQuantileDMatrix(QuantileDMatrix):
+    """A `QuantileDMatrix` for a table larger than memory. It gives the very same model.
+
+    The iterator is read twice. Pages of bins are kept in a new folder at its `cache_prefix`, or
+    else among the system's temporary files, and are removed along with the matrix.
+
+    Parameters
+    ----------
+    data
+        A `DataIter`, which passes labels, weights and the like with each batch.
+    cache_host_ratio
+        Must be None: it divides a GPU's cache.
+
+    The others are those of `QuantileDMatrix`.
+    """
+
+    @tolerates_positional
+    def __init__(
+        self,
+        data: DataIter,
+        *,
+        missing: float | None = None,
+        nthread: int | None = None,
+        max_bin: int | None = None,
+        ref: DMatrix | None = None,
+        enable_categorical: bool = True,
+        max_quantile_batches: int | None = None,
+        cache_host_ratio: float | None = None,
+    ) -> None:
+        if not isinstance(data, DataIter):
+            raise TypeError(f"data must be a DataIter, not {type(data).__name__}.")
+        if cache_host_ratio is not None:
+            raise XGBoostError("cache_host_ratio divides a GPU's cache. Leave it at None.")
+        self._keep_settings(missing, nthread, silent=False)
+        n_bins = self._keep_binning(max_bin, ref, max_quantile_batches)
+        reading = self._reading(None, None, enable_categorical)
+        cursor = BatchCursor(partial(_each_batch, data, reading))
+        with _cache_for(data) as (folder, page_bytes):
+            self._dataset = spill_batches(cursor.record(), reading, folder, page_bytes)
+            again = cursor.table(self._dataset.schema, self._dataset.was_sparse)
+            quantize(self._dataset, n_bins, None if ref is None else ref._dataset, again)
+            cursor.finish()
+
+
+def read_missing(missing: Any) -> float:
+    try:
+        return math.nan if missing is None else float(missing)
+    except (TypeError, ValueError):
+        raise XGBoostError(f"missing must be a number, not {missing!r}.") from None
+
+
+def _count_threads(nthread: int) -> int:
+    if not isinstance(nthread, numbers.Real) or not float(nthread).is_integer():
+        raise XGBoostError(f"nthread must be an integer, not {nthread!r}.")
+    return resolve_threads(int(nthread) if nthread > 0 else AMBIENT.get()["nthread"])
+
+
+def _refuse_column_split(data_split_mode: int) -> None:
+    if data_split_mode != 0:
+        raise XGBoostError("data_split_mode must be 0: data is split among workers by rows only.")
+
+
 def _check_field(field: str, choices: Any) -> None:
     if field not in choices:
         raise XGBoostError(
             f"There is no field {field!r} here; the choices are {', '.join(choices)}."
             + did_you_mean(str(field), choices)
         )
+
+
+def _choose_max_bin(max_bin: int | None, ref: DMatrix | None) -> int:
+    binned = None if ref is None else ref._dataset.binned
+    if max_bin is None and binned is not None:
+        return binned.cuts.max_bin
+    chosen = Params.parse({} if max_bin is None else {"max_bin": max_bin}).max_bin
+    if binned is not None and chosen != binned.cuts.max_bin:
+        raise XGBoostError(f"max_bin is {chosen}, but ref was built with {binned.cuts.max_bin}.")
+    return chosen
+
+
+def _fields_among(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Pick the labels, weights and the like that a method was given."""
+    return {name: arguments[name] for name in FIELDS if arguments[name] is not None}
+
+
+def _read_batches(iterator: DataIter, reading: Reading, keep: bool) -> Dataset:
+    """Join the batches. Unless they are to be kept, large ones are read again as needed."""
+    passes = partial(_each_batch, iterator, reading)
+    if getattr(iterator, "cache_prefix", None) is not None:
+        if not keep:
+            raise XGBoostError(
+                "A QuantileDMatrix stays in memory, so the DataIter's cache_prefix must be None. "
+                "To keep the bins on disk, use ExtMemQuantileDMatrix."
+            )
+        with _cache_for(iterator) as (folder, page_bytes):
+            return spill_batches(passes(), reading, folder, page_bytes)
+    dataset = join_batches(list(passes()) if keep else first_pass(passes), reading)
+    if keep:
+        dataset.features = snapshot(dataset.features, reading.n_threads)
+    return dataset
+
+
+@contextmanager
+def _cache_for(iterator: DataIter) -> Iterator[tuple[CacheFolder, int]]:
+    """Yield a new folder and the least size of a page. After a failure, no file is left."""
+    page_bytes = getattr(iterator, "min_cache_page_bytes", None)
+    if page_bytes is not None and not (isinstance(page_bytes, Integral) and int(page_bytes) >= 0):
+        raise XGBoostError(f"min_cache_page_bytes must be 0 or more, not {page_bytes!r}.")
+    folder = CacheFolder(getattr(iterator, "cache_prefix", None))
+    try:
+        yield folder, PAGE_BYTES if page_bytes is None else int(page_bytes)
+    except BaseException:
+        folder.remove()
+        raise
+
+
+def _each_batch(iterator: DataIter, reading: Reading) -> Iterator[Batch]:
+    """Make one pass over the iterator, leaving it reset."""
+    handed: list[Batch] = []
+
+    def input_data(
+        *, data: Any, feature_names: Any = None, feature_types: Any = None, **fields: Any
+    ) -> None:
+        for name in fields.keys() - FIELDS:
+            raise TypeError(f"input_data takes no argument {name!r}.{did_you_mean(name, FIELDS)}")
+        handed.append(read_batch(data, fields, _reading_for(reading, feature_names, feature_types)))
+
+    n_rows = 0
+    iterator.reset()
+    try:
+        while iterator.next(input_data):
+            if len(handed) != 1:
+                raise XGBoostError(
+                    f"DataIter.next returned True after calling input_data {len(handed)} times; "
+                    "it must call it once for each batch."
+                )
+            n_rows += handed[0].dataset.n_rows
+            check_size(n_rows, subject="So far the DataIter")
+            yield handed.pop()
+        if handed:
+            raise XGBoostError(
+                "DataIter.next called input_data but did not return True, so that batch would be "
+                "lost. Return True after every batch, and False once there are no more."
+            )
+    finally:
+        iterator.reset()
+
+
+def _reading_for(reading: Reading, names: Any, types: Any) -> Reading:
+    if names is not None:
+        reading = replace(reading, names=names)
+    if not isinstance(types, Categories):
+        return reading if types is None else replace(reading, types=types)
+    if reading.reference is None and not types.empty():
+        return replace(reading, reference=types._schema)
+    return reading

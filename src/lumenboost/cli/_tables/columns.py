@@ -1,5 +1,7 @@
 """Converts cells to the kind that their column should have, and records those that are wrong."""
 
+import re
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
@@ -8,16 +10,29 @@ from typing import Literal, cast
 import numpy as np
 import polars as pl
 
-from lumenboost.cli._console import note
+from lumenboost.cli._console import listed, note
 from lumenboost.cli._read_options import LATEST_YEARS
-from lumenboost.cli._tables import dates
-from lumenboost.cli._tables.categories import Speller
-from lumenboost.cli._tables.faults import MOST_PER_COLUMN
+from lumenboost.cli._tables.cells import (
+    DATE_ORDERS,
+    TIMESTAMP,
+    USUAL_LATEST_YEAR,
+    MissingValues,
+    Readings,
+    blank,
+    category_key,
+    choose_latest_year,
+    dates_from_numbers,
+    is_same_unit,
+    read_dates,
+    read_numbers,
+    read_plain_numbers,
+    read_times,
+    short_years,
+    tidy,
+)
 from lumenboost.cli._tables.layout import RunningTotals
-from lumenboost.cli._tables.numbers import Readings, is_same_unit, read_numbers, read_plain_numbers
 from lumenboost.cli._tables.paged import PagedFrame
-from lumenboost.cli._tables.table import FILE_STEP, Batch, Table
-from lumenboost.cli._tables.text import MissingValues, blank
+from lumenboost.cli._tables.table import FILE_STEP, MOST_PER_COLUMN, Batch, Table
 
 Kind = Literal["number", "boolean", "category", "datetime", "time", "duration"]
 
@@ -176,13 +191,74 @@ class _Column:
 
 
 class _Categories(_Column):
-    speller: Speller | None = None
+    speller: "_Speller | None" = None
 
     def values(self) -> pl.Series:
-        self.speller = self.speller or Speller(
+        self.speller = self.speller or _Speller(
             self.table, self.type.categories, self.type.are_codes
         )
         return self.speller.respell(self.text())
+
+
+class _Speller:
+    """Gives each category one spelling, whatever its case, padding or accents' encoding."""
+
+    def __init__(self, table: Table, known: Sequence[str] | None, are_codes: bool) -> None:
+        self._table = table
+        self._known = None if known is None else set(known)
+        self._by_key = {self._key(spelling): spelling for spelling in known or ()}
+        codes = [code for code in known or () if are_codes and code.isdecimal()]
+        counts = Counter(map(_unpadded, codes))
+        self._padded = {_unpadded(code): code for code in codes if counts[_unpadded(code)] == 1}
+        self._has_noted_zeros = False
+
+    def respell(self, text: pl.Series) -> pl.Series:
+        """Spell `text` as the model does; with no model yet, as the column itself mostly does."""
+        if self._known is None:
+            return self._learn(text)
+        # A model trained in Python may have both "a" and "A": an exact match comes first.
+        others = [cell for cell in text.drop_nulls().unique() if cell not in self._known]
+        return text.replace({cell: self._known_as(cell, text.name) for cell in others})
+
+    def _known_as(self, cell: str, column: str) -> str:
+        key = self._key(cell)
+        if key in self._by_key or key not in self._padded:
+            return self._by_key.get(key, cell)
+        if not self._has_noted_zeros:
+            self._has_noted_zeros = True
+            note(
+                f"{self._table.name}: column {column!r} has lost its leading zeros, so codes such "
+                f"as {cell!r} are read as {self._padded[key]!r}."
+            )
+        return self._padded[key]
+
+    def _learn(self, text: pl.Series) -> pl.Series:
+        counts = text.drop_nulls().rename("cell").value_counts()
+        variants = defaultdict(list)
+        for cell in counts.sort("count", "cell", descending=[True, False])["cell"]:
+            variants[self._key(cell)].append(cell)
+        spellings = {key: category_key(variants[key][0], True) for key in sorted(variants)}
+        self._note_merges(text.name, list(variants.values()))
+        mapping = {cell: spellings[key] for key, cells in variants.items() for cell in cells}
+        # Ordered by key, the codes and so the trees do not depend on the spelling.
+        codes = pl.Enum(list(spellings.values()))
+        return text.replace_strict(mapping, return_dtype=pl.String).cast(codes)
+
+    def _key(self, text: str) -> str:
+        return category_key(text, bool(self._table.options.case_sensitive))
+
+    def _note_merges(self, column: str, groups: list[list[str]]) -> None:
+        for cells in groups:
+            if len(cells) > 1 and len({category_key(cell, True) for cell in cells}) > 1:
+                note(
+                    f"{self._table.name}: in column {column!r}, spellings such as "
+                    f"{listed(map(tidy, cells))} are one category. --case-sensitive parts them."
+                )
+                return
+
+
+def _unpadded(code: str) -> str:
+    return re.sub("^0+(?=.)", "", code)
 
 
 class _Booleans(_Column):
@@ -297,18 +373,18 @@ class _Dates(_Column):
         if self.cells.dtype in (pl.Date, pl.Datetime):
             return
         self.given = self.text()
-        self.short_years = dates.short_years(self.given)
+        self.short_years = short_years(self.given)
         self.latest_year = self.table.options.latest_year or self.type.latest_year
         if self.latest_year is None and self.training and self.short_years:
-            self.latest_year = dates.choose_latest_year(self.short_years)
-        self.readings = dates.read_dates(self.given, self.latest_year or dates.USUAL_LATEST_YEAR)
+            self.latest_year = choose_latest_year(self.short_years)
+        self.readings = read_dates(self.given, self.latest_year or USUAL_LATEST_YEAR)
         lead = self.readings["day-first"].count() - self.readings["month-first"].count()
         if lead:
-            self.habits.date_orders.setdefault(self.name, dates.ORDERS[lead < 0])
+            self.habits.date_orders.setdefault(self.name, DATE_ORDERS[lead < 0])
 
     def values(self) -> pl.Series:
         if self.cells.dtype in (pl.Date, pl.Datetime):
-            timestamps = self.cells.dt.epoch("us").cast(dates.TIMESTAMP)
+            timestamps = self.cells.dt.epoch("us").cast(TIMESTAMP)
             self.latest_year = self.table.options.latest_year
         else:
             timestamps = self._from_text()
@@ -326,13 +402,13 @@ class _Dates(_Column):
         else:
             timestamps = self.readings["day-first"].fill_null(self.readings["month-first"])
         if self.short_years:
-            latest_year = self.latest_year or dates.USUAL_LATEST_YEAR
+            latest_year = self.latest_year or USUAL_LATEST_YEAR
             self.remark(
                 f"in column {self.name!r}, two-digit years are read as {latest_year - 99} to "
                 f"{latest_year}. --latest-year changes that."
             )
         if timestamps.count() < self.given.count():
-            serial = dates.from_numbers(self.given.cast(pl.Float64, strict=False))
+            serial = dates_from_numbers(self.given.cast(pl.Float64, strict=False))
             if serial.count():
                 self.remark(f"the numbers in column {self.name!r} are read as spreadsheet dates.")
             timestamps = timestamps.fill_null(serial)
@@ -371,7 +447,7 @@ class _Times(_Column):
         if self.cells.dtype == (pl.Time if self.type.kind == "time" else pl.Duration):
             return self.cells
         text = self.text()
-        times = self.complete(text, dates.read_times(text))
+        times = self.complete(text, read_times(text))
         return times if self.type.kind == "time" else times.cast(pl.Int64).cast(pl.Duration("ns"))
 
 

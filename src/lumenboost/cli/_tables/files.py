@@ -1,38 +1,45 @@
-"""Opens a file as a table. The format is told by the content, since names often mislead."""
+"""Opens a file as a table, or several: those of a folder, or those that a pattern matches.
+
+The format is told by the content, since names often mislead.
+"""
 
 import codecs
+import glob
 import gzip
 import hashlib
 import io
+import math
+import re
 import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO
 
-import chardet
+import charset_normalizer
+import polars as pl
 
 from lumenboost._errors import did_you_mean
-from lumenboost.cli._console import note, warning
+from lumenboost.cli._console import listed, note, warning
 from lumenboost.cli._failures import DataError, UsageError, blame
 from lumenboost.cli._read_options import ReadOptions, TrainingFile
-from lumenboost.cli._tables.delimited import read_delimited
-from lumenboost.cli._tables.faults import Faults
-from lumenboost.cli._tables.folders import files_at, open_together
+from lumenboost.cli._tables.formats import read_delimited, read_parquet, read_workbook
 from lumenboost.cli._tables.libsvm import is_libsvm, read_libsvm
-from lumenboost.cli._tables.parquet import read_parquet
-from lumenboost.cli._tables.table import Request, Table
-from lumenboost.cli._tables.workbook import read_workbook
+from lumenboost.cli._tables.table import FILE_STEP, Batch, Faults, NoRows, Request, Table
 
 _GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _HEAD_BYTES = 4 << 20
 # A table has too little prose to tell one legacy code page from another; those need --encoding.
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")
+# The first that fits is taken. UTF-16 fits only with a byte-order mark.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252"]
+
+
+_SUFFIXES = (".parquet", ".parq", ".pq", ".csv", ".tsv")
 
 
 @contextmanager
@@ -46,10 +53,10 @@ def open_table(
     trained_on, faults = trained_on or TrainingFile(), Faults(options.skip_lines)
     request = Request(trained_on.meanings_added_to(options), [*expected], trained_on, faults)
     open_one = partial(_open_file, request=request)
-    files = None if str(path) == "-" else files_at(path)
+    files = None if str(path) == "-" else _files_at(path)
     if files is not None and (options.skip_lines or options.keep_lines):
         raise UsageError("--skip-lines and --keep-lines point into one file, and not into several.")
-    opening = open_one(path) if files is None else open_together(str(path), files, open_one)
+    opening = open_one(path) if files is None else _open_together(str(path), files, open_one)
     with faults.reported(), opening as table:
         _warn_of_idle_flags(table)
         yield table
@@ -117,6 +124,8 @@ def _open(name: str, path: Path, request: Request, resources: ExitStack) -> Tabl
     is_gzipped = file.peek(2).startswith(_GZIP)
     content = resources.enter_context(gzip.GzipFile(fileobj=file)) if is_gzipped else file
     head = content.read(_HEAD_BYTES)
+    while not head[-2:].isascii() and (more := content.read(2)):  # not to end within a character
+        head += more
     content.seek(0)
     if head.startswith(_PARQUET) and b"\0" in head:
         return read_parquet(name, _spool(content, resources) if is_gzipped else path, request)
@@ -146,9 +155,13 @@ def _warn_of_idle_flags(table: Table) -> None:
 
 
 def _encoding_of(name: str, head: bytes, earlier: str | None) -> str:
-    encoding = chardet.detect(
-        head, max_bytes=_HEAD_BYTES, include_encodings=_ENCODINGS, compat_names=False
-    )["encoding"]
+    # No threshold: by the standards of prose, any table is noise.
+    fits = charset_normalizer.from_bytes(
+        head, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    encoding = min((fit.encoding for fit in fits), key=_ENCODINGS.index, default=None)
+    if encoding != "utf_16" and head.count(0) > len(head) // 10:
+        encoding = None  # binary, or UTF-16 with no mark
     if earlier and _may_be_in(earlier, head, encoding):
         note(f"{name} is read as {earlier}, as in training. --encoding changes that.")
         return earlier
@@ -165,5 +178,88 @@ def _encoding_of(name: str, head: bytes, earlier: str | None) -> str:
 def _may_be_in(earlier: str, head: bytes, detected: str | None) -> bool:
     """UTF-8 and a byte-order mark speak for themselves, and code pages do not."""
     if b"\0" in "a".encode(earlier):
-        return b"\0" in head and detected != "utf-16"
+        return b"\0" in head and detected != "utf_16"
     return detected in (None, "ascii", "cp1252") and "utf-8" not in codecs.lookup(earlier).name
+
+
+def _files_at(path: Path) -> list[Path] | None:
+    """Return the files that a folder or pattern stands for, or None if `path` is neither."""
+    if path.is_dir():
+        found = [file for file in path.rglob("*") if _is_visible(file, path) and file.is_file()]
+        files = [
+            file for file in found if file.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
+        ]
+        if not files:
+            raise DataError(f"The folder {path} has no Parquet, CSV or TSV files.")
+        if others := sorted({file.name for file in found} - {file.name for file in files}):
+            note(f"{path}: not read, since not named as Parquet, CSV or TSV: {listed(others)}.")
+        if keys := {
+            part for file in files for part in file.relative_to(path).parent.parts if "=" in part
+        }:
+            note(f"{path}: the names of folders, such as {min(keys)}, do not become columns.")
+    elif not path.exists() and re.search(r"[*?\[]", str(path)):
+        matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207 - may be absolute
+        files = [file for file in matches if file.is_file()]
+        if not files:
+            raise DataError(f"No file matches {path}.")
+    else:
+        return None
+    return sorted(files, key=_natural_order)
+
+
+def _is_visible(file: Path, folder: Path) -> bool:
+    """Writers of partitioned tables leave markers such as _SUCCESS and .crc files."""
+    return not any(part.startswith((".", "_")) for part in file.relative_to(folder).parts)
+
+
+def _natural_order(file: Path) -> list[int | str]:
+    """Put part.2 before part.10."""
+    pieces = re.split("([0-9]+)", str(file))
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
+
+
+@contextmanager
+def _open_together(
+    name: str, files: Sequence[Path], open_one: Callable[[Path], AbstractContextManager[Table]]
+) -> Iterator[Table]:
+    """Read the files one after another, each under the column names of the first."""
+
+    def batches() -> Generator[Batch, None, None]:
+        for number, file in enumerate(files):
+            with open_one(file) as table:
+                columns = _matching_columns(table, first)
+                try:
+                    for batch in table.batches:
+                        cells = batch.cells.select(columns)
+                        yield replace(batch, cells=cells, lines=batch.lines + number * FILE_STEP)
+                except NoRows:
+                    continue
+
+    with open_one(files[0]) as first:
+        if first.is_sparse or first.is_workbook:
+            raise DataError(f"{first.name}: only Parquet, CSV and TSV files can be read together.")
+    with closing(batches()) as opened:
+        yield replace(
+            first, name=name, batches=_at_least_one(opened, name), files=[*map(str, files)]
+        )
+
+
+def _at_least_one(batches: Iterator[Batch], name: str) -> Iterator[Batch]:
+    if (first := next(batches, None)) is None:
+        raise NoRows(f"{name} has no rows of data.")
+    yield first
+    del first
+    yield from batches
+
+
+def _matching_columns(table: Table, first: Table) -> list[pl.Expr]:
+    if (
+        table.is_sparse
+        or table.is_workbook
+        or (table.separator is None) != (first.separator is None)
+    ):
+        raise DataError(f"{table.name} and {first.name} are not of the same format.")
+    sources = [table.require(name, f"which {first.name} has") for name in first.columns]
+    if spare := [name for name in table.columns if name not in sources]:
+        raise DataError(f"{table.name} has columns that {first.name} lacks: {listed(spare)}.")
+    return [pl.col(source).alias(name) for source, name in zip(sources, first.columns, strict=True)]

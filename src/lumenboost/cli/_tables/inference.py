@@ -1,16 +1,25 @@
-"""Decides what a column holds. Numbers and dates never become categories in silence."""
+"""Decides what a column holds. Numbers and dates never become categories in silence.
 
+Codes that are written in digits, such as postcodes and phone numbers, are told from quantities.
+"""
+
+import re
 from collections.abc import Callable
 
 import polars as pl
 
 from lumenboost.cli._console import note, warning
-from lumenboost.cli._tables.codes import find_code, find_possible_code
+from lumenboost.cli._tables.cells import (
+    MissingValues,
+    are_numbers,
+    is_same_unit,
+    name_key,
+    read_dates,
+    read_numbers,
+    read_times,
+)
 from lumenboost.cli._tables.columns import Kind
-from lumenboost.cli._tables.dates import read_dates, read_times
-from lumenboost.cli._tables.numbers import are_numbers, is_same_unit, read_numbers
 from lumenboost.cli._tables.table import Table
-from lumenboost.cli._tables.text import MissingValues
 
 # A stray cell that the sample misses is found when the whole column is converted.
 _SAMPLE_ROWS = 2000
@@ -27,6 +36,15 @@ _TYPED_KINDS: dict[type, Kind] = {
     pl.Time: "time",
     pl.Duration: "duration",
 }
+
+
+_PADDED = r"^0[0-9]+$"
+_PHONE = r"^\+[0-9]{8,}$"
+# Programs write 1E+05 or 1.0E5, and people 1e5.
+_LIKE_EXPONENT = r"^[0-9]+E[0-9]+$"
+_FRACTION = r"[.,][0-9]*[1-9]"
+_SHORTEST_ID = 9
+_CODE_NAMES = re.compile(r"(zip|post|postal)code$|^(zip|plz|ssn|isbn)$|phone(no|number)?$")
 
 
 def infer_kind(
@@ -72,7 +90,7 @@ def infer_feature_kind(cells: pl.Series, table: Table) -> Kind | None:
             f"categories. --numeric {name!r} reads it as numbers."
         )
         return "category"
-    if code := find_possible_code(name, _spread_sample(cells).cast(pl.String)):
+    if code := _find_possible_code(name, _spread_sample(cells).cast(pl.String)):
         note(
             f"{table.name}: column {name!r} is read as numbers. If values such as {code!r} are "
             f"codes, give --categorical {name!r} or --id {name!r}; if not, --numeric {name!r}."
@@ -138,3 +156,30 @@ def _warn_of_mixture(table: Table, sample: pl.Series, fits: pl.Series) -> None:
         f"{word!r}, so all are read as categories. Give --categorical {sample.name!r} if that is "
         f"right, or --na-value {word!r} if such text means a missing value."
     )
+
+
+def find_code(cells: pl.Series) -> str | None:
+    """Return a cell which shows that a column of numbers holds codes, if there is one."""
+    suspects = cells.filter(cells.str.contains(f"{_PADDED}|{_PHONE}|{_LIKE_EXPONENT}"))
+    if suspects.is_empty() or cells.str.contains(_FRACTION).any():
+        return None
+    digits = cells.filter(cells.str.contains("[0-9]"))
+    if digits.str.contains(_PHONE).all():
+        return digits[0]
+    if digits.str.len_bytes().n_unique() > 1:
+        suspects = suspects.filter(suspects.str.contains(_PADDED))
+    else:
+        suspects = suspects.filter(~suspects.str.contains(_PHONE))
+    return suspects[0] if len(suspects) else None
+
+
+def _find_possible_code(name: str, sample: pl.Series) -> str | None:
+    """Return a cell that may be a code, or as well a quantity such as a Unix time."""
+    digits = sample.filter(sample.str.contains("[0-9]"))
+    if digits.is_empty() or not digits.str.contains(r"^\+?[0-9][0-9 E]*$").all():
+        return None
+    if len(odd := digits.filter(digits.str.contains(_LIKE_EXPONENT))):
+        return odd[0]
+    lengths = digits.str.count_matches("[0-9]")
+    are_long = (lengths >= _SHORTEST_ID).all() and (lengths.n_unique() == 1 or (lengths > 15).any())
+    return digits[0] if are_long or _CODE_NAMES.search(name_key(name)) else None

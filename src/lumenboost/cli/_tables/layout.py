@@ -12,10 +12,15 @@ import polars as pl
 
 from lumenboost.cli._console import listed, note, warning
 from lumenboost.cli._failures import DataError
-from lumenboost.cli._tables.faults import MOST_PER_COLUMN
-from lumenboost.cli._tables.numbers import are_numbers
-from lumenboost.cli._tables.table import FILE_STEP, Batch, Table, concatenate, marking_the_last
-from lumenboost.cli._tables.text import MissingValues, name_key, tidy, usable_name
+from lumenboost.cli._tables.cells import MissingValues, are_numbers, name_key, tidy, usable_name
+from lumenboost.cli._tables.table import (
+    FILE_STEP,
+    MOST_PER_COLUMN,
+    Batch,
+    Table,
+    concatenate,
+    marking_the_last,
+)
 
 HEAD_ROWS = 100
 _TAIL_ROWS = 10
@@ -24,15 +29,6 @@ _TOTALS_LABEL = re.compile(
     r"|summe|gesamt(summe|ergebnis)?|totale|totaal|total général|suma|итого|合計|合计",
     re.IGNORECASE,
 )
-
-
-def grid(columns: Sequence[pl.Series], lines: pl.Series, *, is_padded: bool = True) -> Batch:
-    """Return text cells without their padding, and null where empty."""
-    cells = pl.DataFrame({str(index): column for index, column in enumerate(columns)})
-    if is_padded:
-        stripped = cells.select(pl.all().str.strip_chars())
-        cells = stripped.select(pl.when(pl.all() != "").then(pl.all()))
-    return Batch(cells, lines)
 
 
 def _without_blank_rows(batch: Batch, blanks_out: list[int]) -> Batch:

@@ -7,8 +7,7 @@ from typing import TextIO
 
 import polars as pl
 
-from lumenboost._data.text_files import ParsedFile, parse_libsvm
-from lumenboost._errors import XGBoostError
+from lumenboost._data.disk.text_files import numbered_lines, parse_libsvm
 from lumenboost.cli._failures import DataError, blame
 from lumenboost.cli._read_options import ReadOptions
 from lumenboost.cli._tables import table
@@ -33,23 +32,9 @@ def read_libsvm(name: str, stream: TextIO, request: Request) -> Table:
 
 
 def _batches(name: str, stream: TextIO, options: ReadOptions) -> Iterator[Batch]:
-    skipped, start = options.skipped(), 1
-    while lines := stream.readlines(table.BATCH_BYTES):
-        numbers = []
-        for index, line in enumerate(lines):
-            if any(start + index in gap for gap in skipped):
-                lines[index] = "\n"
-            elif line.partition("#")[0].strip():
-                numbers.append(start + index)
-        features, fields = _parse(name, "".join(lines).encode(), start)
-        yield Batch(pl.DataFrame(fields), pl.Series(numbers, dtype=pl.Int64), features)
-        start += len(lines)
-
-
-def _parse(name: str, text: bytes, first_line: int) -> ParsedFile:
-    with blame(DataError, name):
-        try:
-            return parse_libsvm(text)
-        except XGBoostError:
-            # Fail again behind blank lines, so that the message counts from the top of the file.
-            return parse_libsvm(b"\n" * (first_line - 1) + text)
+    for chunk in numbered_lines(stream, table.BATCH_BYTES):
+        for gap in options.skipped():
+            chunk = chunk.filter(~pl.col("line").is_between(gap.start, gap.stop, closed="left"))
+        with blame(DataError, name):
+            features, fields, lines = parse_libsvm([chunk])
+        yield Batch(pl.DataFrame(fields), lines.cast(pl.Int64), features)

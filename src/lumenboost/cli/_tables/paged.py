@@ -11,7 +11,7 @@ from typing import Any, overload
 import numpy as np
 import polars as pl
 
-from lumenboost._data.cache_files import CacheFile, CacheFolder
+from lumenboost._data.disk.external_memory import CacheFile, CacheFolder
 from lumenboost._types import Longs
 from lumenboost.cli._console import note
 from lumenboost.cli._failures import DataError, UsageError

@@ -1,0 +1,1 @@
+"""Features as trees are grown from them: sorted columns, cuts, and pages of codes."""

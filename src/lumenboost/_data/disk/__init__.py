@@ -1,0 +1,1 @@
+"""Data in files: external memory, saved matrices, LIBSVM and CSV."""

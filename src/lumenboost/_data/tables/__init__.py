@@ -1,0 +1,1 @@
+"""What a user passed, as `Features`, a `Schema` and `Targets`."""
