@@ -6,8 +6,8 @@ TOOLS_VENV := $(VENV)-tools
 
 # The tests that drive kernels hardest.
 KERNEL_TESTS := tests/compiler tests/runtime tests/trees/test_hist.py tests/trees/test_exact.py \
-	tests/trees/test_fixed_point.py tests/faults/test_degenerate_jobs.py tests/data/test_binning.py \
-	tests/data/test_transposing.py \
+	tests/trees/test_fixed_point.py tests/faults/test_degenerate_jobs.py tests/data/bins/test_binning.py \
+	tests/data/bins/test_sorted_columns.py \
 	tests/inference/test_margins.py tests/inference/test_shap.py tests/boosting/test_linear.py \
 	tests/objectives/test_derivatives.py tests/metrics/test_metric_values.py \
 	tests/model/test_fuzzing.py

@@ -10,12 +10,10 @@ from itertools import pairwise
 import numpy as np
 
 from lumenboost._data.binning import Binned
-from lumenboost._data.dataset import Dataset
+from lumenboost._data.dataset import Dataset, bin_reweighted
 from lumenboost._data.page_store import Need, PagedBins
 from lumenboost._data.pages import Coding, DensePage, Page
 from lumenboost._data.quantizing import Bins, bin_dataset, is_whole_in_memory
-from lumenboost._data.reweighting import reweighted_cuts
-from lumenboost._data.sorted_columns import sort_columns
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._model.tree import Tree
 from lumenboost._objectives import make_objective
@@ -394,31 +392,15 @@ _COSTLY_CODES = 1 << 20
 
 
 def _bins_for(dataset: Dataset, sample: RowSample, params: Params, n_threads: int) -> Bins:
-    max_bin = params.max_bin
     if dataset.binned is not None:
         _check_prebinned(dataset.binned, params)
         return dataset.binned
-    if _renews_cuts(params):
-        return _bin_by_hessians(dataset, sample, max_bin, n_threads)
-    made_for, binned = dataset.cache.get("binned", (None, None))
-    if made_for is None or made_for[0] != max_bin or made_for[1] is not dataset.targets.weights:
-        binned = bin_dataset(dataset, max_bin, dataset.targets.row_weights(), n_threads)
-        dataset.cache["binned"] = (max_bin, dataset.targets.weights), binned
-    return binned
-
-
-def _bin_by_hessians(dataset: Dataset, sample: RowSample, max_bin: int, n_threads: int) -> Bins:
+    if not _renews_cuts(params):
+        return bin_dataset(dataset, params.max_bin, n_threads)
     weights = np.maximum(sample.hessians[0], 0)
     if len(sample.kept):
         weights *= sample.kept
-    if not is_whole_in_memory(dataset):
-        return bin_dataset(dataset, max_bin, weights, n_threads)
-    dataset.check_codes()
-    if "sorted columns" not in dataset.cache:
-        dataset.cache["sorted columns"] = sort_columns(dataset.features, n_threads)
-    columns, kind = dataset.cache["sorted columns"], dataset.schema.is_categorical
-    cuts = reweighted_cuts(columns, weights, kind, max_bin, n_threads)
-    return bin_dataset(dataset, max_bin, None, n_threads, cuts)
+    return bin_reweighted(dataset, params.max_bin, weights, n_threads)
 
 
 def _renews_cuts(params: Params) -> bool:
