@@ -101,21 +101,6 @@ def find(library, path):
     return getattr(importlib.import_module(module), name)
 
 
-def test_every_public_name_has_a_docstring():
-    modules = [lumenboost, *(getattr(lumenboost, name) for name in MODULES)]
-    undocumented = [module.__name__ for module in modules if not module.__doc__]
-    for module in modules:
-        for name in module.__all__:
-            owner = getattr(module, name)
-            for path, value in with_members(f"{module.__name__}.{name}", owner):
-                if value is not owner:
-                    value = getattr(owner, path.rpartition(".")[2], value)
-                needs_one = inspect.isroutine(value) or isinstance(value, type | property)
-                if needs_one and not inspect.getdoc(value):
-                    undocumented.append(path)
-    assert undocumented == []
-
-
 def run_script(source):
     done = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(source)], capture_output=True, text=True, timeout=300

@@ -13,7 +13,7 @@ from sklearn.base import ClassifierMixin as XGBClassifierBase
 from sklearn.base import RegressorMixin as XGBRegressorBase
 from sklearn.model_selection import StratifiedKFold as XGBStratifiedKFold
 
-from lumenboost._data.adapters import frame_reader
+from lumenboost._data.tables.adapters import frame_reader
 
 __all__ = [
     "SKLEARN_INSTALLED",

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lumenboost._data.features import DenseFeatures
+from lumenboost._data.tables.features import DenseFeatures
 from lumenboost._inference.predictor import Predictor
 from lumenboost.core import DMatrix
 from lumenboost.core._booster import booster_of, predictor_of, rows_of, shaped

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from lumenboost._data.binning import bin_features
-from lumenboost._data.dense import ArrayFeatures
+from lumenboost._data.bins.binning import bin_features
+from lumenboost._data.tables.features import ArrayFeatures
 from lumenboost._params import Params
 from lumenboost.auto import _table
 from lumenboost.auto._training import _make_table

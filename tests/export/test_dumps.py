@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lumenboost._data.schema import Schema
+from lumenboost._data.tables.schema import Schema
 from lumenboost._model.model import TrainingData
 from lumenboost.core import XGBoostError
 from tests.support.model_files import booster_of, chain, expected, stored_booster, stump

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lumenboost._data.schema import Schema
+from lumenboost._data.tables.schema import Schema
 from lumenboost._export.importance import IMPORTANCE_TYPES, importances
 from lumenboost._inference.predictor import Predictor
 from lumenboost._params import Params

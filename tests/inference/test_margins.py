@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from lumenboost._data.adapters import adapt
-from lumenboost._data.dense import ArrayFeatures
+from lumenboost._data.tables.adapters import adapt
+from lumenboost._data.tables.features import ArrayFeatures
 from lumenboost._errors import XGBoostError
 from lumenboost._inference import margins as inference
 from lumenboost._inference import rows

@@ -4,7 +4,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
-from lumenboost._data.schema import Clock, Schema
+from lumenboost._data.tables.schema import Clock, Schema
 from lumenboost.core import XGBoostError
 from lumenboost.plotting import plot_tree, to_graphviz
 from tests.support.model_files import booster_of, stored_booster, stump

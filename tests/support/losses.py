@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._metrics import make_metric
 from lumenboost._objectives import make_objective
 from lumenboost._params import Params

@@ -6,7 +6,7 @@ import polars as pl
 import pyarrow as pa
 
 import lumenboost
-from lumenboost._data.adapters import adapt
+from lumenboost._data.tables.adapters import adapt
 
 FRAME_LIBRARIES = {
     "pandas": pd.DataFrame,

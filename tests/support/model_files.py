@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import lumenboost
-from lumenboost._data.schema import Schema
+from lumenboost._data.tables.schema import Schema
 from lumenboost._model import files
 from lumenboost._model.forest import Forest, Round
 from lumenboost._model.model import Model

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse
 
-from lumenboost._data.adapters import adapt
+from lumenboost._data.tables.adapters import adapt
 from lumenboost._model.forest import Forest, Round
 from lumenboost._model.tree import NO_CHILD, NODE, Tree
 

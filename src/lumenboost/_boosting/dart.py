@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lumenboost._data.features import Features
+from lumenboost._data.tables.features import Features
 from lumenboost._inference.margins import add_trees
 from lumenboost._model.forest import Forest
 from lumenboost._model.tree import Tree

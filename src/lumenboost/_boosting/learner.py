@@ -20,8 +20,8 @@ from lumenboost._boosting.checks import check_params
 from lumenboost._boosting.dart import draw_dropout
 from lumenboost._boosting.margins import Margins
 from lumenboost._data.dataset import Dataset
-from lumenboost._data.schema import Schema
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.schema import Schema
+from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import XGBoostError
 from lumenboost._inference.predictor import (
     Predictor,

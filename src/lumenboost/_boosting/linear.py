@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lumenboost._data.bins.sorted_columns import SparseColumns
 from lumenboost._data.dataset import Dataset
-from lumenboost._data.features import DenseFeatures, Features
-from lumenboost._data.transposing import SparseColumns
+from lumenboost._data.tables.features import DenseFeatures, Features
 from lumenboost._errors import XGBoostError
 from lumenboost._model.model import LinearModel
 from lumenboost._params import Params

@@ -6,8 +6,8 @@ import numpy as np
 
 from lumenboost._boosting.dart import LeafValues
 from lumenboost._data.dataset import Dataset
-from lumenboost._data.features import Features
-from lumenboost._data.schema import Schema
+from lumenboost._data.tables.features import Features
+from lumenboost._data.tables.schema import Schema
 from lumenboost._inference.margins import add_margins, add_trees
 from lumenboost._inference.predictor import intercepts_of, starting_margins
 from lumenboost._model.forest import Forest

@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lumenboost._data.schema import FEATURE_TYPES, Schema
+from lumenboost._data.tables.schema import FEATURE_TYPES, Schema
 from lumenboost._errors import XGBoostError
 from lumenboost._model.tree import NO_CHILD, Tree
 from lumenboost._paths import accessing

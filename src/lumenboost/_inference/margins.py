@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lumenboost._data.features import Features
+from lumenboost._data.tables.features import Features
 from lumenboost._inference.linear import add_linear_margins
 from lumenboost._inference.packing import pack_trees
 from lumenboost._inference.row_sets import BLOCK_ROWS, SetIndex, SplitSets, index_splits

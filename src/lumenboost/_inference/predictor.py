@@ -10,12 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lumenboost._data.adapters import adapt
 from lumenboost._data.dataset import Dataset
-from lumenboost._data.dense import ArrayFeatures
-from lumenboost._data.features import DenseFeatures, Features, SparseFeatures
-from lumenboost._data.fields import read_base_margin
-from lumenboost._data.sparse import select_rows
+from lumenboost._data.tables.adapters import adapt
+from lumenboost._data.tables.features import (
+    ArrayFeatures,
+    DenseFeatures,
+    Features,
+    SparseFeatures,
+    select_rows,
+)
+from lumenboost._data.tables.fields import read_base_margin
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._inference.margins import add_margins, leaf_indices, single_row_margins
 from lumenboost._model.derived import (

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lumenboost._data.features import DenseFeatures, Features, SparseRows
+from lumenboost._data.tables.features import DenseFeatures, Features, SparseRows
 from lumenboost._inference.packing import SET_SHIFT, PackedTrees
 from lumenboost._inference.rows import Rows, by_layout
 from lumenboost._runtime import inline_kernel, kernel

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from lumenboost._data.features import DenseFeatures, Features, SparseFeatures, SparseRows
+from lumenboost._data.tables.features import DenseFeatures, Features, SparseFeatures, SparseRows
 from lumenboost._errors import XGBoostError
 from lumenboost._runtime import by_first_argument, get_team, inline_kernel, parallel
 from lumenboost._runtime.arrays import TupleKind, kind_of

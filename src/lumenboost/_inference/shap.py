@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from lumenboost._data.features import Features
+from lumenboost._data.tables.features import Features
 from lumenboost._inference.linear import write_linear_terms
 from lumenboost._inference.margins import PreparedTrees, prepare
 from lumenboost._inference.rows import check_shapes

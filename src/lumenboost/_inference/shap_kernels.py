@@ -25,7 +25,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lumenboost._data.features import Features
+from lumenboost._data.tables.features import Features
 from lumenboost._inference.row_sets import BLOCK_ROWS, GROUPS, SetIndex, fill_sets
 from lumenboost._inference.rows import CYCLES_PER_CALL, RowLoop, Rows, task_rows
 from lumenboost._inference.shap_plan import Pairs, ShapPlan, parent_split

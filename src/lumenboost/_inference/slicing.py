@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lumenboost._data.features import Features
+from lumenboost._data.tables.features import Features
 from lumenboost._inference.packing import PackedTrees, value_index
 from lumenboost._inference.row_sets import (
     BLOCK_ROWS,

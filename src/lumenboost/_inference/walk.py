@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lumenboost._data.features import Features, SparseFeatures, SparseRows
+from lumenboost._data.tables.features import Features, SparseFeatures, SparseRows
 from lumenboost._inference.packing import (
     BITMAP_CODES,
     CODE_BITS,

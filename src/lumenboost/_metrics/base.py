@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._objectives import Objective
 from lumenboost._objectives.targets import Domain, labels_of, once_per_targets, single_label

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import XGBoostError
 from lumenboost._metrics.base import Metric, required_label
 from lumenboost._metrics.pointwise import PointwiseMetric, Term, mean_term

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import warn
 from lumenboost._metrics.base import Metric
 from lumenboost._metrics.classification import class_labels, has_hard_labels

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import XGBoostError
 from lumenboost._metrics.base import Metric, warn_if_outside
 from lumenboost._objectives.blocks import BLOCK, block_weights, count_blocks

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import XGBoostError
 from lumenboost._metrics.pointwise import PointwiseMetric, Term, mean_term
 from lumenboost._model.layout import list_text

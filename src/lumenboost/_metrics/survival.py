@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._metrics.base import Metric
 from lumenboost._metrics.pointwise import mean_term, ratio
 from lumenboost._objectives import Objective

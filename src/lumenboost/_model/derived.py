@@ -12,8 +12,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from lumenboost._data.features import DenseFeatures, Features
-from lumenboost._data.schema import Schema
+from lumenboost._data.tables.features import DenseFeatures, Features
+from lumenboost._data.tables.schema import Schema
 from lumenboost._errors import XGBoostError
 from lumenboost._types import Floats, Longs
 

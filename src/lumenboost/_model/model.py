@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lumenboost._data.schema import Schema
+from lumenboost._data.tables.schema import Schema
 from lumenboost._errors import XGBoostError
 from lumenboost._model.derived import DerivedColumn
 from lumenboost._model.forest import Forest

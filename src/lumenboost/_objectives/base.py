@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._model.model import Model
 from lumenboost._objectives.links import IDENTITY, LOG, Link

@@ -1,6 +1,6 @@
 """Losses for labels of two classes, or for several such labels at once."""
 
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._objectives.base import Problem
 from lumenboost._objectives.elementary import (
     LEAST_HESSIAN,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import warn
 from lumenboost._objectives.base import Objective
 from lumenboost._objectives.elementary import LARGEST, exp_double

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import warn
 from lumenboost._objectives.blocks import map_values
 from lumenboost._objectives.elementary import EPSILON, Single, sigmoid, softplus

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import XGBoostError
 from lumenboost._objectives.order import make_key, new_key_buffers, payload_of, sort_keys
 from lumenboost._objectives.targets import (

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._objectives.base import Objective
 from lumenboost._objectives.blocks import BLOCK, block_weights, count_blocks
 from lumenboost._objectives.elementary import ONE, ZERO, is_finite

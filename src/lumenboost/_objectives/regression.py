@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._objectives.elementary import EPSILON, ONE, TWO, Single, at_least, exp, log, log1p
 from lumenboost._objectives.links import LOG
 from lumenboost._objectives.pointwise import Derivatives, PointwiseObjective

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import XGBoostError
 from lumenboost._model.layout import list_text
 from lumenboost._model.model import Model

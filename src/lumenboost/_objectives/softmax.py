@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import XGBoostError
 from lumenboost._objectives.base import Objective
 from lumenboost._objectives.blocks import BLOCK, block_weights, count_blocks

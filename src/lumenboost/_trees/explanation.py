@@ -17,13 +17,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from lumenboost._data.binning import bin_features
-from lumenboost._data.cuts import Cuts
+from lumenboost._data.bins.binning import bin_features
+from lumenboost._data.bins.cuts import Cuts
+from lumenboost._data.bins.sorted_columns import SparseColumns, sort_columns
 from lumenboost._data.dataset import Dataset
-from lumenboost._data.features import DenseFeatures, Features
-from lumenboost._data.schema import Schema
-from lumenboost._data.sorted_columns import sort_columns
-from lumenboost._data.transposing import SparseColumns
+from lumenboost._data.tables.features import DenseFeatures, Features
+from lumenboost._data.tables.schema import Schema
 from lumenboost._errors import XGBoostError
 from lumenboost._inference.margins import leaf_indices
 from lumenboost._model.forest import Forest

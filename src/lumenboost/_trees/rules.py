@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._objectives import make_objective
 from lumenboost._params import Params
 from lumenboost._runtime import kernel

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._params import Params
 from lumenboost._runtime import get_team, inline_kernel, kernel, parallel
 from lumenboost._runtime.communicator import current_communicator

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lumenboost._boosting.trainer import Trainer
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._metrics import make_metric
 from lumenboost._model.forest import Forest, Round
 from lumenboost._model.model import Intercept, Model

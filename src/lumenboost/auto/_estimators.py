@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 
-from lumenboost._data.fields import as_array
+from lumenboost._data.tables.fields import as_array
 from lumenboost._errors import XGBoostError
 from lumenboost._export.importance import importances
 from lumenboost._inference.predictor import Predictor

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lumenboost._boosting.folds import deal, shuffle_within
-from lumenboost._data.fields import as_array, first_missing
+from lumenboost._data.tables.fields import as_array, first_missing
 from lumenboost._errors import XGBoostError
 from lumenboost._types import Flags, Longs
 

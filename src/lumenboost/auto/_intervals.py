@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lumenboost._data.schema import Schema
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.schema import Schema
+from lumenboost._data.tables.targets import Targets
 from lumenboost._model.model import Calibration
 from lumenboost._params import Params
 from lumenboost._types import Doubles, Floats, Longs

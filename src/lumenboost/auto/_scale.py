@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._objectives import objective_class
 from lumenboost._objectives.links import LOG

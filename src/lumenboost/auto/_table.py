@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from lumenboost._data.binning import Binned, bin_features
-from lumenboost._data.cuts import Cuts
+from lumenboost._data.bins.binning import Binned, bin_features
+from lumenboost._data.bins.cuts import Cuts
 from lumenboost._data.dataset import Dataset
-from lumenboost._data.dense import ArrayFeatures
-from lumenboost._data.schema import Schema
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.features import ArrayFeatures
+from lumenboost._data.tables.schema import Schema
+from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import XGBoostError
 from lumenboost._model.derived import Encoding, slots_of, widened_schema
 from lumenboost._params import Params

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from lumenboost._data.dataset import Dataset
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import XGBoostError
 from lumenboost._model.derived import dense_rows
 from lumenboost._model.model import Summary

@@ -17,10 +17,10 @@ from lumenboost.cli._options import RowColumns, TargetColumns
 from lumenboost.cli._read_options import ReadOptions
 from lumenboost.cli._saved_model import Recipe, SavedModel
 from lumenboost.cli._tables import libsvm
+from lumenboost.cli._tables.cells import blank
 from lumenboost.cli._tables.columns import ColumnType, TableReader
 from lumenboost.cli._tables.files import open_table
 from lumenboost.cli._tables.table import Batch, Table
-from lumenboost.cli._tables.text import blank
 from lumenboost.cli._training_table import answer_types_of, answers_in, find_all
 
 

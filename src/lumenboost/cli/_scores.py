@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._metrics import Metric, make_metric
 from lumenboost._objectives.links import IDENTITY
 from lumenboost.cli._console import show_table

@@ -15,13 +15,12 @@ from lumenboost.cli._options import Task, TrainingColumns
 from lumenboost.cli._read_options import ReadOptions
 from lumenboost.cli._saved_model import Recipe
 from lumenboost.cli._tables import libsvm
-from lumenboost.cli._tables.codes import find_code
+from lumenboost.cli._tables.cells import name_key
 from lumenboost.cli._tables.columns import ColumnType, Kind, TableReader
 from lumenboost.cli._tables.files import open_table
-from lumenboost.cli._tables.inference import infer_feature_kind, infer_kind
+from lumenboost.cli._tables.inference import find_code, infer_feature_kind, infer_kind
 from lumenboost.cli._tables.paged import PagedFrame, read_within
 from lumenboost.cli._tables.table import Batch, Table
-from lumenboost.cli._tables.text import name_key
 
 # With fewer rows than this, a real category may well not repeat.
 _ROWS_TO_TELL_IDS = 30

@@ -3,11 +3,13 @@
 from lumenboost._errors import XGBoostError
 from lumenboost.core._booster import Booster
 from lumenboost.core._build_info import build_info
-from lumenboost.core._data_iter import DataIter
-from lumenboost.core._matrix import DMatrix
-from lumenboost.core._matrix_categories import Categories
-from lumenboost.core._matrix_external import ExtMemQuantileDMatrix
-from lumenboost.core._matrix_quantile import QuantileDMatrix
+from lumenboost.core._matrix import (
+    Categories,
+    DataIter,
+    DMatrix,
+    ExtMemQuantileDMatrix,
+    QuantileDMatrix,
+)
 
 __all__ = [
     "Booster",

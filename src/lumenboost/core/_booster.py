@@ -19,7 +19,7 @@ from lumenboost._boosting import saved_params
 from lumenboost._boosting.dart import draw_dropout
 from lumenboost._boosting.learner import Learner
 from lumenboost._data.dataset import Dataset
-from lumenboost._data.schema import Schema
+from lumenboost._data.tables.schema import Schema
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._inference.predictor import Predictor, Rows
 from lumenboost._keywords import tolerates_positional
@@ -29,10 +29,7 @@ from lumenboost._model.layout import EXTRAS_ATTRIBUTE
 from lumenboost._model.model import LinearModel, Model
 from lumenboost._params import Params, Settings
 from lumenboost._types import Floats
-from lumenboost.core._data_iter import DataIter
-from lumenboost.core._matrix import DMatrix
-from lumenboost.core._matrix_arguments import read_missing
-from lumenboost.core._matrix_categories import Categories
+from lumenboost.core._matrix import Categories, DataIter, DMatrix, read_missing
 from lumenboost.core._objective import custom_scores, differentiate_with
 
 if TYPE_CHECKING:

@@ -9,8 +9,7 @@ import dask
 import numpy as np
 from distributed import Client
 
-from lumenboost._data.fields import as_array
-from lumenboost._data.labels import encode_labels
+from lumenboost._data.tables.fields import as_array, encode_labels
 from lumenboost._errors import XGBoostError
 from lumenboost._keywords import tolerates_positional
 from lumenboost._params import Params

@@ -13,14 +13,14 @@ import numpy as np
 from dask.sizeof import sizeof
 from distributed import Client, get_client
 
-from lumenboost._data.adapters import is_sparse
-from lumenboost._data.fields import as_array, first_missing
+from lumenboost._data.tables.adapters import is_sparse
+from lumenboost._data.tables.fields import as_array, first_missing
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._keywords import tolerates_positional
 from lumenboost._params import Params
 from lumenboost._types import Flags, Longs
 from lumenboost.core import Categories
-from lumenboost.core._matrix_arguments import read_missing
+from lumenboost.core._matrix import read_missing
 
 
 class Part:

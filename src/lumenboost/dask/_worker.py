@@ -13,12 +13,10 @@ import cloudpickle
 import numpy as np
 from distributed import get_worker, secede
 
-from lumenboost._data.batches import join_batches, read_batch
-from lumenboost._data.dataset import Dataset
-from lumenboost._data.quantizing import quantize
-from lumenboost._data.sparse import starts_from_counts
-from lumenboost._data.targets import Targets
-from lumenboost._data.workers import agree_on_columns
+from lumenboost._data.batches import agree_on_columns, join_batches, read_batch
+from lumenboost._data.dataset import Dataset, quantize
+from lumenboost._data.tables.features import starts_from_counts
+from lumenboost._data.tables.targets import Targets
 from lumenboost._runtime.communicator import current_communicator, using_communicator
 from lumenboost.callback import CallbackContainer, TrainingCallback
 from lumenboost.callback._callbacks import EvalsLog

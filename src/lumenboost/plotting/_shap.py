@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lumenboost._data.features import DenseFeatures, Features, SparseFeatures
-from lumenboost._data.schema import Schema
+from lumenboost._data.tables.features import DenseFeatures, Features, SparseFeatures
+from lumenboost._data.tables.schema import Schema
 from lumenboost._export.outline import feature_map
 from lumenboost._types import Doubles, Floats, Longs
 from lumenboost.core._booster import rows_of

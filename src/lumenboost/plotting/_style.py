@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from lumenboost._data.schema import Clock, Schema
+from lumenboost._data.tables.schema import Clock, Schema
 from lumenboost._export.outline import Question
 from lumenboost._inference.predictor import Predictor
 from lumenboost.core._booster import booster_of, predictor_of

@@ -14,7 +14,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from lumenboost._data.adapters import is_sparse
+from lumenboost._data.tables.adapters import is_sparse
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._export.importance import importances
 from lumenboost._inference.predictor import Predictor
@@ -27,7 +27,7 @@ from lumenboost.callback import EarlyStopping, TrainingCallback
 from lumenboost.config import get_config
 from lumenboost.core import Booster
 from lumenboost.core._booster import rows_of, shaped
-from lumenboost.core._matrix_arguments import read_missing
+from lumenboost.core._matrix import read_missing
 from lumenboost.sklearn._job import (
     Job,
     Sample,

@@ -9,9 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lumenboost._data.adapters import is_sparse
-from lumenboost._data.fields import as_array, read_floats
-from lumenboost._data.labels import classes_from_json, classes_to_json, encode_labels
+from lumenboost._data.tables.adapters import is_sparse
+from lumenboost._data.tables.fields import (
+    as_array,
+    classes_from_json,
+    classes_to_json,
+    encode_labels,
+    read_floats,
+)
 from lumenboost._errors import XGBoostError
 from lumenboost._types import Doubles, Floats
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lumenboost._boosting.folds import xgboost_order
-from lumenboost._data.fields import read_rows
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.fields import read_rows
+from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._keywords import tolerates_positional
 from lumenboost._params import Settings

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from lumenboost import _errors
-from lumenboost._data.schema import Schema
+from lumenboost._data.tables.schema import Schema
 from lumenboost._model import files
 from lumenboost._model.files import json_text, ubjson
 from lumenboost._model.layout import list_text

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import lumenboost
-from lumenboost._data.schema import Schema
+from lumenboost._data.tables.schema import Schema
 from lumenboost._model import files
 from lumenboost._model.layout import EXTRAS_ATTRIBUTE
 from lumenboost._model.model import TrainingData

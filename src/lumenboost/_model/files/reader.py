@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lumenboost._data.labels import classes_from_json
-from lumenboost._data.limits import MAX_COLUMNS
-from lumenboost._data.schema import Schema
+from lumenboost._data.tables.fields import classes_from_json
+from lumenboost._data.tables.schema import MAX_COLUMNS, Schema
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._model.derived import Encoding
 from lumenboost._model.files import json_text, ubjson

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lumenboost._data.categories import MAX_CATEGORIES
+from lumenboost._data.tables.categories import MAX_CATEGORIES
 from lumenboost._errors import XGBoostError
 from lumenboost._model.files.section import Section, to_float32
 from lumenboost._model.tree import NO_CHILD, NODE, Tree, join_nodes

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from lumenboost._data.labels import classes_to_json
-from lumenboost._data.schema import Schema
+from lumenboost._data.tables.fields import classes_to_json
+from lumenboost._data.tables.schema import Schema
 from lumenboost._errors import XGBoostError
 from lumenboost._model.files import ubjson
 from lumenboost._model.files.categories import write_categories

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lumenboost._data.targets import Targets
+from lumenboost._data.tables.targets import Targets
 from lumenboost._model.layout import UNSET_COUNT
 from lumenboost._objectives.base import Objective
 from lumenboost._objectives.elementary import ONE, ZERO

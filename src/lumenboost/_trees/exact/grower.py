@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
+from lumenboost._data.bins.sorted_columns import sort_columns
 from lumenboost._data.dataset import Dataset
-from lumenboost._data.sorted_columns import sort_columns
 from lumenboost._errors import XGBoostError
 from lumenboost._model.tree import NO_CHILD, NODE, Tree
 from lumenboost._params import Params

@@ -6,7 +6,7 @@ diverted rows in a bitmap of its own, which no other core writes to and which fi
 
 import numpy as np
 
-from lumenboost._data.sorted_columns import key_of, make_entry, prefetch_row, row_of
+from lumenboost._data.bins.sorted_columns import key_of, make_entry, prefetch_row, row_of
 from lumenboost._model.tree import NO_CHILD
 from lumenboost._runtime import Team, inline_kernel, kernel, parallel
 from lumenboost._runtime.intrinsics import copy_into, fill_zero

@@ -10,8 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lumenboost._data.sorted_columns import SortedColumns, key_of, prefetch_row, row_of, value_of
-from lumenboost._data.targets import Targets
+from lumenboost._data.bins.sorted_columns import (
+    SortedColumns,
+    key_of,
+    prefetch_row,
+    row_of,
+    value_of,
+)
+from lumenboost._data.tables.targets import Targets
 from lumenboost._params import Params
 from lumenboost._runtime import Team, inline_kernel, kernel, loop_kernel, parallel
 from lumenboost._runtime.intrinsics import copy_into, prefetch

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lumenboost._data.pages import Coding, DensePage, Page, SparsePage, locate_in_rows
+from lumenboost._data.bins.pages import Coding, DensePage, Page, SparsePage, locate_in_rows
 from lumenboost._runtime import (
     Struct,
     Team,

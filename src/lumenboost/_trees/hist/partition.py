@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lumenboost._data.pages import DensePage, Page, SparsePage, column_of, read_code
+from lumenboost._data.bins.pages import DensePage, Page, SparsePage, column_of, read_code
 from lumenboost._runtime import (
     Team,
     by_first_argument,

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lumenboost._data.pages import Coding
+from lumenboost._data.bins.pages import Coding
 from lumenboost._params import Params
 from lumenboost._runtime import Struct, inline_kernel, kernel
 from lumenboost._runtime.arrays import CACHE_LINE, aligned_zeros, per_thread

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from lumenboost._data.pages import Coding, DensePage, Page, SparsePage
-from lumenboost._data.sparse import starts_from_counts
+from lumenboost._data.bins.pages import Coding, DensePage, Page, SparsePage
+from lumenboost._data.tables.features import starts_from_counts
 from lumenboost._runtime import Struct, inline_kernel, kernel, loop_kernel
 from lumenboost._runtime.arrays import CACHE_LINE, aligned_zeros, per_thread
 from lumenboost._runtime.intrinsics import (
