@@ -95,7 +95,6 @@ class XGBModel(BaseEstimator):
     _kind: ClassVar[str | None] = None
     _job_type: ClassVar[type[Job]] = Job
     _Booster: Booster  # XGBoost's name for it, which other packages read and assign
-    evals_result_: History
     # Always there, since onnxmltools asks `get_xgb_params` only of estimators that have it.
     kwargs: Mapping[str, Any] = MappingProxyType({})
 
@@ -399,7 +398,7 @@ class XGBModel(BaseEstimator):
         self._Booster = booster
         self.__dict__.pop("evals_result_", None)
         if history:
-            self.evals_result_ = history
+            self.evals_result_: History = history
 
     # ---- Predicting ------------------------------------------------------------------------------
 
