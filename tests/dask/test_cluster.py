@@ -41,7 +41,7 @@ QUIET_CLUSTER = {
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
     with (
         dask.config.set(QUIET_CLUSTER),
         LocalCluster(n_workers=3, threads_per_worker=1, **options) as cluster,

@@ -20,7 +20,12 @@ Y = SIGNAL > 0
 @pytest.fixture
 def client(monkeypatch):
     monkeypatch.setattr(_train, "_SECONDS_TO_RESUME", 0.2)
-    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "memory_limit": 0}
+    options = {
+        "host": "127.0.0.1",
+        "protocol": "tcp",
+        "dashboard_address": "127.0.0.1:0",
+        "memory_limit": 0,
+    }
     with (
         dask.config.set({"distributed.worker.profile.enabled": False}),
         LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **options) as cluster,

@@ -45,7 +45,7 @@ def readers_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def no_screen_or_workers(monkeypatch):
     """Draw off screen, and make Dask's workers threads, which start seconds sooner."""
-    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     cluster = partial(distributed.LocalCluster, processes=False, **local)
     monkeypatch.setattr(distributed, "LocalCluster", cluster)
     plt.switch_backend("agg")

@@ -163,7 +163,7 @@ def test_rounds_are_chosen_and_a_changed_forest_is_packed_again():
     for start in range(10):
         check(range(start, 9))
     assert len(forest.cache) <= 6
-    forest.set_tree_weights(rng.random(9))
+    forest = forest.reweighted(rng.random(9))
     check(range(8, 9))
 
 
@@ -278,7 +278,7 @@ def test_the_short_cut_for_a_single_row(n_outputs):
         np.testing.assert_array_equal(found, expected)
     for unusual in (table[:2], table[:1, :2], table[:1].astype(">f4"), np.ones((1, 4), int)):
         assert single_row_margins(forest, range(forest.n_rounds), unusual, intercepts) is None
-    forest.set_tree_weights([0] * 140)
+    forest = forest.reweighted([0] * 140)
     np.testing.assert_array_equal(
         single_row_margins(forest, range(forest.n_rounds), table[:1], intercepts), intercepts
     )

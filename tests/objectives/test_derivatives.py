@@ -201,7 +201,9 @@ def test_intercept_link_and_saved_parameters_equal_the_oracle(name, weighted):
         theirs = booster.predict(matrix, output_margin=output_margin, strict_shape=True)[:1]
         np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-6)
     saved = next((value for key, value in learner["objective"].items() if "param" in key), {})
-    assert numbers_in(objective.saved_params()) == numbers_in(saved)
+    ours = objective.saved_params()
+    assert list(ours) == [key for key in learner["objective"] if "param" in key]
+    assert numbers_in(next(iter(ours.values()), {})) == numbers_in(saved)
 
 
 def numbers_in(saved):

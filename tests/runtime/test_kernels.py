@@ -13,7 +13,7 @@ import lumenboost
 root = pathlib.Path(lumenboost.__file__).parent
 for path in root.rglob("*.py"):
     parts = path.relative_to(root.parent).with_suffix("").parts
-    if not {"_compiler", "__main__"} & set(parts):
+    if not {"_compiler", "__main__", "site"} & set(parts):
         importlib.import_module(".".join(parts).removesuffix(".__init__"))
 print("lumenboost._trees.hist.grower" in sys.modules, {"numba", "llvmlite"} & set(sys.modules))
 print(lumenboost._runtime.random.derive(0, 0), "numba" in sys.modules)
