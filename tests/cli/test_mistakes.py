@@ -23,7 +23,7 @@ PRICE = f"{TRAIN} --target price --id ref"
         (f"{PRICE} --max-depth deep", 2, ["max_depth must be", "'deep'"]),
         (f"{PRICE} --objective reg:squareerror", 2, ["Did you mean 'reg:squarederror'?"]),
         (f"{PRICE} --eval-metric rsme", 2, ["Did you mean 'rmse'?"]),
-        (f"{PRICE} --device cuda", 2, ["CPUs only"]),
+        (f"{PRICE} --device tpu", 2, ["device must be"]),
         (f"{PRICE} --monotone-constraints aera=1", 2, ["Did you mean 'area'?"]),
         (f"{PRICE} --task ranking", 2, ["--group"]),
         (f"{PRICE} --task ranking --objective reg:gamma", 2, ["does not go with"]),

@@ -50,7 +50,7 @@ class Install:
         source = Path(lumenboost.__file__).parent
         without_caches = shutil.ignore_patterns("__pycache__")
         shutil.copytree(source / "_runtime", self.package / "_runtime", ignore=without_caches)
-        for name in "_errors.py", "_types.py":
+        for name in "_errors.py", "_thread_limits.py", "_types.py", "_version.py":
             shutil.copy(source / name, self.package)
         for name, text in [("__init__", ""), ("callee", CALLEE), ("caller", CALLER)]:
             (self.package / f"{name}.py").write_text(text)

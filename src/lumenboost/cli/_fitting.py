@@ -12,7 +12,6 @@ from lumenboost._data.labels import classes_to_json
 from lumenboost._metrics import make_metric
 from lumenboost._objectives import Objective, make_objective
 from lumenboost._params import Params
-from lumenboost._types import Floats
 from lumenboost.callback import EarlyStopping, TrainingCallback
 from lumenboost.cli._console import console, note
 from lumenboost.cli._examples import Examples
@@ -70,7 +69,7 @@ class Fit:
     stopped_early: bool = False
     """If so, some of the examples served only to choose the rounds."""
     curves: TrainingCallback.EvalsLog = field(default_factory=dict)
-    out_of_fold: Floats | None = None
+    out_of_fold: np.ndarray | None = None
     """AutoBoost's predictions for its own examples, each by the fold that did not learn from it."""
 
 

@@ -60,6 +60,8 @@ def score(
 ) -> dict[str, Score]:
     """Score by `metrics`, or else by those that the model was trained with and the usual ones."""
     params = model.booster._params
+    if model.objective == "binary:logitraw":  # score the probabilities that `predict` gives
+        params = params.merged({"objective": "binary:logistic"})
     objective, n_threads = make_objective(params), resolve_threads(params.nthread)
     usual = _USUAL_METRICS.get(model.objective, ())
     names = metrics or (*params.eval_metric, objective.default_metric, *usual)
