@@ -1,8 +1,7 @@
 """The estimators follow scikit-learn's rules."""
 
-from sklearn.utils.estimator_checks import parametrize_with_checks
-
 from lumenboost import AutoBoostClassifier, AutoBoostRegressor
+from tests.support.versions import parametrize_with_checks
 
 
 def known_exceptions(_):

@@ -203,7 +203,7 @@ def test_a_time_limit_cuts_the_work_short(monkeypatch, fit):
         ({"fit": {"time": Y, "groups": Y}}, "not both"),
         ({"fit": {"sample_weight": 0 * Y}}, "zero in every row"),
         ({"y": np.column_stack([Y, Y])}, "one column"),
-        ({"X": scipy.sparse.eye_array(300)}, "sparse"),
+        ({"X": scipy.sparse.dia_array(np.eye(300))}, "sparse"),
     ],
 )
 def test_mistakes_are_named(arguments, message):

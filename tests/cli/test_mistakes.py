@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.houses import NAMES, with_cell, with_header
+from tests.support.versions import needs
 
 TRAIN = "train houses.csv --output model.json"
 PRICE = f"{TRAIN} --target price --id ref"
@@ -11,7 +12,8 @@ PRICE = f"{TRAIN} --target price --id ref"
 @pytest.mark.parametrize(
     ("command", "code", "mentions"),
     [
-        ("trian", 2, ["train"]),
+        ("trian", 2, ["No such command"]),
+        pytest.param("trian", 2, ["train"], marks=needs("typer", "0.20", "suggestions")),
         (TRAIN, 2, ["--target", "'home city'"]),
         (f"{TRAIN} --target prize", 2, ["Did you mean 'price'?"]),
         (f"{TRAIN} --target zzz", 2, ["'ref', 'home city'", "--header"]),

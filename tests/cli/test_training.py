@@ -71,7 +71,7 @@ def test_the_task_follows_the_target_and_labels_come_back(shell, values, flags, 
 
 
 def test_held_out_scores_do_not_reward_memorising(shell):
-    noise = survey().with_columns(y=pl.col("y").shuffle(seed=1))
+    noise = survey().with_columns(y=pl.col("y").reverse())
     shell.write("t.csv", noise)
     result = shell.run("train t.csv -t y -o m.json -n 40 --json").json()
     held_out, fitted = result["scores"]["rmse"], shell.run("evaluate m.json t.csv --json").json()
@@ -80,7 +80,7 @@ def test_held_out_scores_do_not_reward_memorising(shell):
 
 
 def test_early_stopping_chooses_the_rounds_unless_they_are_given(shell):
-    shell.write("t.csv", survey().with_columns(y=pl.col("y").shuffle(seed=1)))
+    shell.write("t.csv", survey().with_columns(y=pl.col("y").reverse()))
     result = shell.run("train t.csv -t y -o m.json")
     assert "chosen by early stopping, fitted to all 400 rows" in result.out
     assert "Training: " in result.err

@@ -30,7 +30,7 @@ def allocated_by(work):
 @isolated
 def test_a_wide_sparse_table_stays_sparse(method):
     rng = np.random.default_rng(0)
-    X = scipy.sparse.random_array((50_000, 100_000), density=1e-4, rng=rng, dtype=np.float32)
+    X = scipy.sparse.random(50_000, 100_000, 1e-4, dtype=np.float32, random_state=rng)
     y = rng.integers(2, size=50_000)
     X = scipy.sparse.hstack([X.tocsc()[:, 1:], y[:, None]], format="csr")
     booster = lumenboost.train({"tree_method": method, "nthread": 2}, lumenboost.DMatrix(X, y), 2)

@@ -22,6 +22,7 @@ from sklearn.metrics import r2_score
 
 from lumenboost import Booster, DMatrix, QuantileDMatrix, XGBClassifier, XGBRegressor, train
 from tests.support import tables
+from tests.support.versions import POLARS_READS_ANY_DICTIONARY
 
 METHODS = ["hist", "approx", "exact"]
 SMALL = {"n_estimators": 6, "max_depth": 3, "n_jobs": 1}
@@ -50,8 +51,15 @@ def stored_copies(model, folder):
     return copies
 
 
-@pytest.mark.parametrize("library", LIBRARIES)
-@pytest.mark.parametrize("ports", [["Oslo", "Åbo", "Cádiz", "Bari", "Riga"], [40, -3, 7, 900, 0]])
+@pytest.mark.parametrize(
+    ("ports", "library"),
+    [
+        *((["Oslo", "Åbo", "Cádiz", "Bari", "Riga"], library) for library in LIBRARIES),
+        ([40, -3, 7, 900, 0], pd.DataFrame),
+        ([40, -3, 7, 900, 0], pa.Table.from_pandas),
+        pytest.param([40, -3, 7, 900, 0], pl.from_pandas, marks=POLARS_READS_ANY_DICTIONARY),
+    ],
+)
 def test_a_category_is_known_by_its_value(ports, library, tmp_path):
     def frame(values, order):
         return library(pd.DataFrame({"port": pd.Categorical(values, order)}))

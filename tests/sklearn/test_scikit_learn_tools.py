@@ -15,10 +15,10 @@ from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_html_repr
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from lumenboost import XGBClassifier, XGBRanker, XGBRegressor, XGBRFClassifier, XGBRFRegressor
 from tests.support import tables
+from tests.support.versions import parametrize_with_checks
 
 SMALL = {"n_estimators": 8, "max_depth": 3, "n_jobs": 1}
 GRADES = np.array(["poor", "fair", "good"])

@@ -65,7 +65,7 @@ def frame():
 def price_band(*names):
     """Return an expression that names equal bands of the price, cheapest first."""
     band = (pl.col("price").rank("ordinal") - 1) * len(names) // pl.len()
-    return band.replace_strict(range(len(names)), names).alias("price")
+    return band.replace_strict(dict(enumerate(names))).alias("price")
 
 
 def parquet(table):
@@ -191,7 +191,7 @@ FORMS = {
     ),
     "gzip": lambda: gzip.compress(text().encode()),
     "parquet": lambda: parquet(frame()),
-    "parquet of text": lambda: parquet(pl.read_csv(text().encode(), infer_schema=False)),
+    "parquet of text": lambda: parquet(pl.read_csv(text().encode(), infer_schema_length=0)),
     "parquet of categories": lambda: parquet(frame().cast({"home city": pl.Categorical})),
     "gzipped parquet": lambda: gzip.compress(parquet(frame())),
     "workbook": lambda: workbook({"Sales": _TYPED}),

@@ -58,6 +58,11 @@ class AutoBoost(BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
         return tags
 
+    def _more_tags(self) -> dict[str, Any]:
+        """The same tags, as scikit-learn asks for them before 1.6."""
+        inputs = ["2darray", "categorical", "string"]
+        return {"no_validation": True, "allow_nan": True, "X_types": inputs}
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_booster")
 

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import re
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ import typer
 
 from lumenboost.cli._failures import UsageError
 from lumenboost.cli._parameters import parameter_flags, read_config
+from lumenboost.cli._read_options import one_of
 
 Task = Literal["regression", "classification", "ranking"]
 
@@ -109,6 +111,7 @@ class TrainingColumns(TargetColumns):
         Task | None,
         typer.Option(
             metavar="KIND",
+            parser=one_of(Task),
             help="regression, classification or ranking. By default, told from the target.",
         ),
     ] = None
@@ -173,7 +176,10 @@ def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
         for name, group in groups.items():
             members = inspect.signature(group).parameters
             flags[name] = group(**{member: flags.pop(member) for member in members})
-        command(**flags)
+        try:
+            command(**flags)
+        except KeyboardInterrupt:  # to which an older Typer would give the code 1
+            sys.exit(130)
 
     flat = [flag for argument in arguments for flag in _flags_of(argument)]
     regrouped.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]

@@ -2,22 +2,38 @@
 
 import codecs
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 import typer
 
 from lumenboost.cli._failures import UsageError
 
 DateOrder = Literal["day-first", "month-first"]
+_DecimalMark = Literal["point", "comma"]
 
 LATEST_YEARS = range(1099, 10_000)
 
 _SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
-def _flag(metavar: str | None, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel="Reading the file")
+def one_of(literal: Any) -> Callable[[str], str]:
+    """Return the parser of a flag with a few choices. Typer reads a `Literal` only from 0.19 on."""
+    choices = get_args(literal)
+
+    def choice(text: str) -> str:
+        if (chosen := str(text).replace("_", "-")) not in choices:
+            raise typer.BadParameter(f"{text!r} is not one of {', '.join(map(repr, choices))}.")
+        return chosen
+
+    return choice
+
+
+def _flag(metavar: str | None, text: str, parser: Callable[[str], str] | None = None) -> Any:
+    return typer.Option(
+        metavar=metavar, help=text, parser=parser, rich_help_panel="Reading the file"
+    )
 
 
 @dataclass(frozen=True)
@@ -43,11 +59,16 @@ class ReadOptions:
         str | None, _flag("LINES", "Lines that look like names, units or totals, but are data.")
     ] = None
     decimal: Annotated[
-        Literal["point", "comma"] | None,
-        _flag("MARK", "point or comma: the decimal mark, for numbers like 1,234."),
+        _DecimalMark | None,
+        _flag(
+            "MARK",
+            "point or comma: the decimal mark, for numbers like 1,234.",
+            one_of(_DecimalMark),
+        ),
     ] = None
     dates: Annotated[
-        DateOrder | None, _flag("ORDER", "day-first or month-first, for dates like 01/02/2024.")
+        DateOrder | None,
+        _flag("ORDER", "day-first or month-first, for dates like 01/02/2024.", one_of(DateOrder)),
     ] = None
     latest_year: Annotated[
         int | None, _flag("YEAR", "The last year that two digits can mean, as in 3/14/62.")

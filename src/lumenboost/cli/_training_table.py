@@ -115,7 +115,7 @@ def answers_in(
         if labels.dtype.is_integer() and isinstance(classes[0], int):
             common = pl.Int64
         known = pl.Series(classes).cast(common)
-        labels = labels.cast(common).replace_strict(known, range(len(classes)), default=None)
+        labels = labels.cast(common).replace_strict(known, [*range(len(classes))], default=None)
     weights = None if recipe.weight is None else frame[recipe.weight]
     groups = None if recipe.group is None else frame[recipe.group]
     return Answers(recipe.target, labels, weights, groups)

@@ -158,9 +158,10 @@ def plot_learning_curves(
     ]
     if best_iteration is not None:
         lines.append(_mark_best(ax, best_iteration, [*curves.values()][-1]))
-    legend = ax.legend(lines, [line.get_label() for line in lines], edgecolor="none")
-    for text in legend.get_texts():
-        text.set(**_style.PLAIN_TEXT)
+    # The names come afterwards: before 3.10, Matplotlib would drop those that start with "_".
+    legend = ax.legend(lines, [" "] * len(lines), edgecolor="none")
+    for text, line in zip(legend.get_texts(), lines, strict=True):
+        text.set(text=line.get_label(), **_style.PLAIN_TEXT)
     ax.xaxis.get_major_locator().set_params(integer=True)
     ax.set(title="Learning curves", xlabel="Round")
     ax.set_ylabel(metric, **_style.PLAIN_TEXT)

@@ -259,6 +259,11 @@ class XGBModel(BaseEstimator):
         inputs.allow_nan = inputs.sparse = inputs.categorical = inputs.string = True
         return tags
 
+    def _more_tags(self) -> dict[str, Any]:
+        """The same tags, as scikit-learn asks for them before 1.6."""
+        inputs = ["2darray", "sparse", "categorical", "string"]
+        return {"no_validation": True, "allow_nan": True, "X_types": inputs}
+
     # ---- Fitting ---------------------------------------------------------------------------------
 
     @tolerates_positional

@@ -48,6 +48,9 @@ class XGBRegressor(RegressorMixin, XGBModel):
         tags.target_tags.multi_output = True
         return tags
 
+    def _more_tags(self) -> dict[str, Any]:
+        return {"multioutput": True}
+
 
 class XGBClassifier(ClassifierMixin, XGBModel):
     """Gradient boosting for two classes, several, or several yes-or-no labels at once.
@@ -80,6 +83,9 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+    def _more_tags(self) -> dict[str, Any]:
+        return {"multilabel": True}
 
     @cached_property
     def classes_(self) -> np.ndarray:

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from importlib.util import find_spec
 from time import monotonic
 from types import SimpleNamespace
 from typing import Any, TextIO
@@ -54,7 +55,8 @@ def can_draw() -> bool:
         or current_communicator().size > 1
     ):
         return False
-    return _in_notebook() or (_is_terminal(sys.stderr) and os.environ.get("TERM") != "dumb")
+    is_watched = _in_notebook() or (_is_terminal(sys.stderr) and os.environ.get("TERM") != "dumb")
+    return is_watched and find_spec("tqdm") is not None  # which the slim install lacks
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from lumenboost import DMatrix
 from lumenboost._data.tables import adapters
 from lumenboost.core import XGBoostError
 from tests.support.matrices import cells_of, schema_of
+from tests.support.versions import POLARS_READS_ANY_DICTIONARY, needs
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -41,6 +42,7 @@ TABLES = {
     "sliced": pa.table({"x": [1, 2, 3], "y": ["a", "b", "c"]}).slice(1),
     "one column": pa.chunked_array([[1.5], [2.5]]),
 }
+MARKS = {"one column": needs("pyarrow", "16", "streams of one column")}
 
 
 @pytest.fixture
@@ -48,7 +50,7 @@ def without_pyarrow(monkeypatch):
     monkeypatch.setattr(adapters, "find_spec", lambda name: None)
 
 
-@pytest.mark.parametrize("kind", TABLES)
+@pytest.mark.parametrize("kind", [pytest.param(k, marks=MARKS.get(k, ())) for k in TABLES])
 def test_a_stream_is_read_as_its_table(kind):
     ours, expected = DMatrix(Stream(TABLES[kind])), DMatrix(TABLES[kind])
     assert_array_equal(cells_of(ours), cells_of(expected))
@@ -77,7 +79,10 @@ def test_without_pyarrow_plain_columns_are_read(without_pyarrow):
     assert cells_of(DMatrix(Stream(TABLES["sliced"]))).tolist() == [[2, 0], [3, 1]]
 
 
-@pytest.mark.parametrize("kind", ["integer dictionary", "text dictionary"])
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param("integer dictionary", marks=POLARS_READS_ANY_DICTIONARY), "text dictionary"],
+)
 def test_without_pyarrow_dictionaries_are_reported(without_pyarrow, kind):
     with pytest.warns(UserWarning, match="Install pyarrow.*'x'"):
         assert DMatrix(Stream(TABLES[kind])).num_row() == 2

@@ -142,9 +142,9 @@ def test_categories_of_any_type_are_stored_as_integers_or_text(column, expected)
         pd.Series([1, 2], name="x"),
         pd.DataFrame({"x": pd.arrays.SparseArray([1, 2], fill_value=1)}),
         pd.DataFrame({"x": np.array([1, 2], dtype=object)}),
-        pl.Series("x", [1, 2], dtype=pl.Int128),
+        pl.Series("x", [1, 2], dtype=getattr(pl, "Int128", pl.Decimal(38, 0))),
         pl.LazyFrame({"x": [1, 2]}),
-        pa.record_batch({"x": pa.array(np.float16([1, 2]))}),
+        pa.RecordBatch.from_pydict({"x": pa.array(np.float16([1, 2]))}),
         pa.table({"x": [1, 2]}).to_reader(),
     ],
 )

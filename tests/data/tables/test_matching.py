@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -201,6 +202,8 @@ def test_local_time_against_time_without_a_zone_is_reported(library, read):
         stamps = [dt.datetime(2024, 1, day, tzinfo=zone and ZoneInfo(zone)) for day in (1, 2)]
         if library == "objects":
             return pd.DataFrame({"at": stamps}, dtype=object)
+        if library == "polars" and zone:  # the first releases would convert them to UTC
+            return pl.Series("at", stamps).dt.convert_time_zone(zone).to_frame()
         return FRAME_LIBRARIES[library]({"at": stamps})
 
     def stored(zone):

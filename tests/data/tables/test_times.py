@@ -55,7 +55,7 @@ COLUMNS = {
     "years": periods("Y", "1700", "2031", "9999"),
     "fiscal quarters": periods("Q-MAR", "2031Q1", "2031Q2", "2032Q1"),
     "months": periods("M", "1500-01", "2031-05", "9999-12"),
-    "first months": pd.Series(pd.PeriodIndex.from_ordinals([-23628, -23000, 0], freq="M")),
+    "first months": pd.Series([pd.Period(ordinal=n, freq="M") for n in (-23628, -23000, 0)]),
     "weeks": periods("W", "2031-05-05", "2031-05-12", "2031-05-19"),
     "days": periods("D", "1500-01-01", "2031-05-05", "9999-12-31"),
     "hours": periods("h", "2031-05-05 00:00", "2031-05-05 01:00", "2031-05-05 02:00"),
@@ -75,6 +75,14 @@ def test_categories_and_plain_times_stand_for_each_other(kind, route):
     assert_array_equal(read_under(schema_of(declared), plain[:1], route), [[2]])
     expected = cells_of(xgb.DMatrix(plain))
     assert_array_equal(read_under(schema_of(plain), declared, route), expected)
+
+
+@pytest.mark.parametrize("frequency", ["Y-JAN", "Q-AUG", "W-SAT", "h", "15min", "s", "ms", "ns"])
+def test_periods_are_stored_alike_by_every_pandas(frequency):
+    offset = pd.offsets.YearEnd(month=1) if frequency == "Y-JAN" else frequency
+    periods = pd.period_range("2031-05-05", periods=3, freq=offset)
+    clock = schema_of(pd.DataFrame({"when": periods})).clocks[0]
+    assert (clock.period, clock.origin) == (frequency, periods[1].start_time.value // 10**9)
 
 
 def test_periods_survive_pickling_and_storage():

@@ -131,6 +131,7 @@ class PageStore:
         self._stored = list(map(self._write, pages))  # which holds one page at a time
         self._order = range(len(starts) - 1)
         self._left: dict[int, Page] = {}
+        weakref.finalize(self, self._left.clear)  # first, as Windows removes no mapped file
 
     def _write(self, page: Page) -> tuple[CacheFile, Callable[..., Page]]:
         """Return the file of a page's arrays, and what makes a page of them again."""
@@ -149,7 +150,8 @@ class PageStore:
         Sweeps go up and down by turns. So each begins with the two pages that the last one left
         mapped, and goes on with those that the system is likeliest to have in its cache still.
         """
-        order, left, self._left = self._order, self._left, {}
+        order, left = self._order, self._left.copy()
+        self._left.clear()
         self._order = order[::-1]
         held = {i: page for i, page in left.items() if self._stored[i][0].is_unchanged()}
         del left
@@ -158,7 +160,7 @@ class PageStore:
                 following = order[place] if place < len(order) else None
                 page = held[index] if index in held else self._fetch(index, need)
                 if following is None:
-                    self._left = held | {index: page}
+                    self._left.update(held | {index: page})
                     yield index, page
                 elif following in held:
                     yield index, page

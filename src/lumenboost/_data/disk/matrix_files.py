@@ -12,6 +12,7 @@ to a multiple of 8 bytes. Reading runs no code, and repeats every check made on 
 import json
 import math
 import os
+import re
 import struct
 import zlib
 from collections.abc import Iterator, Sized
@@ -40,7 +41,7 @@ from lumenboost._paths import accessing
 from lumenboost._runtime.files import atomic_writer
 
 _OPTIONS = {"libsvm": ("indexing_mode",), "csv": ("label_column", "weight_column", "delimiter")}
-
+_SCHEME = re.compile("^file://(/(?=[A-Za-z]:))?")  # Windows' C:/data is file:///C:/data
 
 _MAGIC = b"LUMENMAT"
 _VERSION = 1
@@ -68,7 +69,7 @@ def read_uri(uri: str, reading: Reading) -> Dataset:
 
 
 def _split_uri(uri: str) -> tuple[str, dict[str, str]]:
-    path, mark, query = uri.removeprefix("file://").rpartition("?")
+    path, mark, query = _SCHEME.sub("", uri).rpartition("?")
     if not mark or "=" not in query:
         return path + mark + query, {}
     if "#" in query:

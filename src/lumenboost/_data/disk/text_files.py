@@ -74,7 +74,7 @@ def _split_plain(chunk: list[str], separator: str) -> Rows | None:
     widths = unquoted.str.count_matches(separator, literal=True) + 1
     # This sets the width; and Polars would take data that starts like a gzip or zlib file for one.
     header = separator.join(f'"{index}"' for index in range(widths.to_numpy().max()))
-    cells = pl.read_csv(f"{header}\n{text}".encode(), separator=separator, infer_schema=False)
+    cells = pl.read_csv(f"{header}\n{text}".encode(), separator=separator, infer_schema_length=0)
     # Stripping is slow, and a file that a program wrote seldom needs it.
     if not text.isascii() or any(mark in text for mark in ' \t\v\f\r"'.replace(separator, "")):
         edge, space = f'[{gap}"]', rf"[\s&&[^\n{gap}]]"
@@ -217,8 +217,9 @@ def _parse_libsvm_lines(lines: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame
 
     rows = (
         heads.select("line", "label", "weight")
-        .join(queries.select("line", "qid"), on="line", how="left", maintain_order="left")
-        .join(entries.group_by("line").len("count"), on="line", how="left", maintain_order="left")
+        .join(queries.select("line", "qid"), on="line", how="left")
+        .join(entries.group_by("line").len("count"), on="line", how="left")
+        .sort("line")
     )
     return rows.with_columns(pl.col("count").fill_null(0)), entries.select("line", "index", "value")
 

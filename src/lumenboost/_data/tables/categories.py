@@ -156,4 +156,6 @@ def _text_of(value: Any) -> str:
     # A float32 0.1 must meet a float64 0.1, even after it has been widened.
     if isinstance(value, float) and abs(value) < 2**24 and float(np.float32(value)) == value:
         return str(np.float32(value))
+    if type(value).__name__ == "Period":  # pandas 2 writes the year 53 as 53, and reads it as 2053
+        return re.sub(r"(^|(?<=/))\d+", lambda year: year[0].zfill(4), str(value))
     return str(value)

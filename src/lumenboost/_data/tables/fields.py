@@ -293,8 +293,12 @@ def classes_from_json(stored: Any) -> np.ndarray:
     try:
         dtype, values = np.dtype(stored["dtype"]), stored["values"]
         is_flat = isinstance(values, list) and all(isinstance(v, str | int | float) for v in values)
-        if not is_flat or dtype.kind not in "biufmMOSU" or dtype.itemsize > 16:
+        if not is_flat or dtype.kind not in "biufmMOSU" or not 0 <= dtype.itemsize <= 16:
             raise ValueError
+        if dtype.kind in "iu":  # NumPy 1 would wrap an integer that does not fit
+            limits = np.iinfo(dtype)
+            if not all(limits.min <= int(value) <= limits.max for value in values):
+                raise ValueError
         if dtype.kind == "S":
             values = [value.encode("latin-1") for value in values]
         return object_array(values) if dtype.kind == "O" else np.array(values, dtype=dtype)

@@ -33,6 +33,8 @@ def read_frame(data: Any) -> Frame:
 
 def read_stream(data: Any) -> Frame:
     """A table comes as a stream of structs; any other stream is a single column."""
+    if not hasattr(pa.ChunkedArray, "__arrow_c_stream__"):  # before PyArrow 16, only tables stream
+        return read_frame(pa.table(data))
     chunks = pa.chunked_array(data)
     if not pa.types.is_struct(chunks.type):
         return read_frame(chunks)
@@ -44,7 +46,7 @@ def _one_row_of_numbers(data: Any) -> np.ndarray | None:
     batch = max(data.to_batches(), key=len) if isinstance(data, pa.Table) else data
     try:
         return batch.to_tensor(null_to_nan=True).to_numpy()
-    except (pa.ArrowTypeError, pa.ArrowNotImplementedError):
+    except (pa.ArrowTypeError, pa.ArrowNotImplementedError, AttributeError):  # new in PyArrow 16
         return None
 
 
@@ -78,7 +80,7 @@ def read_column(array: Any) -> Column:
         return Times(_to_numpy(nanoseconds.cast(pa.duration("ns"))), "time")
     if types.is_nested(kind):
         raise UnsupportedColumn(str(kind))
-    if len(array) > FEW_ROWS and kind in (pa.string(), pa.large_string(), pa.string_view()):
+    if len(array) > FEW_ROWS and str(kind) in ("string", "large_string", "string_view"):
         encoded = array.dictionary_encode()
         return column_from_levels(_codes_of(encoded), encoded.dictionary.to_pylist())
     return column_from_objects(array.to_pylist())

@@ -49,7 +49,7 @@ def _one_row_of_numbers(data: pl.DataFrame) -> np.ndarray | None:
 
 
 def _read(series: pl.Series) -> Column:
-    dtype = type(series.dtype)
+    dtype = series.dtype.base_type()
     if dtype in _NUMPY_TYPES:
         if not series.null_count():
             return Numbers(series.to_numpy())

@@ -33,6 +33,10 @@ _INSTANT = re.compile(
 )
 _SPAN = re.compile(rf"(?:(-?\d{{1,15}}) days?,? \+?)?({_CLOCK})", re.ASCII)
 
+# pandas 2.2 renamed these.
+_NEW_FREQUENCIES = {"A": "Y", "H": "h", "T": "min", "S": "s", "L": "ms", "U": "us", "N": "ns"}
+_OLD_FREQUENCY = re.compile(r"(?<![A-Z-])[AHTSLUN]\b")
+
 
 class Times(NamedTuple):
     """Points or spans of time, as datetime64 or timedelta64 with NaT for missing."""
@@ -118,14 +122,24 @@ def read_periods(periods: Any, frequency: str) -> Times:
     """Read periods, or their text, as the times at which they start."""
     import pandas as pd
 
-    starts = pd.PeriodIndex(periods, freq=frequency).to_timestamp()
-    return Times(starts.to_numpy(), "datetime", period=frequency)
+    # The frequency is stored in the model, so it must not depend on the version of pandas.
+    frequency = _OLD_FREQUENCY.sub(lambda old: _NEW_FREQUENCIES[old[0]], frequency)
+    unit = "ns" if frequency.endswith("ns") else "us"  # pandas 2's `to_timestamp` has only "ns"
+    ticks = pd.PeriodIndex(periods, freq=_for_pandas(frequency)).asfreq(unit, "start").asi8
+    return Times(ticks.view(f"M8[{unit}]"), "datetime", period=frequency)
 
 
 def periods_from(starts: np.ndarray, frequency: str) -> list[Any]:
     import pandas as pd
 
-    return pd.DatetimeIndex(starts).to_period(frequency).tolist()
+    return pd.DatetimeIndex(starts).to_period(_for_pandas(frequency)).tolist()
+
+
+def _for_pandas(frequency: str) -> str:
+    """Of the new names, an older pandas lacks only this one."""
+    import pandas as pd
+
+    return frequency.replace("Y-", "A-") if pd.__version__ < "2.2" else frequency
 
 
 def as_numpy_times(levels: Sequence[Any]) -> np.ndarray:

@@ -227,7 +227,7 @@ def read_plain_numbers(cells: pl.Series) -> Readings | None:
 def _read_decorated(cells: pl.Series) -> Readings:
     text = (
         pl.col("cell")
-        .str.replace_many(_WIDE_AND_TYPOGRAPHIC)
+        .str.replace_many([*_WIDE_AND_TYPOGRAPHIC], [*_WIDE_AND_TYPOGRAPHIC.values()])
         .str.replace_all(r"[\s\x00\u200b\u200e\u200f]+", " ")
         .str.strip_chars()
         .str.replace(rf"^({_CURRENCY}|) ?\((.+)\)$", "-${1}${2}")
@@ -241,8 +241,14 @@ def _read_decorated(cells: pl.Series) -> Readings:
         .unnest("parts")
         .select("cell", *map(_value, _MARKS), pl.when(unit != "").then(unit).alias("units"))
     )
-    read = cells_frame.join(distinct, on="cell", how="left", maintain_order="left")
+    read = _look_up(cells_frame, distinct)
     return Readings(read["point"], read["comma"], read["units"])
+
+
+def _look_up(cells: pl.DataFrame, distinct: pl.DataFrame) -> pl.DataFrame:
+    """Return what `distinct` says of each cell, in order. A join alone promises no order."""
+    joined = cells.with_row_index().join(distinct, on="cell", how="left")
+    return joined.sort("index").drop("index", "cell")
 
 
 def _value(mark: str) -> pl.Expr:
@@ -267,7 +273,7 @@ def read_dates(cells: pl.Series, latest_year: int = USUAL_LATEST_YEAR) -> pl.Dat
         _timestamp(latest_year, day_first=True).alias("day-first"),
         _timestamp(latest_year, day_first=False).alias("month-first"),
     )
-    return cells_frame.join(distinct, on="cell", how="left", maintain_order="left").drop("cell")
+    return _look_up(cells_frame, distinct)
 
 
 def short_years(cells: pl.Series) -> list[int]:

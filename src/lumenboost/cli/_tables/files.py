@@ -214,7 +214,7 @@ def _is_visible(file: Path, folder: Path) -> bool:
 
 def _natural_order(file: Path) -> list[int | str]:
     """Put part.2 before part.10."""
-    pieces = re.split("([0-9]+)", str(file))
+    pieces = re.split("([0-9]+)", file.as_posix())
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
 
 

@@ -95,7 +95,7 @@ def _header_line(first: Batch, sheet: Table) -> int:
                 f"{trained_on.n_columns}. They are matched from the left."
             )
         return 0
-    same = first.lines.index_of(earlier) if earlier else None
+    same = _row_at(first, earlier) if earlier else None
     is_as_before = same is not None and count_names(first.cells.row(same), expected) >= n_names > 0
     if same is not None and is_as_before:
         row = same
@@ -121,10 +121,14 @@ def _header_row(head: pl.DataFrame, expected: Iterable[str]) -> int:
     return max((row for row in range(len(filled)) if 2 * filled[row] >= width), key=merit)
 
 
+def _row_at(batch: Batch, line: int) -> int | None:
+    return next(iter((batch.lines == line).arg_true()), None)
+
+
 def _header_cells(first: Batch, line: int, sheet: Table) -> Sequence[str | None]:
     if line == 0:
         return [None] * first.cells.width
-    row = first.lines.index_of(line)
+    row = _row_at(first, line)
     if row is None:
         raise DataError(f"{sheet.place(line)}: --header points at an empty line.")
     return first.cells.row(row)
