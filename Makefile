@@ -1,8 +1,11 @@
 # Every target sets up what it needs, in a virtual environment of its own.
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.11
 VENV ?= .venv
 BIN := $(VENV)/bin
 TOOLS_VENV := $(VENV)-tools
+PLATFORMS := linux-x86_64 linux-aarch64 darwin-arm64 win32-amd64
+WHEEL = $(wildcard dist/*manylinux*x86_64.whl)
 
 # The tests that drive kernels hardest.
 KERNEL_TESTS := tests/compiler tests/runtime tests/trees/test_hist.py tests/trees/test_exact.py \
@@ -11,28 +14,53 @@ KERNEL_TESTS := tests/compiler tests/runtime tests/trees/test_hist.py tests/tree
 	tests/inference/test_margins.py tests/inference/test_shap.py tests/boosting/test_linear.py \
 	tests/objectives/test_derivatives.py tests/metrics/test_metric_values.py \
 	tests/model/files/test_fuzzing.py
+# The tests that lean hardest on other packages.
+LOWEST_TESTS := tests/cli tests/data tests/sklearn tests/auto/test_storage.py tests/test_slim_install.py
 
 # Python compiles only the modules that get imported, which takes minutes off the set-up.
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable
+PYTEST := pytest -q -n auto --maxprocesses 4 --dist loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-checked test-tools lint docs bench
+.PHONY: demo test test-checked test-tools lint docs bench signatures wheels test-wheel test-lowest test-arm
 
 demo: $(VENV)/.has-demo
 	$(BIN)/lumenboost demo
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/$(PYTEST)
 
-# Once more with every index checked, and without the code for particular processors.
+# Once more with every index checked, and for the plainest processor.
 test-checked: $(VENV)/.has-test
-	LUMENBOOST_BOUNDSCHECK=1 LUMENBOOST_PORTABLE=1 \
-		$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(KERNEL_TESTS)
+	LUMENBOOST_BOUNDSCHECK=1 LUMENBOOST_CPU=baseline $(BIN)/$(PYTEST) $(KERNEL_TESTS)
 
 # skforecast, darts and MLflow under `patch_xgboost`, where XGBoost itself is not installed.
 test-tools:
 	$(MAKE) $(TOOLS_VENV)/.has-tools VENV=$(TOOLS_VENV)
 	$(TOOLS_VENV)/bin/pytest -q tests/patch/test_forecasting_and_serving.py
+
+# Declare afresh the signatures that the tests make the product call.
+SIGNATURES := src/lumenboost/_runtime/signatures.txt
+signatures: $(VENV)/.has-test
+	: >$(SIGNATURES)
+	LUMENBOOST_DECLARE=1 $(BIN)/pytest -q tests/runtime/test_signatures.py
+	LUMENBOOST_DECLARE=1 $(BIN)/$(PYTEST)
+	LC_ALL=C sort -u -o $(SIGNATURES) $(SIGNATURES)
+
+wheels: | $(BIN)/python
+	for name in $(PLATFORMS); do \
+		LUMENBOOST_PLATFORM=$$name $(BIN)/python -m pip wheel --no-deps --wheel-dir dist . || exit; \
+	done
+
+# Each takes a wheel from `make wheels`.
+test-wheel: $(VENV)/.has-test
+	wheels/test-here.sh $(WHEEL) $(OLDEST_PYTHON) $(BIN)/python
+
+test-lowest:
+	wheels/test-lowest.sh $(WHEEL) $(OLDEST_PYTHON) $(LOWEST_TESTS)
+
+test-arm: $(VENV)/.has-test
+	wheels/test-on-arm.sh $(wildcard dist/*aarch64.whl) $(BIN)/python
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check

@@ -1,6 +1,8 @@
 import pytest
 
-from lumenboost._runtime import cores
+from lumenboost._runtime import cores, library
+
+collect_ignore = [] if library.IS_CHECKOUT else ["compiler"]
 
 
 @pytest.fixture

@@ -71,7 +71,7 @@ __all__ = [
 ]
 
 # Everything is imported on first use: a script that never touches the estimators does not wait
-# for scikit-learn, and `lumenboost --help` does not wait for Numba.
+# for scikit-learn.
 _MODULES = (
     *("auto", "callback", "compat", "config", "core", "interpret"),
     *("objective", "plotting", "sklearn", "training"),

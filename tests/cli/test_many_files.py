@@ -20,7 +20,7 @@ def write_parts(shell, frame, suffix="csv", count=12):
 
 
 def as_text():
-    return pl.read_csv(houses.text().encode(), infer_schema=False)
+    return pl.read_csv(houses.text().encode(), infer_schema_length=0)
 
 
 def saved(shell, name):

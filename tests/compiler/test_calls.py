@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from lumenboost._runtime import get_team, kernel, parallel, unrolled_up_to
-from lumenboost._runtime.arrays import TupleKind, kind_of
+from lumenboost._runtime import kernel, unrolled_up_to
 
 
 @unrolled_up_to(5)
@@ -23,17 +22,3 @@ def test_an_unrolled_body_runs_for_each_count_and_refuses_others():
     for count in 0, 6:
         with pytest.raises(ValueError, match="from 1 to 5"):
             call_unrolled(count, items)
-
-
-@parallel
-def copy_items(task, _, source, target_out):
-    target_out[task] = source[task]
-
-
-def test_code_specialised_for_loose_arrays_takes_any_strides_and_flags():
-    team, target = get_team(1), np.zeros(3)
-    loose = kind_of(target, is_contiguous=False, is_writeable=False)
-    copy = copy_items.specialise(kind_of(team), int, TupleKind(tuple, (loose, kind_of(target))))
-    for source in np.arange(3.0), np.arange(9.0)[::-3], np.broadcast_to(7.0, 3):
-        copy(team, 3, (source, target))
-        assert target.tolist() == source.tolist()

@@ -1,5 +1,7 @@
 """The guides' examples run as they are written, and do what their pages say."""
 
+import io
+import json
 import os
 import re
 import shlex
@@ -76,6 +78,18 @@ def check_scale(prices, **_):
     assert np.corrcoef(prices, pl.read_parquet("sales")["price"])[0, 1] > 0.9
 
 
+def check_deployment(application, **_):
+    def post(body):
+        statuses, request = [], {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": len(body)}
+        (answer,) = application(request, lambda status, _: statuses.append(status))
+        return statuses, json.loads(answer)
+
+    answer = {"predictions": [pytest.approx(335, abs=5)]}
+    assert post(b'[{"city": "York", "area": 95}]') == (["200 OK"], answer)
+    for body in b"", b'"model.ubj"', b'[{"size": 1}]', b"[[1], 2]":
+        assert post(body)[0] == ["400 Bad Request"]
+
+
 # Each is given the names that its page's examples leave behind.
 CHECKS = {
     "python.md": check_python,
@@ -83,6 +97,7 @@ CHECKS = {
     "data.md": check_data,
     "objectives.md": check_objectives,
     "scale.md": check_scale,
+    "deployment.md": check_deployment,
 }
 
 

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import lumenboost
+from lumenboost._runtime.kernels import Kernel
 from lumenboost._runtime.random import derive
 from tests.support import tables
+from tests.support.kernels import needs_compiler
 from tests.support.processes import PATIENCE, finish, isolated, linux_only, start_python
 
 X, Y = tables.regression(n_rows=6000)
@@ -121,12 +123,10 @@ def test_a_fork_while_another_thread_is_inside_a_round():
 @linux_only
 @isolated
 def test_a_fork_while_another_thread_is_loading_a_kernel():
-    from lumenboost._compiler.cache import KernelCache
-
-    is_loading, load = threading.Event(), KernelCache.load_overload
+    is_loading, load = threading.Event(), Kernel.address_of
 
     def load_slowly(*arguments):
-        KernelCache.load_overload = load
+        Kernel.address_of = load
         is_loading.set()
         time.sleep(0.3)
         return load(*arguments)
@@ -134,23 +134,24 @@ def test_a_fork_while_another_thread_is_loading_a_kernel():
     train()  # leaves the kernels of `exact` to be loaded
     import lumenboost._trees.exact  # noqa: F401
 
-    KernelCache.load_overload = load_slowly
+    Kernel.address_of = load_slowly
     threading.Thread(target=train, args=(1,)).start()
     is_loading.wait()
     run_in_fork(lambda: answers(train()))
 
 
 @linux_only
+@needs_compiler
 @isolated
 def test_a_fork_while_another_thread_is_importing_the_compiler():
     is_importing = threading.Event()
 
     def import_slowly(event, arguments):
-        if event == "import" and arguments[0] == "numba.core" and not is_importing.is_set():
+        if event == "import" and arguments[0] == "llvmlite.binding" and not is_importing.is_set():
             is_importing.set()
             time.sleep(0.3)
 
-    assert "numba" not in sys.modules
+    assert "llvmlite" not in sys.modules
     sys.addaudithook(import_slowly)
     threading.Thread(target=derive, args=(0, 0)).start()
     is_importing.wait()

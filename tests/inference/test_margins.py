@@ -132,7 +132,9 @@ def test_stumps_need_no_columns():
     margins = np.zeros((5, 1), np.float32)
     features = ArrayFeatures(np.empty((5, 0), np.float32))
     add_margins(forest, features, margins, everything(forest), 1)
-    np.testing.assert_allclose(margins, sum(tree.values[0, 0] for tree in forest.trees))
+    np.testing.assert_allclose(
+        margins, sum((tree.values[0, 0] for tree in forest.trees), np.float32(0))
+    )
     assert_all_methods_agree(forest, np.zeros((5, 1), np.float32))
 
 
@@ -194,13 +196,16 @@ def test_a_long_job_is_cut_into_calls(monkeypatch, layout):
     rng = np.random.default_rng(5)
     forest, table = forest_of([random_tree(rng, 20, 3)]), random_table(rng, 2100, 3)
     monkeypatch.setattr(rows, "CYCLES_PER_CALL", 1)
-    sizes, compiled_for = [], rows.RowLoop.compiled_for
+    sizes, run = [], rows.RowLoop.run
 
-    def record(loop, arguments):
-        sizes.append(len(arguments[1]))
-        return compiled_for(loop, arguments)
+    def run_and_record(loop, *arguments):
+        def call(team, n_tasks, block, out, *others):
+            sizes.append(len(out))
+            loop(team, n_tasks, block, out, *others)
 
-    monkeypatch.setattr(rows.RowLoop, "compiled_for", record)
+        run(call, *arguments)
+
+    monkeypatch.setattr(rows.RowLoop, "run", run_and_record)
     assert_all_methods_agree(forest, table, layout=layout, n_threads=2)
     assert max(sizes) == 1024
 

@@ -1,14 +1,21 @@
 """Our own elementary functions and sort, against NumPy's."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import special
 
-from lumenboost._objectives import elementary
+from lumenboost._objectives import elementary, order
 from lumenboost._objectives.blocks import map_values
 from lumenboost._objectives.elementary import exp_double
-from lumenboost._objectives.order import make_key, new_key_buffers, payload_of, sort_keys
 from lumenboost._runtime import kernel
+from tests.support.kernels import needs_compiler, undeclared
+
+log, log1p, tanh = map(undeclared, (elementary.log, elementary.log1p, elementary.tanh))
+make_key, payload_of, sort_keys = map(
+    undeclared, (order.make_key, order.payload_of, order.sort_keys)
+)
 
 
 def arguments(low, high):
@@ -20,17 +27,23 @@ def arguments(low, high):
 @pytest.mark.parametrize(
     ("function", "exact", "low", "high", "ulps"),
     [
-        (elementary.exp, np.exp, -87, 88.375, 1.1),
-        (elementary.sigmoid, special.expit, -87, 100, 2.5),
-        (elementary.tanh, np.tanh, -12, 12, 4),
-        (elementary.softplus, lambda x: np.logaddexp(x, 0), -80, 100, 2.5),
+        (partial(map_values, elementary.exp, n_threads=1), np.exp, -87, 88.375, 1.1),
+        (partial(map_values, elementary.sigmoid, n_threads=1), special.expit, -87, 100, 2.5),
+        (lambda x: np.float32([tanh(value) for value in x]), np.tanh, -12, 12, 4),
+        (
+            partial(map_values, elementary.softplus, n_threads=1),
+            lambda x: np.logaddexp(x, 0),
+            -80,
+            100,
+            2.5,
+        ),
     ],
     ids=["exp", "sigmoid", "tanh", "softplus"],
 )
 def test_float32_functions_are_accurate(function, exact, low, high, ulps):
     x = arguments(low, high)
     expected = exact(x.astype(np.float64))
-    errors = np.abs(map_values(function, x, 1) - expected)
+    errors = np.abs(function(x) - expected)
     assert (errors / np.spacing(np.abs(expected).astype(np.float32))).max() < ulps
 
 
@@ -40,6 +53,20 @@ def _exponentials(x, results_out):
         results_out[i] = exp_double(x[i])
 
 
+@pytest.mark.parametrize(
+    ("function", "exact", "low", "high", "tolerance"),
+    [
+        (elementary.erf, special.erf, -7, 7, {"atol": 2e-12}),
+        (elementary.log_gamma, special.gammaln, 1e-3, 30, {"atol": 1e-9}),
+        (elementary.log_gamma, special.gammaln, 30, 1e9, {"rtol": 1e-10}),
+    ],
+)
+def test_float64_special_functions_are_accurate(function, exact, low, high, tolerance):
+    x, function = np.linspace(low, high, 20_001), undeclared(function)
+    np.testing.assert_allclose(list(map(function, x)), exact(x), **{"rtol": 0} | tolerance)
+
+
+@needs_compiler
 def test_the_float64_exponential_has_twelve_digits():
     x = np.r_[arguments(-700, 700).astype(float), -701, -1e30, -np.inf, np.nan]
     results = np.empty_like(x)
@@ -75,18 +102,16 @@ def test_logarithms_have_ten_digits():
     x = np.r_[10 ** rng.uniform(-300, 300, 1000), rng.uniform(0.5, 2, 1000), 0, -1, np.inf, np.nan]
     small = np.r_[-1, 1, 1, -1] * 10 ** rng.uniform(-12, -0.1, (300, 4))
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose([elementary.log(v) for v in x], np.log(x), rtol=1e-10)
-    np.testing.assert_allclose(
-        [elementary.log1p(v) for v in small.flat], np.log1p(small.flat), 1e-10
-    )
+        np.testing.assert_allclose([log(v) for v in x], np.log(x), rtol=1e-10)
+    np.testing.assert_allclose([log1p(v) for v in small.flat], np.log1p(small.flat), 1e-10)
 
 
 @pytest.mark.parametrize("n", [0, 1, 2, 31, 32, 33, 64, 65, 100, 129, 1000])
 def test_keys_sort_by_descending_score_and_keep_ties_in_order(n):
     choices = np.r_[-np.inf, -3e38, -1e-45, -0.0, 0.0, 1e-45, np.inf, np.linspace(-2, 2, 40)]
     scores = np.random.default_rng(n).choice(choices, n).astype(np.float32)
-    buffers = new_key_buffers(1, n)[0]
+    buffers = order.new_key_buffers(1, n)[0]
     buffers[0, :n] = [make_key(score, i) for i, score in enumerate(scores)]
     sort_keys(buffers, n)
-    order = [payload_of(key) for key in buffers[0, :n]]
-    np.testing.assert_array_equal(order, np.argsort(-scores, kind="stable"))
+    places = [payload_of(key) for key in buffers[0, :n]]
+    np.testing.assert_array_equal(places, np.argsort(-scores, kind="stable"))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from lumenboost._runtime.intrinsics import fill_zero
+from lumenboost._runtime.library import IS_CHECKOUT
 from tests.support.processes import finish, start_python
 
 IMPORT_ALL_BUT_THE_COMPILER = """
@@ -16,13 +17,13 @@ for path in root.rglob("*.py"):
     if not {"_compiler", "__main__", "site"} & set(parts):
         importlib.import_module(".".join(parts).removesuffix(".__init__"))
 print("lumenboost._trees.hist.grower" in sys.modules, {"numba", "llvmlite"} & set(sys.modules))
-print(lumenboost._runtime.random.derive(0, 0), "numba" in sys.modules)
+print(lumenboost._runtime.random.derive(0, 0), "llvmlite" in sys.modules)
 """
 
 
-def test_numba_is_imported_only_when_a_kernel_is_called():
+def test_the_compiler_is_imported_only_when_a_checkout_calls_a_kernel():
     output, _ = finish(start_python(IMPORT_ALL_BUT_THE_COMPILER))
-    assert output.splitlines() == ["True set()", f"{0xE220A8397B1DCDAF - 2**64} True"]
+    assert output.splitlines() == ["True set()", f"{0xE220A8397B1DCDAF - 2**64} {IS_CHECKOUT}"]
 
 
 def test_python_cannot_call_an_intrinsic():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from lumenboost._runtime import Struct, by_first_argument, kernel
+from tests.support.kernels import needs_compiler
 
 
 class Limits(NamedTuple):
@@ -43,6 +44,7 @@ def advance(outer):
     return first_value(outer.inner) + first_value(outer) + outer.limits.low
 
 
+@needs_compiler
 def test_python_and_kernels_see_each_others_changes_to_a_struct():
     inner, limits = Inner(values=np.array([1.0, 2.0])), Limits(0.5, np.array([[0], [30]]))
     outer = Outer(flag=False, count=7, inner=inner, limits=limits, nothing=None)

@@ -16,6 +16,7 @@ from lumenboost._runtime import (
     team_size,
 )
 from lumenboost._runtime.intrinsics import atomic_add, atomic_load
+from tests.support.kernels import needs_compiler, undeclared
 from tests.support.processes import finish, start_python
 
 
@@ -43,19 +44,22 @@ def tallies(n_tasks):
 
 @pytest.mark.parametrize("n_threads", [1, 2, 7])
 @pytest.mark.parametrize("n_tasks", [0, 1, 2, 1000])
+@needs_compiler
 def test_each_task_runs_once_on_a_thread_of_the_team(n_threads, n_tasks):
     runs, threads = tallies(n_tasks)
     count(get_team(n_threads), n_tasks, runs, threads)
     assert (runs == 1).all()
-    assert (threads < team_size(get_team(n_threads))).all()
+    assert (threads < undeclared(team_size)(get_team(n_threads))).all()
 
 
+@needs_compiler
 def test_loops_in_quick_succession_do_not_mix():
     runs, threads = tallies(5)
     count_often(get_team(3), 50_000, runs, threads)
     assert runs.tolist() == [50_000, 40_000, 30_000, 20_000, 10_000]
 
 
+@needs_compiler
 def test_sleeping_workers_wake_for_the_next_loop():
     runs, threads = tallies(3_000_000)
     for _ in range(50):
@@ -67,12 +71,14 @@ def test_sleeping_workers_wake_for_the_next_loop():
 
 
 @pytest.mark.parametrize("n_threads", [1, 3])
+@needs_compiler
 def test_a_failing_task_raises_and_leaves_the_team_usable(n_threads):
     with pytest.raises(RuntimeError, match="refuse"):
         refuse(get_team(n_threads), 100, 41)
     refuse(get_team(n_threads), 100, -1)
 
 
+@needs_compiler
 def test_callers_have_their_own_workers_which_end_with_them():
     before, results = set(threading.enumerate()), []
 
@@ -167,6 +173,7 @@ def wait_for_python(task, thread, flags):
 
 
 @pytest.mark.parametrize(("n_tasks", "patience", "is_answered"), [(1, 10**7, 0), (2, 10**11, 1)])
+@needs_compiler
 def test_a_brief_loop_keeps_the_gil_only_for_a_lone_task(n_tasks, patience, is_answered):
     flags = np.array([0, 0, patience, -1])
 

@@ -3,8 +3,12 @@ from itertools import product
 import numpy as np
 import pytest
 
-from lumenboost._trees.fixed_point import NARROW_RUN, Quantizer, are_small, unpack_narrow
+from lumenboost._trees import fixed_point
+from lumenboost._trees.fixed_point import NARROW_RUN, Quantizer
 from lumenboost._trees.sampling import RowSample
+from tests.support.kernels import undeclared
+
+are_small, unpack_narrow = map(undeclared, (fixed_point.are_small, fixed_point.unpack_narrow))
 
 N_ROWS = 40_000
 

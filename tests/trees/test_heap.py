@@ -1,6 +1,12 @@
 import numpy as np
 
-from lumenboost._trees.heap import ITEM_MASK, keep_smallest, ranked, sort_heap
+from lumenboost._trees import heap as heaps
+from lumenboost._trees.heap import ITEM_MASK
+from tests.support.kernels import undeclared
+
+keep_smallest, ranked, sort_heap = map(
+    undeclared, (heaps.keep_smallest, heaps.ranked, heaps.sort_heap)
+)
 
 
 def test_the_heap_keeps_the_smallest_in_order_with_ties_by_item():

@@ -9,6 +9,7 @@ import scipy.sparse
 import lumenboost
 from lumenboost._trees.hist import grower, state
 from lumenboost._trees.hist.partition import SPARE_ROWS, partition_block
+from tests.support.kernels import undeclared
 
 
 def make_table(rng, n_rows, n_columns):
@@ -222,6 +223,6 @@ def test_a_partition_keeps_the_order_of_each_side(n_rows):
         rng.integers(0, 2, n_rows, np.uint8),
     )
     left, right = rows.copy(), np.zeros(n_rows + SPARE_ROWS, np.uint32)
-    n_left = partition_block(left, goes_right, left, right)
+    n_left = undeclared(partition_block)(left, goes_right, left, right)
     assert left[:n_left].tolist() == rows[goes_right == 0].tolist()
     assert right[: n_rows - n_left].tolist() == rows[goes_right == 1].tolist()

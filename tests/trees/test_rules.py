@@ -1,6 +1,9 @@
 import numpy as np
 
-from lumenboost._trees.rules import to_single
+from lumenboost._trees import rules
+from tests.support.kernels import undeclared
+
+to_single = undeclared(rules.to_single)
 
 
 def test_rounding_to_single_matches_float32_and_outlasts_its_range():

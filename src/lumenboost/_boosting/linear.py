@@ -228,7 +228,8 @@ def _scale(largest_terms: Longs) -> float:
         largest = max(largest, bits)
     if not math.isfinite(bits_double(largest)):
         return math.nan
-    return math.ldexp(1.0, _TERM_BITS - math.frexp(bits_double(largest))[1])
+    exponent = (largest >> 52) - 1022 if largest else 0  # products of floats are never subnormal
+    return bits_double((_TERM_BITS - exponent + 1023) << 52)
 
 
 @kernel

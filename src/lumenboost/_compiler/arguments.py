@@ -2,6 +2,7 @@
 
 import hashlib
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,7 @@ from numba.core import types
 from numba.core.typing.templates import AttributeTemplate
 
 from lumenboost._compiler.pipeline import INT64
-from lumenboost._runtime.arrays import ArrayKind, Kind, StructKind, TupleKind
-from lumenboost._runtime.structs import Struct
+from lumenboost._runtime.signatures import ArrayKind, Kind, StructKind, TupleKind
 
 _WORD = 8
 _NUMBERS = types.int64, types.float64, types.boolean
@@ -20,15 +20,24 @@ _NUMBERS = types.int64, types.float64, types.boolean
 @cache
 def type_for(kind: Kind) -> Any:
     match kind:
-        case ArrayKind(dtype, ndim, is_contiguous, is_writeable):
-            layout = "C" if is_contiguous else "A"
-            return types.Array(from_dtype(dtype), ndim, layout, readonly=not is_writeable)
+        case ArrayKind(dtype, ndim, is_contiguous):
+            return types.Array(from_dtype(dtype), ndim, "C" if is_contiguous else "A")
         case TupleKind(instance_class, items):
             return types.BaseTuple.from_types(list(map(type_for, items)), instance_class)
         case StructKind(instance_class, fields):
-            typed = {name: (offset, type_for(field)) for name, offset, field in fields}
+            offsets = accumulate((_size_of(field) for _, field in fields), initial=_WORD)
+            typed = {
+                k: (at, type_for(field)) for (k, field), at in zip(fields, offsets, strict=False)
+            }
             return StructType(instance_class, typed)
     return types.none if kind is type(None) else from_dtype(np.dtype(kind))
+
+
+def _size_of(kind: Kind) -> int:
+    """Return the bytes that a field takes in a `Struct`."""
+    if isinstance(kind, TupleKind):
+        return sum(map(_size_of, kind.items))
+    return _WORD * (5 + 2 * kind.ndim if isinstance(kind, ArrayKind) else 1)
 
 
 class StructType(types.Type):
@@ -37,12 +46,6 @@ class StructType(types.Type):
         self.fields = fields  # name -> (offset in bytes, type)
         digest = hashlib.sha256(repr(fields).encode()).hexdigest()[:16]
         super().__init__(f"{instance_class.__name__}_{digest}")
-
-
-@extending.typeof_impl.register(Struct)
-def _type_of_struct(instance: Struct, _: Any) -> Any:
-    # A dispatcher looks for this attribute first, in C.
-    return vars(instance).setdefault("_numba_type_", type_for(instance._kind))
 
 
 extending.register_model(StructType)(extending.models.OpaqueModel)
@@ -80,11 +83,3 @@ def _write_field(context: Any, builder: Any, signature: Any, values: Any, name: 
         raise TypeError(f"A kernel cannot assign to {name}, which is not a number.")
     value = context.cast(builder, values[1], signature.args[1], kind)
     context.pack_value(builder, kind, value, pointer, align=_WORD)
-
-
-@extending.unbox(StructType)
-def _unbox(owner: StructType, instance: Any, context: Any) -> extending.NativeValue:
-    number = context.pyapi.object_getattr_string(instance, "_address")
-    address = context.pyapi.long_as_voidptr(number)
-    context.pyapi.decref(number)
-    return extending.NativeValue(address)

@@ -7,73 +7,63 @@ a damaged or stale entry is simply compiled again.
 
 import hashlib
 import os
-import pickle
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numba
+import llvmlite
 import platformdirs
-from numba.core import serialize
-from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
 
-from lumenboost._compiler.pipeline import CHECK_BOUNDS, PORTABLE
+from lumenboost._compiler.targets import CHECK_BOUNDS, Target, assemble
 from lumenboost._errors import warn
 from lumenboost._runtime.files import atomic_writer
-from lumenboost._runtime.kernels import PACKAGE, holding_interrupts, source_digest
+from lumenboost._runtime.kernels import PACKAGE, Kernel, holding_interrupts, source_digest
+from lumenboost._runtime.signatures import Signature
 
-_COMPILER_DIGEST = source_digest(Path(__file__).with_name("__init__.py"))
+_COMPILER_DIGEST = source_digest(Path(__file__).with_name("entries.py"))
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-class KernelCache(NullCache):
-    """Takes the place of Numba's cache in a dispatcher."""
+def object_code(kernel: Kernel, signature: Signature, target: Target) -> bytes:
+    """Return an object file that defines the entry point `target.symbol(signature)`."""
 
-    def __init__(self, function: Any) -> None:
-        self._function = function
+    def translate() -> bytes:
+        with holding_interrupts():  # an import that was cut short could not be tried again
+            from lumenboost._compiler.entries import bitcode_of  # which loads Numba
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        name = self._file_name(signature, context.codegen())
-        for folder in cache_folders():
-            try:
-                stored = (folder / name).read_bytes()
-            except OSError:
-                continue
-            payload = stored[_CHECKSUM_BYTES:]
-            if stored[:_CHECKSUM_BYTES] == self._checksum(payload):
-                with holding_interrupts():
-                    return CompileResult._rebuild(context, *pickle.loads(payload))
+        return bitcode_of(kernel, signature)
+
+    def compile() -> bytes:
         _announce_compilation()
-        context.refresh()  # imports most of Numba, which a run that only loads is spared
-        return None
+        return assemble(_cached(kernel, signature, "bitcode", translate), signature, target)
 
-    def save_overload(self, signature: Any, result: Any) -> None:
-        if result.library.has_dynamic_globals:  # holds addresses that die with this process
-            return
-        payload = serialize.dumps(result._reduce())
-        name = self._file_name(signature, result.codegen)
-        for folder in cache_folders():
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-                with atomic_writer(folder / name, durable=False) as stream:
-                    stream.write(self._checksum(payload) + payload)
-            except OSError:
-                continue
-            return
-        _warn_of_no_cache()
+    return _cached(kernel, signature, target, compile)
 
-    def _file_name(self, signature: Any, codegen: Any) -> str:
-        function = self._function
-        build = (numba.__version__, sys.version, codegen.magic_tuple(), CHECK_BOUNDS, PORTABLE)
-        identity = repr((function.__module__, function.__qualname__, str(signature), build))
-        return f"{function.__name__}-{hashlib.sha256(identity.encode()).hexdigest()[:24]}.kernel"
 
-    def _checksum(self, payload: bytes) -> bytes:
-        digests = [source_digest(path) for path in sorted(_defining_files(self._function))]
-        return hashlib.sha256(b"".join([_COMPILER_DIGEST, *digests, payload])).digest()
+def _cached(kernel: Kernel, signature: Signature, form: object, make: Callable[[], bytes]) -> bytes:
+    identity = repr(
+        (signature.kernel, signature.spelling, form, llvmlite.__version__, CHECK_BOUNDS)
+    )
+    name = f"{kernel.py_func.__name__}-{hashlib.sha256(identity.encode()).hexdigest()[:24]}.kernel"
+    sources = b"".join([_COMPILER_DIGEST, *map(source_digest, sorted(_defining_files(kernel)))])
+    for folder in cache_folders():
+        with suppress(OSError):
+            stored = (folder / name).read_bytes()
+            checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+            if checksum == hashlib.sha256(sources + payload).digest():
+                return payload
+    payload = make()
+    for folder in cache_folders():
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            with atomic_writer(folder / name, durable=False) as stream:
+                stream.write(hashlib.sha256(sources + payload).digest() + payload)
+            return payload
+    _warn_of_no_cache()
+    return payload
 
 
 def cache_folders() -> list[Path]:

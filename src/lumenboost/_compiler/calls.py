@@ -1,4 +1,4 @@
-"""How Python calls a kernel, and how a kernel calls each sort of callee."""
+"""How a kernel calls each sort of callee."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -9,34 +9,23 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher, cpu_target
+from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate
 from numba.extending import typeof_impl
 
-from lumenboost._compiler.arguments import type_for
-from lumenboost._compiler.cache import KernelCache
 from lumenboost._compiler.intrinsics import TASK_FUNCTION, inline_function, intrinsic_type
-from lumenboost._compiler.pipeline import ENTRY_OPTIONS, INT64, KernelCompiler, compile_callee
+from lumenboost._compiler.pipeline import INT64, compile_callee
 from lumenboost._compiler.vectors import Vectors
 from lumenboost._runtime import kernels
-from lumenboost._runtime.arrays import Kind
 from lumenboost._runtime.threads import run_loop
 
-kernels.FORK_LOCKS.append(global_compiler_lock)
 
-
-class Entry(CPUDispatcher):
-    """A kernel as Python calls it: compiled, or read from the cache, for each mix of types."""
-
-    def __init__(self, kernel: kernels.Kernel) -> None:
-        function = _whole_loop(kernel) if isinstance(kernel, kernels.Loop) else kernel.py_func
-        options = {**ENTRY_OPTIONS, "nogil": not kernel.keeps_gil}
-        super().__init__(function, targetoptions=options, pipeline_class=KernelCompiler)
-        self._cache = KernelCache(kernel.py_func)
-
-    def specialise(self, kinds: tuple[Kind, ...]) -> Callable[..., Any]:
-        return self.compile(tuple(map(type_for, kinds)))
+def compile_kernel(kernel: kernels.Kernel, argument_types: tuple[Any, ...]) -> Any:
+    """Return Numba's compile result for a call from Python."""
+    if not isinstance(kernel, kernels.Loop):
+        return compile_callee(kernel.py_func, argument_types, None)
+    packed = types.StarArgTuple.from_types(argument_types[2:])
+    return compile_callee(_whole_loop(kernel), (*argument_types[:2], packed), None)
 
 
 @typeof_impl.register(kernels.Callee)

@@ -4,7 +4,6 @@ A declaration's annotations say how it is called. An argument with a machine typ
 is converted and reaches the body as an LLVM value. Any other is left as it is, in an `Operand`.
 """
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partialmethod
@@ -17,7 +16,7 @@ from numba import from_dtype
 from numba.core import cgutils, types
 from numba.core.typing.templates import make_intrinsic_template
 
-from lumenboost._compiler.pipeline import COUNT, DATA, INT32, INT64, ITEM_SIZE, PORTABLE
+from lumenboost._compiler.pipeline import COUNT, DATA, INT32, INT64, ITEM_SIZE
 from lumenboost._runtime.kernels import Callee, Intrinsic
 from lumenboost._runtime.vectors import Constant
 
@@ -43,9 +42,9 @@ class Code:
     builder: Any
     result_type: Any
 
-    def has_feature(self, name: str) -> bool:
-        """Whether kernels may use an instruction set, as LLVM names it ("avx2")."""
-        return not PORTABLE and f"+{name}" in self.context.codegen().magic_tuple()[2].split(",")
+    def has_feature(self, name: str) -> Value:
+        """Whether the target has one of `targets.FEATURES`. The optimiser drops the other case."""
+        return self.call(f"has.{name}", cgutils.bool_t)
 
     def call(self, name: str, result: Any, *arguments: Value) -> Value:
         """Call an LLVM intrinsic or a C function."""
@@ -108,8 +107,9 @@ class Intrinsics(Code):
         cgutils.raw_memmove(self.builder, self.field(target, DATA), *fields)
 
     def load_word(self, array: Operand, index: Value) -> Value:
-        builder, word = self.builder, self.read(array, index, INT32)
-        return builder.zext(builder.bswap(word) if sys.byteorder == "big" else word, INT64)
+        return self.builder.zext(
+            self.read(array, index, INT32), INT64
+        )  # all targets are little-endian
 
     def float_bits(self, value: Value) -> Value:
         return self.builder.bitcast(value, self.context.get_value_type(self.result_type))
@@ -132,11 +132,16 @@ class Intrinsics(Code):
         return self.builder.extract_value(outcome, 1)
 
     def spin_hint(self) -> None:
-        if self.has_feature("sse2"):
+        with self.builder.if_then(self.has_feature("sse2")):
             self.call("llvm.x86.sse2.pause", ir.VoidType())
+        with self.builder.if_then(self.has_feature("neon")):
+            self.call("llvm.aarch64.hint", ir.VoidType(), INT32(1))  # yield
 
     def yield_core(self) -> None:
-        self.call("SwitchToThread" if sys.platform == "win32" else "sched_yield", INT32)
+        with self.builder.if_else(self.has_feature("windows")) as systems:
+            for system, name in zip(systems, ("SwitchToThread", "sched_yield"), strict=True):
+                with system:
+                    self.call(name, INT32)
 
     def acquire_lock(self, address: Value) -> None:
         lock, wait = self.builder.inttoptr(address, _BYTE_POINTER), INT32(1)

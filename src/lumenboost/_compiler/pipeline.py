@@ -1,14 +1,12 @@
 """Numba's compiler, cut down to what kernels need, since users wait for it on their first run.
 
-    bytecode → Numba's IR → types → LLVM IR → optimised → machine code
+    bytecode → Numba's IR → types → LLVM IR
 
-Called from Python, a kernel is an *entry*, and goes all the way. Called from another kernel it is a
-*callee*, translated to LLVM IR and no further. Stock Numba optimises and assembles a function again
-for every level of calls above it, which would double our first run.
+It goes no further. Stock Numba optimises and assembles a function again for every level of calls
+above it, which would double our first run. `targets` does that once, for a whole entry point.
 """
 
 import gc
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -22,17 +20,13 @@ from numba.core.lowering import Lower
 from numba.core.registry import cpu_target
 from numba.np.arrayobj import load_item, store_item
 
-from lumenboost._runtime.kernels import holding_interrupts
-
-CHECK_BOUNDS = os.environ.get("LUMENBOOST_BOUNDSCHECK") == "1"
-PORTABLE = os.environ.get("LUMENBOOST_PORTABLE") == "1"
+from lumenboost._compiler.targets import CHECK_BOUNDS
 
 INT32, INT64 = ir.IntType(32), ir.IntType(64)
 COUNT, ITEM_SIZE, DATA, _SHAPE, _STRIDES = range(2, 7)  # the fields of an array, after its owners
 
-ENTRY_OPTIONS = {
+_OPTIONS = {
     "nopython": True,
-    "nogil": True,
     "error_model": "numpy",
     "boundscheck": CHECK_BOUNDS,
     "no_cfunc_wrapper": True,
@@ -197,8 +191,8 @@ class _TypeInference(typed_passes.NopythonTypeInference):
     def run_pass(self, state: Any) -> bool:
         contexts = state.typingctx, state.targetctx
         state.typingctx = _RememberingContext()
-        # Only Python must not be handed a view that has no reference count; a kernel may be.
-        state.targetctx = state.targetctx.subtarget(enable_nrt=state.flags.no_cpython_wrapper)
+        # Numba would not let a kernel return a view that has no reference count.
+        state.targetctx = state.targetctx.subtarget(enable_nrt=True)
         try:
             return super().run_pass(state)
         finally:
@@ -211,13 +205,11 @@ class _Lowering(typed_passes.BaseNativeLowering):
     lowering_class = _Indexing
 
     def run_pass(self, state: Any) -> bool:
-        kind = _CalleeLibrary if state.flags.no_cpython_wrapper else _EntryLibrary
-        state.library = kind(state.targetctx.codegen(), state.func_id.func_qualname)
-        state.library.enable_object_caching()
+        state.library = Library(state.targetctx.codegen(), state.func_id.func_qualname)
         return super().run_pass(state)
 
 
-class KernelCompiler(compiler.CompilerBase):
+class _KernelCompiler(compiler.CompilerBase):
     def define_pipelines(self) -> list[Any]:
         passes = PassManager("lumenboost")
         for step in (
@@ -254,23 +246,11 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-class _EntryLibrary(JITCodeLibrary):
-    """An entry and all its callees, optimised once, as a whole."""
+class Library(JITCodeLibrary):
+    """LLVM IR that is only ever linked into an entry point."""
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
-
-    def _optimize_final_module(self) -> None:
-        manager, builder = self._codegen._module_pass_manager()
-        manager.run(self._final_module, builder)
-
-    def _finalize_specific(self) -> None:
-        with holding_interrupts():  # LLVM calls back into Python, and would swallow Ctrl-C there
-            super()._finalize_specific()
-
-
-class _CalleeLibrary(_EntryLibrary):
-    """LLVM IR that is only ever linked into an entry."""
 
     def _optimize_final_module(self) -> None:
         pass
@@ -281,11 +261,11 @@ class _CalleeLibrary(_EntryLibrary):
 
 def compile_callee(function: Any, argument_types: tuple[Any, ...], inlining: str | None) -> Any:
     flags = compiler.Flags()
-    cpu_target.options.parse_as_flags(flags, ENTRY_OPTIONS)
+    cpu_target.options.parse_as_flags(flags, _OPTIONS)
     flags.no_compile = flags.no_cpython_wrapper = True
     contexts = cpu_target.typing_context, cpu_target.target_context
     result = compiler.compile_extra(
-        *contexts, function, argument_types, None, flags, {}, pipeline_class=KernelCompiler
+        *contexts, function, argument_types, None, flags, {}, pipeline_class=_KernelCompiler
     )
     if inlining is not None:
         attribute = {"always": "alwaysinline", "never": "noinline"}[inlining]

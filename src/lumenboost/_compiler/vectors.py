@@ -1,4 +1,4 @@
-"""The bodies of vector operations. Two of them use x86's own instructions, where it has them."""
+"""The bodies of vector operations. Two of them use a processor's own instructions, where it can."""
 
 import operator
 from collections.abc import Sequence
@@ -199,8 +199,19 @@ class Vectors(Intrinsics):
     ) -> None:
         window = self.read(source, first, ir.VectorType(_BYTE, WINDOW_BYTES))
         chosen = self.mark(self.read(picks, INT64(0), _TILE_ROW), "invariant.load")
-        shuffle = self._shuffle_x86 if self.has_feature("ssse3") else self._shuffle_portably
-        self.write(codes, self.builder.mul(row, INT64(TILE_BYTES)), shuffle(window, chosen))
+        builder, first = self.builder, self.builder.mul(row, INT64(TILE_BYTES))
+        with builder.if_else(self.has_feature("ssse3")) as (on_x86, elsewhere):
+            with on_x86:
+                self.write(codes, first, self._shuffle_x86(window, chosen))
+            with elsewhere, builder.if_else(self.has_feature("neon")) as (on_arm, portably):
+                with on_arm:
+                    self.write(codes, first, self._shuffle_arm(window, chosen))
+                with portably:
+                    self.write(codes, first, self._shuffle_portably(window, chosen))
+
+    def _shuffle_arm(self, window: Value, picks: Value) -> Value:
+        halves = (self._lanes(window, range(i, i + TILE_BYTES)) for i in (0, TILE_BYTES))
+        return self.call("llvm.aarch64.neon.tbl2.v16i8", _TILE_ROW, *halves, picks)
 
     def _shuffle_portably(self, window: Value, picks: Value) -> Value:
         builder, result = self.builder, ir.Constant(_TILE_ROW, None)
@@ -219,13 +230,11 @@ class Vectors(Intrinsics):
         return self.builder.or_(*results)
 
     def can_partition_eight(self) -> Value:
-        return cgutils.bool_t(self.has_feature("avx2"))
+        return self.has_feature("avx2")
 
     def partition_eight(
         self, rows: Operand, flags: Operand, first: Value, left: Operand, right: Operand, n: Value
     ) -> Value:
-        if not self.has_feature("avx2"):
-            return INT64(0)  # never reached
         builder, eight_rows = self.builder, ir.VectorType(INT32, 8)
         held, eight_flags = self.read(rows, first, eight_rows), self.read(flags, first, INT64)
         right_bits = builder.lshr(builder.mul(eight_flags, INT64(_FLAGS_TO_BITS)), INT64(56))
@@ -236,7 +245,8 @@ class Vectors(Intrinsics):
         orders = builder.bitcast(table, ir.VectorType(_BYTE, 8).as_pointer())
         for bits, side, end in ((right_bits, left, n), (left_bits, right, builder.sub(first, n))):
             order = builder.zext(builder.load(builder.gep(orders, [bits]), align=1), eight_rows)
-            self.write(side, end, self.call("llvm.x86.avx2.permd", eight_rows, held, order))
+            with builder.if_then(self.has_feature("avx2")):
+                self.write(side, end, self.call("llvm.x86.avx2.permd", eight_rows, held, order))
         return builder.ctpop(left_bits)
 
 

@@ -30,7 +30,6 @@ from lumenboost._inference.slicing import (
     slicing_cycles,
 )
 from lumenboost._inference.walk import (
-    RowWalker,
     add_walked,
     single_row_walker,
     walking_cycles,
@@ -59,7 +58,7 @@ class PreparedTrees:
         weights = None if forest.tree_weights is None else forest.tree_weights[run]
         self._trees = forest.trees[run]
         self.packed = pack_trees(self._trees, forest.tree_outputs[run], weights)
-        self.row_walkers: dict[np.dtype, RowWalker] = {}
+        self.walk_one_row = single_row_walker(self.packed)
         self.cycles_walked = 0  # by batches that slicing might have served
 
     @cached_property
@@ -121,13 +120,8 @@ def single_row_margins(
     `row` is [1, n_features] with NaN for missing, and `start` is [1, n_outputs]. None means that
     the row or the forest is not of the usual kind, and needs `add_margins`.
     """
-    if (trees := prepare(forest, rounds)) is None:
-        return None
-    if (walk := trees.row_walkers.get(dtype := row.dtype)) is None:
-        if dtype not in _KERNEL_DTYPES:
-            return None
-        walk = trees.row_walkers[dtype] = single_row_walker(trees.packed, dtype)
-    return walk(row, start)
+    trees = prepare(forest, rounds) if row.dtype in _KERNEL_DTYPES else None
+    return None if trees is None else trees.walk_one_row(row, start)
 
 
 def add_trees(

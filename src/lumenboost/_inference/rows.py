@@ -7,8 +7,9 @@ import numpy as np
 
 from lumenboost._data.tables.features import DenseFeatures, Features, SparseFeatures, SparseRows
 from lumenboost._errors import XGBoostError
-from lumenboost._runtime import by_first_argument, get_team, inline_kernel, parallel
-from lumenboost._runtime.arrays import TupleKind, kind_of
+from lumenboost._runtime import by_first_argument, get_team, inline_kernel
+from lumenboost._runtime.kernels import Loop
+from lumenboost._runtime.signatures import ArrayKind, Kind
 from lumenboost._types import Floats
 
 Rows: TypeAlias = Floats | SparseRows
@@ -19,17 +20,16 @@ _CYCLES_WORTH_SHARING = 30_000
 _CELLS_PER_THREAD = 1 << 19  # what a lazy table converts at a time stays in the cache
 
 
-class RowLoop:
-    """Decorates a loop body `(task, thread, rows, out, *arguments)`; `out` is indexed by row.
+class RowLoop(Loop):
+    """Decorates a loop body `(task, thread, rows, out, *arguments)`; `out` is indexed by row."""
 
-    It is compiled for `rows` and `out` of any strides and flags, and then called without the
-    dispatcher, which would compile it again for each layout and take 2 µs to choose. So only the
-    last of the other arguments may vary in type, and only by being None or not.
-    """
-
-    def __init__(self, body: Callable[..., None]) -> None:
-        self._loop: Any = parallel(body)
-        self._entries: dict[tuple[Any, bool], Callable[..., None]] = {}
+    def kinds_for(self, arguments: tuple[Any, ...]) -> tuple[Kind, ...]:
+        """One compilation serves `rows` and `out` of any strides."""
+        kinds = list(super().kinds_for(arguments))
+        for place in 2, 3:
+            if isinstance(kind := kinds[place], ArrayKind):
+                kinds[place] = kind._replace(is_contiguous=False)
+        return tuple(kinds)
 
     def run(
         self,
@@ -56,18 +56,7 @@ class RowLoop:
         for start in range(0, n_rows, step):
             stop = min(start + step, n_rows)
             n_tasks = -((start - stop) // rows_per_task)
-            run = (read(start, stop), out[start:stop], *arguments)
-            self.compiled_for(run)(get_team(n_threads), n_tasks, run)
-
-    def compiled_for(self, arguments: tuple[Any, ...]) -> Callable[..., None]:
-        """Return a function of (team, number of tasks, arguments like these)."""
-        key = getattr(arguments[0], "dtype", None), arguments[-1] is None
-        return self._entries.get(key) or self._entries.setdefault(key, self._compile(*arguments))
-
-    def _compile(self, rows: Any, out: Any, *others: Any) -> Callable[..., None]:
-        rows_kind = kind_of(rows, is_contiguous=isinstance(rows, SparseRows), is_writeable=False)
-        kinds = rows_kind, kind_of(out, is_contiguous=False), *map(kind_of, others)
-        return self._loop.specialise(kind_of(get_team(1)), int, TupleKind(tuple, kinds))
+            self(get_team(n_threads), n_tasks, read(start, stop), out[start:stop], *arguments)
 
 
 @inline_kernel

@@ -38,18 +38,17 @@ def add_walked(packed: PackedTrees, features: Features, margins: Floats, n_threa
         _run(_add_across_rows, packed, packed.values, features, margins, n_threads)
 
 
-def single_row_walker(packed: PackedTrees, dtype: np.dtype) -> RowWalker:
+def single_row_walker(packed: PackedTrees) -> RowWalker:
     """Return a function from one row and [1, n_outputs] intercepts to margins, or None."""
-    arrays, n_features, n_outputs = packed[:4], packed.n_features, packed.n_outputs
-    examples = np.empty((1, 1), dtype), np.empty((1, 1), np.float32)
-    add, alone = _add_across_trees.compiled_for((*examples, *arrays)), get_team(1)
+    trees, nodes, values, categories, _, n_features, n_outputs, _ = packed
+    alone = get_team(1)
 
     def walk(row: np.ndarray, intercepts: Floats) -> Floats | None:
         (n_rows, n_columns), (n_margins, width) = row.shape, intercepts.shape
         if not (n_rows == n_margins == 1 and n_columns >= n_features and width >= n_outputs):
             return None
         margins = intercepts.copy()
-        add(alone, 1, (row, margins) + arrays)  # noqa: RUF005 (unpacking is slower)
+        _add_across_trees(alone, 1, row, margins, trees, nodes, values, categories)
         return margins
 
     return walk

@@ -7,8 +7,7 @@ integer key, so NumPy's vectorised sort orders them, and the curve is one pass o
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import cache
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -29,16 +28,10 @@ from lumenboost._objectives.targets import (
     single_label,
     weights_or_ones,
 )
-from lumenboost._runtime import inline_kernel, kernel
+from lumenboost._runtime import inline_kernel, kernel, kernel_factory
 from lumenboost._runtime.communicator import current_communicator
 from lumenboost._runtime.intrinsics import bits_float, float_bits
 from lumenboost._types import Doubles, Floats, Longs
-
-
-class Curve(NamedTuple):
-    area: float  # not yet divided by the area that a perfect order would give
-    positives: float
-    negatives: float
 
 
 def sorted_masses(scores: Floats, masses: Floats) -> Longs:
@@ -77,11 +70,11 @@ def _label_masses(targets: Targets, user: str) -> Floats:
     return np.stack(parts, axis=1) * weights
 
 
-@cache
-def _tracer(segment_area: Callable[[float, float, float, float], float]) -> Callable[..., Curve]:
+@kernel_factory
+def _tracer(segment_area: Callable[[float, float, float, float], float]) -> Callable[..., Any]:
     @kernel
-    def trace(keys: Longs) -> Curve:
-        """Add a segment for each run of tied scores."""
+    def trace(keys: Longs) -> tuple[float, float, float]:
+        """Return the area, and the masses of both classes. Each run of ties is one segment."""
         area = positives = negatives = new_positives = new_negatives = 0.0
         for i in range(len(keys)):
             new_positives += at_least(mass_of(keys[i]), 0.0)
@@ -90,7 +83,7 @@ def _tracer(segment_area: Callable[[float, float, float, float], float]) -> Call
                 area += segment_area(positives, negatives, new_positives, new_negatives)
                 positives, negatives = positives + new_positives, negatives + new_negatives
                 new_positives = new_negatives = 0.0
-        return Curve(area, positives, negatives)
+        return area, positives, negatives
 
     return trace
 
@@ -161,8 +154,8 @@ def _ordered_pairs(keys: Longs, labels: Floats, _: int, __: Doubles) -> float:
 
 class RocArea(_AreaMetric):
     def area(self, keys: Longs) -> tuple[float, float]:
-        curve = _tracer(_trapezoid)(keys)
-        return ratio(curve.area, curve.positives * curve.negatives), curve.positives
+        area, positives, negatives = _tracer(_trapezoid)(keys)
+        return ratio(area, positives * negatives), positives
 
     def by_group(self, scores: Floats, targets: Targets, n_threads: int) -> Doubles:
         groups = groups_of(targets, self.name)

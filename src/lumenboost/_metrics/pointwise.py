@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import cache
 from typing import TypeAlias
 
 import numpy as np
@@ -13,7 +12,7 @@ from lumenboost._errors import XGBoostError
 from lumenboost._metrics.base import Metric, warn_if_outside
 from lumenboost._objectives.blocks import BLOCK, block_weights, count_blocks
 from lumenboost._objectives.targets import ANY, Domain, labels_of, weight_sum
-from lumenboost._runtime import get_team, inline_kernel, parallel
+from lumenboost._runtime import get_team, inline_kernel, kernel_factory, parallel
 from lumenboost._runtime.communicator import current_communicator
 from lumenboost._types import Doubles, Floats
 
@@ -75,7 +74,7 @@ def ratio(numerator: float, denominator: float) -> float:
     return numerator / denominator if denominator > 0 else math.nan
 
 
-@cache
+@kernel_factory
 def _sum_loop(formula: Formula) -> Callable[..., None]:
     @parallel
     def sum_terms(

@@ -8,7 +8,16 @@ from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import XGBoostError
 from lumenboost._metrics.pointwise import PointwiseMetric, Term, mean_term
 from lumenboost._model.layout import list_text
-from lumenboost._objectives.elementary import EPSILON, ONE, SMALLEST, at_least, exp, log, log1p
+from lumenboost._objectives.elementary import (
+    EPSILON,
+    ONE,
+    SMALLEST,
+    at_least,
+    exp,
+    log,
+    log1p,
+    log_gamma,
+)
 from lumenboost._objectives.regression import label_unit
 from lumenboost._objectives.targets import (
     ABOVE_MINUS_ONE,
@@ -151,7 +160,7 @@ def _poisson(mean: float, label: float, floor: float) -> float:
 
 @kernel
 def _log_factorial(_: float, label: float) -> float:
-    return math.lgamma(label + 1.0)
+    return log_gamma(label + 1.0)
 
 
 @once_per_targets

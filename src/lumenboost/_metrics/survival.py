@@ -1,8 +1,6 @@
 """Metrics for censored times. They work on logarithms: of hazards, or of times."""
 
-import math
 from collections.abc import Callable
-from functools import cache
 
 import numpy as np
 
@@ -18,10 +16,10 @@ from lumenboost._objectives.aft import (
     time_unit,
 )
 from lumenboost._objectives.cox import risk_at, timeline_of
-from lumenboost._objectives.elementary import log
+from lumenboost._objectives.elementary import exp_double, log
 from lumenboost._objectives.links import LOG
 from lumenboost._objectives.targets import weight_sum
-from lumenboost._runtime import get_team, inline_kernel, kernel, parallel
+from lumenboost._runtime import get_team, inline_kernel, kernel, kernel_factory, parallel
 from lumenboost._types import Doubles, Floats
 
 _LEAST_LIKELIHOOD = 1e-12
@@ -84,7 +82,7 @@ class AftLoss(Metric):
         return _mean(losses, targets, n_threads)
 
 
-@cache
+@kernel_factory
 def _loss_loop(density: Callable, cdf: Callable) -> Callable[..., None]:
     likelihood = likelihood_for(density, cdf)
 
@@ -103,7 +101,7 @@ def _loss_loop(density: Callable, cdf: Callable) -> Callable[..., None]:
             value = likelihood((lower - margins[row]) / scale, (upper - margins[row]) / scale)[0]
             floor = _LEAST_LIKELIHOOD
             if lower == upper:  # a density of time, so its floor depends on the unit of time
-                value, floor = value / (scale * math.exp(lower)), floor / unit
+                value, floor = value / (scale * exp_double(lower)), floor / unit
             losses_out[row] = -log(value if value > floor else floor)
 
     return write_losses

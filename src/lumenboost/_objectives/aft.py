@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
 from math import inf
 from typing import NamedTuple, TypeAlias
 
@@ -11,7 +10,7 @@ import numpy as np
 from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._objectives.base import Objective
-from lumenboost._objectives.elementary import at_least, at_most, is_finite
+from lumenboost._objectives.elementary import at_least, at_most, erf, exp_double, is_finite
 from lumenboost._objectives.links import LOG
 from lumenboost._objectives.targets import (
     once_per_targets,
@@ -21,7 +20,7 @@ from lumenboost._objectives.targets import (
     weights_or_ones,
 )
 from lumenboost._params import Params
-from lumenboost._runtime import get_team, inline_kernel, parallel
+from lumenboost._runtime import get_team, inline_kernel, kernel_factory, parallel
 from lumenboost._types import Doubles, Floats
 
 ROWS_PER_TASK = 512
@@ -37,36 +36,36 @@ _LEAST_HESSIAN = 1e-16
 # Each density returns f(z), f′(z)/f(z) and f″(z)/f(z).
 @inline_kernel
 def _normal_density(z: float) -> tuple[float, float, float]:
-    return math.exp(-0.5 * z * z) / math.sqrt(2.0 * math.pi), -z, z * z - 1.0
+    return exp_double(-0.5 * z * z) / math.sqrt(2.0 * math.pi), -z, z * z - 1.0
 
 
 @inline_kernel
 def _normal_cdf(z: float) -> float:
-    return 0.5 * (1.0 + math.erf(z / math.sqrt(2.0)))
+    return 0.5 * (1.0 + erf(z / math.sqrt(2.0)))
 
 
 @inline_kernel
 def _logistic_density(z: float) -> tuple[float, float, float]:
-    odds = math.exp(-abs(z))
+    odds = exp_double(-abs(z))
     density = odds / ((1.0 + odds) * (1.0 + odds))
     return density, math.copysign((1.0 - odds) / (1.0 + odds), -z), 1.0 - 6.0 * density
 
 
 @inline_kernel
 def _logistic_cdf(z: float) -> float:
-    odds = math.exp(at_most(z, 100.0))
+    odds = exp_double(at_most(z, 100.0))
     return odds / (1.0 + odds)
 
 
 @inline_kernel
 def _extreme_density(z: float) -> tuple[float, float, float]:
-    hazard = math.exp(at_most(z, 100.0))
-    return hazard * math.exp(-hazard), 1.0 - hazard, hazard * (hazard - 3.0) + 1.0
+    hazard = exp_double(at_most(z, 100.0))
+    return hazard * exp_double(-hazard), 1.0 - hazard, hazard * (hazard - 3.0) + 1.0
 
 
 @inline_kernel
 def _extreme_cdf(z: float) -> float:
-    return 1.0 - math.exp(-math.exp(z))
+    return 1.0 - exp_double(-exp_double(at_most(z, 100.0)))
 
 
 Tail: TypeAlias = tuple[float, float]  # the limits of σ·g and σ²·h
@@ -184,7 +183,7 @@ class AcceleratedFailureTime(Objective):
         self.require_finite(margins, gradients_out, hessians_out)
 
 
-@cache
+@kernel_factory
 def likelihood_for(density: Callable, cdf: Callable) -> Callable:
     @inline_kernel
     def at_bound(z: float) -> tuple[float, float, float]:
@@ -205,7 +204,7 @@ def likelihood_for(density: Callable, cdf: Callable) -> Callable:
     return likelihood
 
 
-@cache
+@kernel_factory
 def _gradient_loop(density: Callable, cdf: Callable) -> Callable[..., None]:
     likelihood = likelihood_for(density, cdf)
 

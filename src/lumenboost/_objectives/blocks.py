@@ -1,14 +1,13 @@
 """Loops over rows, a block at a time. Each is compiled around the one formula it is given."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from lumenboost._data.tables.targets import Targets
 from lumenboost._objectives.targets import once_per_targets, row_weights
-from lumenboost._runtime import get_team, parallel
+from lumenboost._runtime import get_team, kernel_factory, parallel
 from lumenboost._types import Floats
 
 # Rows per task: a few microseconds of work. Metrics add up their blocks in order, so this size
@@ -41,7 +40,7 @@ def map_values(formula: Callable[[Any], Any], values: Floats, n_threads: int) ->
     return results.reshape(values.shape)
 
 
-@cache
+@kernel_factory
 def _map_loop(formula: Callable[[Any], Any]) -> Callable[..., None]:
     @parallel
     def map_block(block: int, thread: int, values: Floats, results_out: Floats) -> None:

@@ -21,7 +21,7 @@ SMALLEST = np.finfo(np.float32).tiny
 EPSILON = np.float32(1e-6)  # XGBoost's guard against dividing by zero
 LEAST_HESSIAN = np.float32(1e-16)
 
-_LN2 = math.log(2)
+_LN2 = 0.6931471805599453
 _LOG2_E = np.float32(1 / _LN2)
 _LN2_HEAD = np.float32(355 / 512)  # nine bits, so its product with an exponent is exact
 _LN2_TAIL = np.float32(_LN2 - 355 / 512)
@@ -37,6 +37,16 @@ _MANTISSA = 2**52 - 1
 _TWO_TO_52_BITS = (1023 + 52) << 52
 _LN2_DOUBLE_HEAD = math.ldexp(round(math.ldexp(_LN2, 32)), -32)
 _LN2_DOUBLE_TAIL = _LN2 - _LN2_DOUBLE_HEAD
+
+# e^(x²)·erfc(x) on [0, 6] as a polynomial in (x − 3)/(x + 3), interpolated at Chebyshev's points.
+_SCALED_ERFC = (
+    *(2.8421094966230017e-07, -8.788613631849349e-07, -1.1220656906930916e-05),
+    *(-1.4141659845558226e-05, 6.442991631615876e-05, 4.57403566869176e-05),
+    *(-0.0005969809778162842, 0.0007076986541117867, 0.004269120847198586),
+    *(-0.024392497659899346, 0.07166583805335168, -0.1501159365156039),
+    *(0.24560380169655543, -0.3262335600430404, 0.1790011511814366),
+)
+_HALF_LN_2PI = 0.9189385332046727
 
 
 @inline_kernel
@@ -131,3 +141,24 @@ def log1p(x: float) -> float:
 def softplus(x: Single) -> Single:
     """Return ln(1 + eˣ) in float32."""
     return at_least(x, ZERO) + np.float32(log1p(exp(-abs(x))))
+
+
+@inline_kernel
+def erf(x: float) -> float:
+    """Return the error function in float64. Its distance from ±1 has eleven digits."""
+    size = at_most(abs(x), 6.0)  # from here on, that distance rounds away
+    t, scaled = (size - 3.0) / (size + 3.0), 0.0
+    for coefficient in _SCALED_ERFC:
+        scaled = scaled * t + coefficient
+    return math.copysign(1.0 - exp_double(-size * size) * scaled, x)
+
+
+@inline_kernel
+def log_gamma(x: float) -> float:
+    """Return ln Γ(x) in float64 for x > 0, by Stirling's series, once x has been raised past 8."""
+    product = 1.0
+    for _ in range(8):
+        product, x = (product * x, x + 1.0) if x < 8.0 else (product, x)
+    r = 1.0 / (x * x)
+    series = (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r / 1680))) / x
+    return (x - 0.5) * log(x) - x + _HALF_LN_2PI + series - log(product)

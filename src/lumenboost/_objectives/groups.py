@@ -5,7 +5,6 @@ rank       its place by descending score, from 0; ties go by position
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,7 +19,7 @@ from lumenboost._objectives.targets import (
     single_label,
     whole_numbers,
 )
-from lumenboost._runtime import get_team, inline_kernel, parallel
+from lumenboost._runtime import get_team, inline_kernel, kernel_factory, parallel
 from lumenboost._runtime.communicator import current_communicator
 from lumenboost._types import Doubles, Flags, Floats, Ints, Longs
 
@@ -109,7 +108,7 @@ def summarise(
     return results
 
 
-@cache
+@kernel_factory
 def _summary_loop(summary: Summary) -> Callable[..., None]:
     @parallel
     def summarise_groups(

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,7 +12,7 @@ from lumenboost._objectives.blocks import BLOCK, block_weights, count_blocks
 from lumenboost._objectives.elementary import ONE, ZERO, is_finite
 from lumenboost._objectives.targets import labels_of, weighted_means
 from lumenboost._params import Params
-from lumenboost._runtime import brief_parallel, get_team
+from lumenboost._runtime import brief_parallel, get_team, kernel_factory
 from lumenboost._types import Flags, Floats
 
 # An inline kernel, (margin, label, *constants) -> (gradient, hessian), for a row of weight 1.
@@ -76,7 +75,7 @@ class PointwiseObjective(Objective):
             self.require_finite(margins, gradients_out, hessians_out)
 
 
-@cache
+@kernel_factory
 def _gradient_loop(formula: Formula) -> Callable[..., None]:
     @brief_parallel
     def write_gradients(

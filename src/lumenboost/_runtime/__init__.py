@@ -1,4 +1,4 @@
-"""Kernels, and the threads that run them. `_compiler` is loaded when a kernel is first called."""
+"""Kernels, and the threads that run them. Machine code is loaded when a kernel is first called."""
 
 from lumenboost._runtime.cores import resolve_threads
 from lumenboost._runtime.kernels import (
@@ -7,6 +7,7 @@ from lumenboost._runtime.kernels import (
     by_first_argument,
     inline_kernel,
     kernel,
+    kernel_factory,
     loop_kernel,
     parallel,
     unrolled_up_to,
@@ -23,6 +24,7 @@ __all__ = [
     "get_team",
     "inline_kernel",
     "kernel",
+    "kernel_factory",
     "loop_kernel",
     "parallel",
     "resolve_threads",

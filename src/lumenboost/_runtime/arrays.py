@@ -1,15 +1,12 @@
-"""Arrays for kernels, which cannot allocate; and the kinds of argument that they take."""
+"""Arrays for kernels, which cannot allocate."""
 
 import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 CACHE_LINE = 64
-
-# All that machine code depends on in an argument. A number's kind is its class, and so is None's.
-Kind: TypeAlias = "type | ArrayKind | TupleKind | StructKind"
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -26,34 +23,7 @@ def per_thread(n_threads: int, length: int, dtype: DTypeLike) -> NDArray[Any]:
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
-    """Return a read-only view: a kernel is compiled anew for each mix of flags that it meets."""
+    """Return a view through which NumPy refuses to write."""
     view = array.view()
     view.setflags(write=False)
     return view
-
-
-class ArrayKind(NamedTuple):
-    dtype: np.dtype
-    ndim: int
-    is_contiguous: bool
-    is_writeable: bool
-
-
-class TupleKind(NamedTuple):
-    instance_class: type
-    items: tuple[Kind, ...]
-
-
-class StructKind(NamedTuple):
-    instance_class: type
-    fields: tuple[tuple[str, int, Kind], ...]  # name, offset in bytes, and kind
-
-
-def kind_of(value: Any, **loosened: bool) -> Kind:
-    """Return the kind of an argument. `loosened` turns off flags of the arrays in it."""
-    if isinstance(value, np.ndarray):
-        kind = ArrayKind(value.dtype, value.ndim, value.flags.c_contiguous, value.flags.writeable)
-        return kind._replace(**loosened) if loosened else kind  # type: ignore[arg-type]
-    if isinstance(value, tuple):
-        return TupleKind(type(value), tuple(kind_of(item, **loosened) for item in value))
-    return getattr(value, "_kind", type(value))

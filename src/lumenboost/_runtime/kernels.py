@@ -4,8 +4,9 @@ A kernel releases the GIL, takes positional arguments, and cannot allocate, recu
 function. Its computed indices do not wrap around. Its arithmetic is strict IEEE, so every CPU
 gives the same bits.
 
-A decorator only records what was asked for. Machine code comes from `load_compiler()`, when Python
-first calls the kernel; nothing else here knows how it is made.
+A decorator only records what was asked for. When Python first calls a kernel with arguments of some
+kinds, the declared signature that takes them is looked up, and its machine code comes from the
+wheel's library or, in a checkout, from the compiler.
 """
 
 import hashlib
@@ -15,12 +16,13 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, update_wrapper
+from functools import cache, update_wrapper, wraps
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any, Concatenate, Literal, ParamSpec, TypeAlias, TypeVar, cast
 
-from lumenboost._runtime.arrays import Kind
+from lumenboost._runtime import library, signatures
+from lumenboost._runtime.signatures import Kind, Signature
 from lumenboost._types import Longs
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -35,16 +37,17 @@ class Callee:
     def __init__(self, function: Any) -> None:
         _name_after_closure(function)
         update_wrapper(self, function)
-        self.py_func = function
-        # Read the sources as they are imported: an upgrade may replace them before the first call.
-        source_digest(Path(function.__code__.co_filename))
+        self.py_func, self.name = function, signatures.name_of(function)
+        if library.IS_CHECKOUT:
+            # Read the sources now: an upgrade may replace them before the first call.
+            source_digest(Path(function.__code__.co_filename))
 
     def __call__(self, *arguments: Any) -> Any:
         raise TypeError(f"{self.py_func.__name__} can be called only from a kernel.")
 
 
 class Kernel(Callee):
-    """A function that Python can call too."""
+    """A function that Python can call too. Of the package's own, only declared signatures run."""
 
     # Each instance has its own, so that a call reaches machine code through no Python frame.
     __slots__ = ("__call__",)
@@ -52,20 +55,41 @@ class Kernel(Callee):
     def __init__(self, function: Any, inlining: _Inlining = None, keeps_gil: bool = False) -> None:
         super().__init__(function)
         self.inlining, self.keeps_gil = inlining, keeps_gil
-        self.__call__ = self._call_first  # type: ignore[method-assign]
+        self.must_be_declared = function.__module__.startswith("lumenboost.")
+        self.__call__ = self._link_and_call  # type: ignore[method-assign]
 
-    def specialise(self, *kinds: Kind) -> Callable[..., Any]:
-        """Return the machine code for arguments of these kinds. It checks none of them."""
-        return self._load().specialise(kinds)
+    def kinds_for(self, arguments: tuple[Any, ...]) -> tuple[Kind, ...]:
+        """Return the kinds that machine code for these arguments should take."""
+        return tuple(map(signatures.kind_of, arguments))
 
-    def _call_first(self, *arguments: Any) -> Any:
-        return self._load()(*arguments)
-
-    def _load(self) -> Any:
+    def address_of(self, signature: Signature) -> int:
+        """Return where the machine code is, loading or compiling it if need be."""
+        if not library.IS_CHECKOUT:
+            return library.address_of(signature)
         with _loading:
-            if self.__call__ == self._call_first:
-                self.__call__ = load_compiler().Entry(self)  # type: ignore[method-assign]
-        return self.__call__
+            return load_compiler().address_of(self, signature)
+
+    def _link_and_call(self, *arguments: Any) -> Any:
+        """The end of a chain of entry points, each of which passes on the calls it cannot take."""
+        with _loading:
+            address = self.address_of(self._signature(self.kinds_for(arguments)))
+            entry = library.entry_point(address, arguments, self.__call__)
+            self.__call__ = entry  # type: ignore[method-assign]
+        return entry(*arguments)
+
+    def _signature(self, kinds: tuple[Kind, ...]) -> Signature:
+        if not self.must_be_declared:
+            return signatures.new_signature(self.name, kinds)
+        if (declared := signatures.declared_for(self.name, kinds)) is not None:
+            return declared
+        may_declare = signatures.IS_DECLARING and library.IS_CHECKOUT
+        signature = signatures.new_signature(self.name, kinds, may_declare)
+        if not may_declare:
+            raise TypeError(
+                f"The kernel {self.name} is not declared for ({signature.spelling}). This is a "
+                "fault in lumenboost. In a checkout, LUMENBOOST_DECLARE=1 declares it."
+            )
+        return signature
 
 
 class Loop(Kernel):
@@ -145,6 +169,29 @@ def intrinsic(declaration: Function) -> Function:
     return cast(Function, Intrinsic(declaration))
 
 
+def kernel_factory(make: Function) -> Function:
+    """Mark a function that builds a kernel around others. Each mix of them is built once."""
+
+    @cache
+    @wraps(make)
+    def made(*parts: Callee) -> Callee:
+        built = make(*parts)
+        built.name = f"{signatures.name_of(make)}({', '.join(part.name for part in parts)})"
+        return built
+
+    return cast(Function, made)
+
+
+def declared_entries() -> list[tuple[Kernel, Signature]]:
+    """Import every kernel that Python calls, and return it with each of its signatures."""
+    entries = []
+    for name in signatures.declared_kernels():
+        found, *parts = map(signatures.named, re.findall(r"[\w.]+", name))
+        built = found(*parts) if parts else found
+        entries += [(built, signature) for signature in signatures.declared_signatures(name)]
+    return entries
+
+
 def _name_after_closure(function: FunctionType) -> None:
     """Tell apart the kernels that one factory makes: their symbols and cache files need it."""
     captured = [cell.cell_contents for cell in function.__closure__ or ()]
@@ -160,34 +207,25 @@ def _name_after_closure(function: FunctionType) -> None:
 
 _loading = threading.RLock()
 
-# A fork waits for these, or its child would wait for ever on a thread that it does not have.
-# The compiler adds its own, and a fork that is waiting for the first lock then sees that one too.
-FORK_LOCKS: list[Any] = [_loading]
-
-
-def _before_fork() -> None:
-    for lock in FORK_LOCKS:
-        lock.acquire()
-
-
-def _after_fork() -> None:
-    for lock in reversed(FORK_LOCKS):
-        lock.release()
-
-
 if hasattr(os, "register_at_fork"):
+    # A child would otherwise wait for ever on a thread that it does not have.
     os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+        before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
     )
 
 
 @cache
-def load_compiler() -> ModuleType:
-    """Import what supplies machine code. An import that was cut short could not be tried again."""
+def load_compiler() -> Any:
+    """Return `_compiler.jit`. An import that was cut short could not be tried again."""
     with _loading, holding_interrupts():
-        from lumenboost import _compiler
-
-    return _compiler
+        try:
+            from lumenboost._compiler import jit
+        except ModuleNotFoundError as error:
+            error.add_note(
+                'A checkout compiles its kernels, and needs: pip install -e ".[compile]"'
+            )
+            raise
+    return jit
 
 
 @contextmanager

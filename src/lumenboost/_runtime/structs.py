@@ -7,6 +7,7 @@
 Kernels read every field and may assign to numbers; Python may assign to any, keeping its type. A
 field holds a number, a C-contiguous array, None, another Struct, or a tuple of numbers and
 arrays. However many there are, a call passes one word; a named tuple is copied out array by array.
+In memory the fields follow one word, which tells the struct's kind.
 """
 
 import struct
@@ -14,9 +15,10 @@ from typing import Any, dataclass_transform
 
 import numpy as np
 
-from lumenboost._runtime.arrays import StructKind, kind_of
+from lumenboost._runtime.signatures import StructKind, kind_of
 
 _CODES = {int: "q", np.int64: "q", float: "d", np.float64: "d", bool: "?7x"}  # a word each
+_KINDS: dict[StructKind, StructKind] = {}  # one object for each, whose address stands for it
 
 
 @dataclass_transform(kw_only_default=True)
@@ -24,14 +26,16 @@ class Struct:
     def __init__(self, **values: Any) -> None:
         if values.keys() != type(self).__annotations__.keys():
             raise TypeError(f"{type(self).__name__} was not given exactly its fields.")
-        offsets, packers, packed = {}, {}, bytearray()
-        for name in type(self).__annotations__:
+        names = type(self).__annotations__
+        kind = StructKind(type(self), tuple((k, kind_of(values[k])) for k in names))
+        kind = _KINDS.setdefault(kind, kind)
+        offsets, packers, packed = {}, {}, bytearray(struct.pack("Q", id(kind)))
+        for name in names:
             value = values[name]
             offsets[name] = len(packed)
             if codes := _number_codes(value):
                 packers[name] = len(packed), struct.Struct(codes)
             packed += _pack(value)
-        fields = tuple((name, offset, kind_of(values[name])) for name, offset in offsets.items())
         vars(self).update(
             {name: value for name, value in values.items() if type(value) not in _CODES},
             _offsets=offsets,
@@ -39,7 +43,7 @@ class Struct:
             _last_packed={},
             _memory=memoryview(packed),
             _address=np.frombuffer(packed, np.uint8).ctypes.data,
-            _kind=StructKind(type(self), fields),
+            _kind=kind,
         )
 
     def __getattr__(self, name: str) -> Any:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lumenboost._data.tables.targets import Targets
+from lumenboost._objectives.elementary import log1p
 from lumenboost._params import Params
 from lumenboost._runtime import get_team, inline_kernel, kernel, parallel
 from lumenboost._runtime.communicator import current_communicator
@@ -213,7 +214,7 @@ def _sample(features: Longs, weights: Floats, key: int, heap: Longs) -> None:
         feature = features[i]
         clock = uniform(key, feature)
         if len(weights):
-            clock = -math.log1p(-clock) / max(weights[feature], _LEAST_WEIGHT)
+            clock = -log1p(-clock) / max(weights[feature], _LEAST_WEIGHT)
         size = keep_smallest(heap, size, ranked(clock, feature))
     for i in range(len(heap)):
         features[i] = heap[i] & ITEM_MASK

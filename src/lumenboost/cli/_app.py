@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
+from time import monotonic
 from typing import Annotated, Any
 
 import typer
@@ -13,6 +14,7 @@ import typer
 from lumenboost._errors import XGBoostError
 from lumenboost._version import __version__
 from lumenboost.cli import _console
+from lumenboost.cli._console import console, say
 from lumenboost.cli._failures import CommandError, DataError
 from lumenboost.cli._options import (
     AsJson,
@@ -234,10 +236,18 @@ def demo(
 
 @_command
 def warmup(quiet: Quiet = False) -> None:
-    """Compile everything now, so that no later run has to. For container images."""
-    from lumenboost.cli._warmup import run_warmup
+    """Load every kernel, to check an install. A checkout compiles them, so that no run has to."""
+    from rich.progress import track
 
-    run_warmup(quiet)
+    from lumenboost._runtime.kernels import declared_entries
+
+    started, screen = monotonic(), console(stderr=True)
+    hidden = quiet or not screen.is_interactive
+    entries = track(declared_entries(), "Loading", console=screen, transient=True, disable=hidden)
+    for kernel, signature in entries:
+        kernel.address_of(signature)
+    if not quiet:
+        say(f"Everything is compiled, after {monotonic() - started:.0f} s.")
 
 
 @cache
@@ -255,10 +265,11 @@ def run(arguments: Sequence[str] | None) -> int:
     try:
         with warnings.catch_warnings():
             _show_warnings_once()
-            _parser().main(arguments, prog_name="lumenboost")
+            # On Windows, Click would turn one 'pattern*' of files into several arguments.
+            _parser().main(arguments, prog_name="lumenboost", windows_expand_args=False)
     except SystemExit as exit:
         return int(exit.code or 0)
-    except (CommandError, XGBoostError) as error:
+    except (CommandError, XGBoostError, ImportError) as error:
         _console.error(str(error))
         return getattr(error, "exit_code", DataError.exit_code)
     except MemoryError:

@@ -31,6 +31,7 @@ from lumenboost._params import Params, Settings
 from lumenboost._types import Floats
 from lumenboost.core._matrix import Categories, DataIter, DMatrix, read_missing
 from lumenboost.core._objective import custom_scores, differentiate_with
+from lumenboost.core._self_check import IS_TESTED, check_platform
 
 if TYPE_CHECKING:
     from lumenboost._trees.explanation import SplitExplanation
@@ -70,6 +71,8 @@ class Booster:
         cache: Sequence[DMatrix] | None = None,
         model_file: PathLike | bytearray | Booster | None = None,
     ) -> None:
+        if not IS_TESTED:
+            check_platform()
         datasets = [dataset_of(matrix, "Each item of cache") for matrix in cache or ()]
         if isinstance(model_file, Booster):
             self._learner = model_file._learner.copy()
@@ -482,6 +485,8 @@ class Booster:
         return {**self._users_fields(), _PICKLE_KEY: state}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if not IS_TESTED:
+            check_platform()
         fields = dict(state)
         if _PICKLE_KEY in fields:
             self._learner = _unpickled(fields.pop(_PICKLE_KEY))

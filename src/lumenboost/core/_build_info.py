@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lumenboost._runtime import library
 from lumenboost._runtime.kernels import load_compiler
 from lumenboost._version import __version__
 
@@ -15,13 +16,14 @@ _XGBOOST_BUILD_FLAGS = (
 
 
 def build_info() -> dict[str, Any]:
-    """Return the versions and the processor that kernels are compiled with, for bug reports.
+    """Return the versions and the processor level of the kernels, for bug reports.
 
     XGBoost's build flags, which scripts use to look for GPU support, are present and False.
     """
     return {
         **dict.fromkeys(_XGBOOST_BUILD_FLAGS, False),
-        **load_compiler().describe(),
+        **(load_compiler() if library.IS_CHECKOUT else library).describe(),
+        "PRECOMPILED": not library.IS_CHECKOUT,
         "LUMENBOOST_VERSION": __version__,
         "NUMPY_VERSION": np.__version__,
         "PYTHON_VERSION": platform.python_version(),

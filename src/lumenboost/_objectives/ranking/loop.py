@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from lumenboost._objectives.elementary import ONE, ZERO, is_finite, log1p
 from lumenboost._objectives.groups import Groups, rank_rows
 from lumenboost._objectives.order import new_key_buffers, payload_of
 from lumenboost._objectives.ranking.pairs import RANKED_ROW, TOP_ROWS, Pairing, PairRule
-from lumenboost._runtime import inline_kernel, parallel
+from lumenboost._runtime import inline_kernel, kernel_factory, parallel
 from lumenboost._runtime.intrinsics import atomic_load
 from lumenboost._runtime.random import derive
 from lumenboost._types import Doubles, Flags, Floats, Ints, Longs, Records
@@ -59,7 +58,7 @@ def new_scratch(n_threads: int, n_rows: int) -> Scratch:
     )
 
 
-@cache
+@kernel_factory
 def gradient_loop(set_discounts: Callable, add_pairs: Callable) -> Callable[..., None]:
     @parallel
     def write_gradients(

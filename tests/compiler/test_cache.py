@@ -23,19 +23,17 @@ from lumenboost.callee import amount
 def answer():
     return 10 * amount()
 """
-# Ctrl-C falls inside the call in which LLVM hands over, or asks for, the machine code.
 INTERRUPTED = """
 import signal
-from llvmlite.binding import ExecutionEngine
+from llvmlite.binding import JITLibraryBuilder
 
-def interrupt(engine, module, find=ExecutionEngine._find_module_ptr):
-    if "answer" in find(engine, module).name:
-        ExecutionEngine._find_module_ptr = find
-        signal.raise_signal(signal.SIGINT)
-    return find(engine, module)
+def interrupt(*arguments, link=JITLibraryBuilder.link):
+    JITLibraryBuilder.link = link
+    link(*arguments).detach()
+    signal.raise_signal(signal.SIGINT)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-ExecutionEngine._find_module_ptr = interrupt
+JITLibraryBuilder.link = interrupt
 try:
     raise SystemExit(f"Ctrl-C was lost, and the answer is {answer()}")
 except KeyboardInterrupt:
@@ -82,6 +80,7 @@ class Install:
             self.folder,
             XDG_CACHE_HOME=str(self.folder / "home"),
             LUMENBOOST_CACHE_DIR=chosen,
+            LUMENBOOST_DECLARE="1",
             NUMBA_CACHE_DIR="",
             PYTHONDONTWRITEBYTECODE="1",
         )
@@ -130,7 +129,8 @@ def test_with_nowhere_to_write_it_runs_and_names_the_remedy(install):
 @linux_only
 def test_a_user_with_no_home_is_served(install):
     assert install.run(after_import=HOMELESS) == (10, True)
-    install.entries()[0].unlink()
+    for entry in install.entries():
+        entry.unlink()
     (install.package / "__pycache__").rmdir()
     install.forbid("lumenboost/__pycache__")
     assert install.run(after_import=HOMELESS) == (10, True)
@@ -139,11 +139,9 @@ def test_a_user_with_no_home_is_served(install):
 
 def test_a_damaged_entry_is_replaced(install):
     install.run()
-    [entry] = install.entries()
-    good = entry.read_bytes()
-    middle = len(good) // 2
-    for damaged in b"", good[:middle] + bytes([good[middle] ^ 1]) + good[middle + 1 :]:
-        entry.write_bytes(damaged)
+    for damage in lambda good: b"", lambda good: good[:99] + bytes([good[99] ^ 1]) + good[100:]:
+        for entry in install.entries():
+            entry.write_bytes(damage(entry.read_bytes()))
         assert install.run() == (10, True)
     assert install.run() == (10, False)
 

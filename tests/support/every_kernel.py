@@ -1,18 +1,16 @@
-"""`lumenboost warmup`: small jobs that between them call every kernel, in every form it takes."""
+"""Small jobs that between them call every kernel, in every form it takes."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
-from time import monotonic
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from rich.progress import track
 from scipy.sparse import csr_matrix, hstack
 
+from lumenboost._data.tables.features import KERNEL_CELLS
 from lumenboost._params.table import OBJECTIVES
-from lumenboost.cli._console import console, say
 from lumenboost.core import Booster, DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
 from lumenboost.training import train
 
@@ -104,15 +102,6 @@ _FORMS_OF_LOSS: dict[str, list[dict[str, Any]]] = {
 }
 
 
-def run_warmup(quiet: bool) -> None:
-    started, screen = monotonic(), console(stderr=True)
-    hidden = quiet or not screen.is_interactive
-    for job in track(list(jobs()), "Compiling", console=screen, transient=True, disable=hidden):
-        job()
-    if not quiet:
-        say(f"Everything is compiled, after {monotonic() - started:.0f} s.")
-
-
 def jobs() -> Iterator[Callable[[], object]]:
     for table, params in product(_TABLES, _GROWTH):
         yield partial(_fit_and_apply, table, params)
@@ -128,7 +117,9 @@ def jobs() -> Iterator[Callable[[], object]]:
     for params in ({}, {"colsample_bynode": 0.5}):
         yield partial(_fit_many_cells, params)
     yield _read_every_dtype
+    yield _read_large_arrays
     yield _read_a_frame
+    yield _fit_rare_forms_of_labels
 
 
 def _labels(n_rows: int = _ROWS, n_classes: int = 2) -> np.ndarray:
@@ -226,6 +217,24 @@ def _read_every_dtype() -> None:
         for rows in (array, array[:1], array[::2]):
             booster.inplace_predict(rows)
         train({}, QuantileDMatrix(array, labels), 1).predict(DMatrix(array, missing=0))
+
+
+def _read_large_arrays() -> None:
+    """Only these are checked and copied by kernels, which read them as they lie."""
+    values = np.nan_to_num(_TABLES[0].values(2 * KERNEL_CELLS))
+    booster = train({}, _TABLES[0].matrix(), 1)
+    for dtype, arrange in product("fd", (np.array, np.asfortranarray)):
+        array = arrange(values.astype(dtype))
+        for rows in (array, array[::2], array[::-1]):
+            booster.inplace_predict(rows)
+            booster.inplace_predict(rows, missing=0, base_margin=rows[:, 0])
+            train({}, DMatrix(rows, rows[:, 0], weight=abs(rows)[:, 2], missing=0), 1)
+
+
+def _fit_rare_forms_of_labels() -> None:
+    for objective, scale in ("reg:squaredlogerror", 1e30), ("binary:logistic", 0.3):
+        matrix = DMatrix(_TABLES[0].values(), scale * _labels())
+        train({"objective": objective}, matrix, 2, evals=[(matrix, "t")], verbose_eval=False)
 
 
 def _read_a_frame() -> None:
