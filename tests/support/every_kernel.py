@@ -229,6 +229,11 @@ def _read_large_arrays() -> None:
             booster.inplace_predict(rows)
             booster.inplace_predict(rows, missing=0, base_margin=rows[:, 0])
             train({}, DMatrix(rows, rows[:, 0], weight=abs(rows)[:, 2], missing=0), 1)
+    for dtype in "?" + np.typecodes["AllInteger"] + "efdg":
+        array = abs(values[: KERNEL_CELLS // 2]).astype(dtype)
+        for rows in (array, array[::2], array.astype(array.dtype.newbyteorder())):
+            booster.inplace_predict(rows)
+            train({}, QuantileDMatrix(rows, rows[:, 0]), 1).predict(DMatrix(rows))
 
 
 def _fit_rare_forms_of_labels() -> None:
