@@ -50,3 +50,21 @@ def test_lanes_are_compared_chosen_and_summed():
     bits = (lanes >= 0.25) @ (1 << np.arange(16))
     assert compare_lanes(floats, 0.25, chosen) == (bits, (lanes <= 0.25).sum(), total[0])
     assert chosen.tolist() == np.where(lanes >= 0.25, lanes * 2, -1).tolist()
+
+
+@kernel
+def transpose_and_look_up(table, indices, out):
+    vectors.transpose_eight(table, 1, 2, out[0], 9)
+    vectors.store(out[1], 0, vectors.look_up_among(64, table[0], indices[0], 0))
+    vectors.store(out[1], 16, vectors.look_up_among(256, table[0], indices[1], 0))
+
+
+def test_transposing_and_looking_up():
+    rng, out = np.random.default_rng(1), np.zeros((2, 72), "f4")
+    table, indices = (
+        rng.random((9, 256), "f4"),
+        rng.integers([[64], [256]], size=(2, 16), dtype="u2"),
+    )
+    transpose_and_look_up(table, indices, out)
+    np.testing.assert_array_equal(out[0].reshape(8, 9)[:, :8], table[1:, 2:10].T)
+    np.testing.assert_array_equal(out[1, :32], table[0, indices.ravel()])

@@ -11,13 +11,7 @@ from lumenboost._data.tables.features import ArrayFeatures
 from lumenboost._errors import XGBoostError
 from lumenboost._inference import margins as inference
 from lumenboost._inference import rows
-from lumenboost._inference.margins import (
-    add_margins,
-    add_trees,
-    leaf_indices,
-    prepare,
-    single_row_margins,
-)
+from lumenboost._inference.margins import add_margins, add_trees, leaf_indices, prepare
 from lumenboost._inference.slicing import add_sliced
 from lumenboost._inference.walk import add_walked
 from lumenboost._model.forest import Forest
@@ -52,6 +46,10 @@ def assert_all_methods_agree(forest, table, n_outputs=1, layout="rows", n_thread
     np.testing.assert_array_equal(sliced, expected)
     np.testing.assert_array_equal(by_output.T, expected)
     np.testing.assert_array_equal(first, expected[:3])
+    for row in range(min(len(table), 30)):
+        alone = base[row : row + 1].copy()
+        assert prepared.single_rows.add_dense(table[row : row + 1], alone)
+        np.testing.assert_array_equal(alone[0], expected[row])
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -91,7 +89,7 @@ def test_any_number_of_rows(n_rows):
     assert_all_methods_agree(forest, random_table(rng, n_rows, 3))
 
 
-@pytest.mark.parametrize("n_leaves", [2, 16, 17, 255, 256, 257, 512, 513, 4100])
+@pytest.mark.parametrize("n_leaves", [2, 16, 17, 32, 33, 64, 65, 255, 256, 257, 512, 513, 4100])
 def test_every_leaf_of_a_large_tree_is_reached(n_leaves):
     """One feature with n − 1 thresholds: the sizes straddle each level of the search tree too."""
     tree = random_tree(np.random.default_rng(n_leaves), n_leaves, 1)
@@ -265,25 +263,46 @@ def test_linear_margins(layout):
     np.testing.assert_allclose(margins, expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("n_columns", [7, 8, 9, 61])
+@pytest.mark.parametrize("n_trees", [1, 3, 40])
+def test_columns_in_use_may_lie_together_or_apart(n_columns, n_trees):
+    rng = np.random.default_rng(n_columns)
+    forest = forest_of([random_tree(rng, 6, n_columns) for _ in range(n_trees)])
+    assert_all_methods_agree(forest, random_table(rng, 531, n_columns))
+
+
 @pytest.mark.parametrize("n_outputs", [1, 3])
-def test_the_short_cut_for_a_single_row(n_outputs):
-    rng = np.random.default_rng(9)
-    trees = [random_tree(rng, 9, 4, categorical=[2]) for _ in range(140)]
-    forest = forest_of(trees, np.arange(140) % n_outputs)
-    table = random_table(rng, 20, 4, categorical=[2])
-    intercepts = np.ones((1, n_outputs), np.float32)
-    expected = naive_margins(forest, table, intercepts.repeat(20, axis=0))
+@pytest.mark.parametrize("n_trees", [1, 8, 141])
+def test_single_rows_dense_and_sparse(n_trees, n_outputs):
+    rng = np.random.default_rng(n_trees)
+    trees = [random_tree(rng, rng.integers(4, 7), 9) for _ in range(n_trees)]
+    forest = forest_of(trees, np.arange(n_trees) % n_outputs, rng.random(n_trees))
+    table, start = random_table(rng, 60, 12, missing=0.3), np.ones((60, n_outputs), np.float32)
+    expected = naive_margins(forest, table, start)
+    single = prepare(forest, everything(forest)).single_rows
     # A double is first rounded to float32, as it was in training.
     just_below = np.where(np.isinf(table), table, np.nextafter(table.astype(np.float64), -np.inf))
     for source in (table, np.asfortranarray(table), just_below):
-        found = [
-            single_row_margins(forest, range(forest.n_rounds), row[None], intercepts)[0]
-            for row in source
-        ]
-        np.testing.assert_array_equal(found, expected)
-    for unusual in (table[:2], table[:1, :2], table[:1].astype(">f4"), np.ones((1, 4), int)):
-        assert single_row_margins(forest, range(forest.n_rounds), unusual, intercepts) is None
-    forest = forest.reweighted([0] * 140)
-    np.testing.assert_array_equal(
-        single_row_margins(forest, range(forest.n_rounds), table[:1], intercepts), intercepts
-    )
+        dense, sparse = start.copy(), start.copy()
+        for index, row in enumerate(source):
+            present = np.flatnonzero(~np.isnan(row) | (index % 2 == 0)).astype(np.int32)
+            entries = row[present], present, np.int32([0, len(present)])
+            assert single.add_dense(row[None], dense[index, None])
+            assert single.add_sparse(scipy.sparse.csr_array(entries, (1, 12)), sparse[index, None])
+        np.testing.assert_array_equal(dense, expected)
+        np.testing.assert_array_equal(sparse, expected)
+
+
+def test_unusual_single_rows_are_left_to_the_general_path():
+    forest = forest_of([random_tree(np.random.default_rng(9), 4, 3)])
+    single, margins = prepare(forest, range(1)).single_rows, np.zeros((1, 1), np.float32)
+    for dtype in (">f4", int, object):
+        assert not single.add_dense(np.ones((1, 3), dtype), margins)
+    for name, values in [
+        *(("indices", columns) for columns in ([1, 0], [1, 1], [-1, 0], [0, 3])),
+        *(("indptr", starts) for starts in ([0, 3], [1, 2], [0, -1], [0])),
+    ]:
+        row = scipy.sparse.csr_array(np.float32([[1, 1, 0]]))
+        setattr(row, name, np.int32(values))
+        assert not single.add_sparse(row, margins)
+    assert not margins.any()

@@ -117,6 +117,7 @@ def jobs() -> Iterator[Callable[[], object]]:
     for params in ({}, {"colsample_bynode": 0.5}):
         yield partial(_fit_many_cells, params)
     yield _read_every_dtype
+    yield _read_single_rows
     yield _read_large_arrays
     yield _read_a_frame
     yield _fit_rare_forms_of_labels
@@ -217,6 +218,20 @@ def _read_every_dtype() -> None:
         for rows in (array, array[:1], array[::2]):
             booster.inplace_predict(rows)
         train({}, QuantileDMatrix(array, labels), 1).predict(DMatrix(array, missing=0))
+
+
+def _read_single_rows() -> None:
+    """These reach kernels as they lie, by one path for shallow trees and one for the rest."""
+    for table, params in product(_TABLES, ({"max_depth": 2}, {"max_depth": 0})):
+        booster = train({"verbosity": 0, **params}, table.matrix(), 9)
+        booster = Booster({"verbosity": 0}, model_file=booster.save_raw())
+        for dtype, step in product("fd", (1, 2)):
+            dense = np.ones((1, step * _COLUMNS), dtype)[:, ::step]
+            booster.inplace_predict(dense)
+            booster.inplace_predict(sparse := csr_matrix(dense))
+            for name in ("data", "indices", "indptr"):
+                setattr(sparse, name, getattr(sparse, name).repeat(step)[::step])
+                booster.inplace_predict(sparse)
 
 
 def _read_large_arrays() -> None:

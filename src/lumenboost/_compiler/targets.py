@@ -12,12 +12,12 @@ from lumenboost._runtime.signatures import Signature
 CHECK_BOUNDS = os.environ.get("LUMENBOOST_BOUNDSCHECK") == "1"
 
 # What an intrinsic may ask about. None of them changes a result.
-FEATURES = ("sse2", "ssse3", "avx2", "neon", "windows")
+FEATURES = ("sse2", "ssse3", "avx2", "avx512", "neon", "windows")
 # By architecture and level: LLVM's name for the processor, and its features.
 _PROCESSORS = {
     ("x86_64", "baseline"): ("x86-64", {"sse2"}),
     ("x86_64", "avx2"): ("x86-64-v3", {"sse2", "ssse3", "avx2"}),
-    ("x86_64", "avx512"): ("x86-64-v4", {"sse2", "ssse3", "avx2"}),
+    ("x86_64", "avx512"): ("x86-64-v4", {"sse2", "ssse3", "avx2", "avx512"}),
     ("aarch64", "baseline"): ("generic", {"neon"}),
     ("arm64", "baseline"): ("apple-m1", {"neon"}),
 }

@@ -1,4 +1,4 @@
-"""The bodies of vector operations. Two of them use a processor's own instructions, where it can."""
+"""The bodies of vector operations. A few use a processor's own instructions, where it can."""
 
 import operator
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from numba.np.arrayobj import populate_array
 
 from lumenboost._compiler.intrinsics import Intrinsics, Operand, Value, returns
 from lumenboost._compiler.pipeline import DATA, INT32, INT64
-from lumenboost._runtime.vectors import LANES, TILE_BYTES, VECTOR_BYTES, WINDOW_BYTES
+from lumenboost._runtime.vectors import LANES, TILE_BYTES, VECTOR_BYTES, WINDOW_BYTES, WORDS
 
 _BYTE = ir.IntType(8)
 _TILE_ROW = ir.VectorType(_BYTE, TILE_BYTES)
@@ -32,7 +32,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(item, vector.count))
 
 
-_FLOATS = _Vector(types.float32, LANES)
+_FLOATS, _WORDS = _Vector(types.float32, LANES), _Vector(types.int64, WORDS)
 
 
 def _vector_of(item: Any) -> _Vector:
@@ -100,6 +100,31 @@ class Vectors(Intrinsics):
             found = builder.insert_element(found, item, INT32(lane))
         return found
 
+    @returns(lambda *_: _FLOATS)
+    def look_up_among(
+        self, count: Operand, table: Operand, indices: Operand, first: Value
+    ) -> Value:
+        builder, floats = self.builder, self.context.get_value_type(_FLOATS)
+        result = cgutils.alloca_once(builder, floats)
+        with builder.if_else(self.has_feature("avx512")) as (by_permuting, by_loading):
+            with by_permuting:
+                narrow = ir.VectorType(self.context.get_value_type(indices.type.dtype), LANES)
+                lanes = builder.zext(self.read(indices, first, narrow), ir.VectorType(INT32, LANES))
+                builder.store(self._permute(table, 0, count.type.literal_value, lanes), result)
+            with by_loading:
+                builder.store(self.look_up(table, indices, first), result)
+        return builder.load(result)
+
+    def _permute(self, table: Operand, start: int, count: int, lanes: Value) -> Value:
+        """One instruction chooses among 32 floats, and each higher bit between two such choices."""
+        builder, floats, half = self.builder, self.context.get_value_type(_FLOATS), count // 2
+        if half == LANES:
+            low, high = (self.read(table, INT64(start + i), floats) for i in (0, half))
+            return self.call("llvm.x86.avx512.vpermi2var.ps.512", floats, low, lanes, high)
+        low, high = (self._permute(table, start + i, half, lanes) for i in (0, half))
+        bit = _constants(INT32, [half] * LANES)
+        return builder.select(builder.icmp_signed("==", builder.and_(lanes, bit), bit), high, low)
+
     def _compare(self, floats: Operand, relation: str, limit: Value) -> Value:
         return self.builder.fcmp_ordered(relation, floats.value, self._spread(limit, LANES))
 
@@ -122,6 +147,25 @@ class Vectors(Intrinsics):
             halves = [self._lanes(vector, range(i, i + half)) for i in (0, half)]
             vector = self.builder.fadd(*halves)
         return self.builder.extract_element(vector, INT32(0))
+
+    def transpose_eight(
+        self, table: Operand, row: Value, column: Value, out: Operand, step: Value
+    ) -> None:
+        builder, eight = self.builder, ir.VectorType(ir.FloatType(), 8)
+        fields, lines = self.context.make_array(table.type)(self.context, builder, table.value), []
+        for i in range(8):
+            place = [builder.add(row, INT64(i)), column]
+            first = cgutils.get_item_pointer(self.context, builder, table.type, fields, place)
+            lines.append(builder.load(builder.bitcast(first, eight.as_pointer()), align=1))
+        for bit in 4, 2, 1:  # exchange this bit of the row's number with that of the column's
+            low = [lane + (8 - bit) * bool(lane & bit) for lane in range(8)]
+            masks = [_constants(INT32, [lane + more for lane in low]) for more in (0, bit)]
+            lines = [
+                builder.shuffle_vector(lines[i & ~bit], lines[i | bit], masks[bool(i & bit)])
+                for i in range(8)
+            ]
+        for j, line in enumerate(lines):
+            self.write(out, builder.mul(step, INT64(j)), line)
 
     def choose(self, *values: Value) -> Value:
         return self.mark(self.builder.select(*values), "unpredictable")
@@ -175,20 +219,24 @@ class Vectors(Intrinsics):
             halves = self._lanes(shifted, range(part, 16, 2))
             self.write(out, first, builder.trunc(halves, ir.VectorType(INT32, 8)))
 
-    def widen_four(self, narrow: Operand, first: Value, wide: Operand, is_addition: Value) -> None:
-        builder, eight = self.builder, ir.VectorType(INT64, 8)
-        target = self._first_word(wide, first)
+    @returns(lambda *_: _WORDS)
+    def widen_four(self, narrow: Operand, first: Value) -> Value:
+        builder = self.builder
         cells = self.read(narrow, first, ir.VectorType(INT64, 4))
         self.write(narrow, first, _constants(INT64, [0] * 4))
         signs = builder.and_(cells, _constants(INT64, [2**31] * 4))
         borrowed = builder.shl(signs, _constants(INT64, [1] * 4))
         halves = builder.bitcast(builder.add(cells, borrowed), ir.VectorType(INT32, 8))
-        sums = builder.sext(self._lanes(halves, [1, 0, 3, 2, 5, 4, 7, 6]), eight)
-        with builder.if_else(is_addition) as (adding, replacing):
-            with adding:
-                self.write(wide, target, builder.add(self.read(wide, target, eight), sums))
-            with replacing:
-                self.write(wide, target, sums)
+        return builder.sext(self._lanes(halves, [1, 0, 3, 2, 5, 4, 7, 6]), ir.VectorType(INT64, 8))
+
+    @returns(lambda *_: _WORDS)
+    def cumulate_four(self, cells: Operand, earlier: Operand) -> Value:
+        builder, sums, zeros = self.builder, cells.value, _constants(INT64, [0] * 8)
+        for sources in [8, 9, 0, 1, 12, 13, 4, 5], [8, 9, 10, 11, 2, 3, 2, 3]:
+            sums = builder.add(
+                sums, builder.shuffle_vector(sums, zeros, _constants(INT32, sources))
+            )
+        return builder.add(sums, self._lanes(earlier.value, [6, 7] * 4))
 
     def copy_codes(self, source: Operand, first: Value, codes: Operand, row: Value) -> None:
         held = self.read(source, first, _TILE_ROW)

@@ -22,6 +22,7 @@ from lumenboost._inference.shap_plan import (
     plan_shap,
     weigh_nodes,
 )
+from lumenboost._inference.single_row import SingleRows
 from lumenboost._inference.slicing import (
     MAX_LEAVES,
     SlicedTrees,
@@ -31,7 +32,6 @@ from lumenboost._inference.slicing import (
 )
 from lumenboost._inference.walk import (
     add_walked,
-    single_row_walker,
     walking_cycles,
     write_leaf_ids,
 )
@@ -40,7 +40,6 @@ from lumenboost._model.model import LinearModel
 from lumenboost._model.tree import Tree
 from lumenboost._types import Floats, Ints
 
-_KERNEL_DTYPES = frozenset(map(np.dtype, (np.float32, np.float64)))
 _FEWEST_ROWS_TO_SLICE = 32
 _CYCLES_TO_INDEX = 250  # for each node, and each end of a run of category codes
 _CYCLES_TO_START_SLICING = 30_000_000  # so that small jobs never compile or load its kernels
@@ -58,8 +57,11 @@ class PreparedTrees:
         weights = None if forest.tree_weights is None else forest.tree_weights[run]
         self._trees = forest.trees[run]
         self.packed = pack_trees(self._trees, forest.tree_outputs[run], weights)
-        self.walk_one_row = single_row_walker(self.packed)
         self.cycles_walked = 0  # by batches that slicing might have served
+
+    @cached_property
+    def single_rows(self) -> SingleRows:
+        return SingleRows(self.packed)
 
     @cached_property
     def sets(self) -> tuple[SetIndex, SplitSets]:
@@ -110,18 +112,6 @@ def add_margins(
             add_sliced(trees.sliced, features, margins, cycles, n_threads)
         else:
             add_walked(packed, features, margins, n_threads)
-
-
-def single_row_margins(
-    forest: Forest, rounds: range, row: np.ndarray, start: Floats
-) -> Floats | None:
-    """Return [1, n_outputs] margins without the 5 µs of the general path.
-
-    `row` is [1, n_features] with NaN for missing, and `start` is [1, n_outputs]. None means that
-    the row or the forest is not of the usual kind, and needs `add_margins`.
-    """
-    trees = prepare(forest, rounds) if row.dtype in _KERNEL_DTYPES else None
-    return None if trees is None else trees.walk_one_row(row, start)
 
 
 def add_trees(

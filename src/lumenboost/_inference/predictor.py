@@ -5,6 +5,7 @@ align columns to the schema → derive columns → margins → link → labels o
 
 import math
 import operator
+from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -21,7 +22,9 @@ from lumenboost._data.tables.features import (
 )
 from lumenboost._data.tables.fields import read_base_margin
 from lumenboost._errors import XGBoostError, warn
-from lumenboost._inference.margins import add_margins, leaf_indices, single_row_margins
+from lumenboost._inference.margins import add_margins, leaf_indices, prepare
+from lumenboost._inference.rows import check_shapes
+from lumenboost._inference.single_row import SingleRows
 from lumenboost._model.derived import (
     credit_to_sources,
     dense_rows,
@@ -37,6 +40,7 @@ from lumenboost._runtime import resolve_threads
 from lumenboost._types import Floats, Longs
 
 _ROWS_EXAMINED = 256  # for signs that data is read otherwise than in training
+_CSR = ("csr_matrix", "csr_array")
 
 
 class Rows(NamedTuple):
@@ -79,11 +83,13 @@ class Predictor:
             _require_intercept_tree(model.booster, self.intercept.value)
             self.rounds = self.rounds[:-1]
         self._start = intercepts_of(model, self.objective)[None]
-        # The shape of an array that can go straight to the trees, with nothing to convert or check.
+        # The shapes of rows that can go straight to the trees, with nothing to convert or check.
         training, schema = model.training, self.schema
-        may_warn = training.sparse or training.base_margin or training.marker is not None
+        may_warn = training.base_margin or training.marker is not None
         is_plain = not (may_warn or schema.clocks or schema.renumbered or self.derived)
-        self._bare_row = (1, schema.n_features) if is_plain and self.intercept is None else None
+        shape = (1, schema.n_features) if is_plain and self.intercept is None else None
+        self._bare_dense = None if training.sparse else shape
+        self._bare_sparse = None if training.sparse is False else shape
 
     def align(
         self, data: Any, missing: float = math.nan, by_name: bool = True, base_margin: Any = None
@@ -111,10 +117,15 @@ class Predictor:
         self, data: Any, missing: float = math.nan, by_name: bool = True, base_margin: Any = None
     ) -> np.ndarray:
         """Return the margins of `Rows`, or of whatever `align` takes."""
-        if type(data) is np.ndarray and data.shape == self._bare_row:
-            is_plain = missing != missing and base_margin is None
-            if is_plain and (margins := self._one_row(data, self._start)) is not None:
-                return margins
+        if missing != missing and base_margin is None:
+            if type(data) is np.ndarray:
+                trees = self._single_rows if data.shape == self._bare_dense else None
+                if trees and trees.add_dense(data, margins := self._start.copy()):
+                    return margins
+            elif type(data).__name__ in _CSR and data.shape == self._bare_sparse:
+                trees = self._single_rows
+                if trees and trees.add_sparse(data, margins := self._start.copy()):
+                    return margins
         rows = data if type(data) is Rows else self.align(data, missing, by_name, base_margin)
         return self._with_intercept(self._sums(self.derive(rows), rows.base_margin))
 
@@ -197,16 +208,21 @@ class Predictor:
         """Return the margins, short of any `Intercept`."""
         margins = self._starting_margins(base_margin, features.n_rows)
         is_one_row = features.n_rows == 1 and isinstance(features, DenseFeatures)
-        if is_one_row and (done := self._one_row(dense_rows(features), margins)) is not None:
-            return done
-        add_margins(self.model.booster, features, margins, self.rounds, self.n_threads)
+        if is_one_row and features.n_columns == self.model.n_features and self._single_rows:
+            self._single_rows.add_dense(dense_rows(features), margins)
+        else:
+            add_margins(self.model.booster, features, margins, self.rounds, self.n_threads)
         return margins
 
-    def _one_row(self, row: np.ndarray, start: Floats) -> Floats | None:
-        forest = self.model.booster
-        return (
-            single_row_margins(forest, self.rounds, row, start) if type(forest) is Forest else None
-        )
+    @cached_property
+    def _single_rows(self) -> SingleRows | None:
+        model = self.model
+        trees = prepare(model.booster, self.rounds) if type(model.booster) is Forest else None
+        if trees is None:
+            return None
+        row = ArrayFeatures(np.empty((1, model.n_features), np.float32))
+        check_shapes(row, trees.packed.n_features, self._start, trees.packed.n_outputs)
+        return trees.single_rows
 
     def _starting_margins(self, base_margin: Floats | None, n_rows: int) -> Floats:
         if base_margin is None and self.params.verbosity:

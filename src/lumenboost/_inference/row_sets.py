@@ -21,9 +21,9 @@ import numpy as np
 from lumenboost._data.tables.features import DenseFeatures, Features, SparseRows
 from lumenboost._inference.packing import SET_SHIFT, PackedTrees
 from lumenboost._inference.rows import Rows, by_layout
-from lumenboost._runtime import inline_kernel, kernel
+from lumenboost._runtime import inline_kernel, kernel, loop_kernel
 from lumenboost._runtime.arrays import aligned_zeros
-from lumenboost._runtime.intrinsics import fill_zero, prefetch, sortable
+from lumenboost._runtime.intrinsics import fill_zero, prefetch_far, sortable
 from lumenboost._runtime.vectors import (
     LANES,
     WORDS,
@@ -34,6 +34,7 @@ from lumenboost._runtime.vectors import (
     load,
     stack_array,
     store,
+    transpose_eight,
     view_as,
 )
 from lumenboost._types import Floats, Ints, Longs, Record, Records
@@ -44,7 +45,7 @@ GROUPS = BLOCK_ROWS // LANES  # of rows, each one vector of floats or 16 bits of
 # Up to here, comparing all rows with each edge is quicker than ranking. No result depends on it.
 _FEW_EDGES = 24
 # Dense columns are copied out a few at a time, so that a wide row is fetched less often.
-_TILE_FEATURES = 8
+_TILE_FEATURES, _FEWEST_IN_RUN = 8, 3
 _TILE_STRIDE = BLOCK_ROWS + LANES  # not a power of two, or the columns would share cache sets
 _TILE_SIZE = _TILE_FEATURES * _TILE_STRIDE
 _LEVEL_BITS = 4  # edges are searched as a tree with a vector of 16 at each node
@@ -154,23 +155,45 @@ def _level_size(n_edges: int, shift: int) -> int:
 def _mark_dense(rows: Floats, block: range, index: SetIndex, sets: Longs) -> None:
     tile, columns = stack_array(_TILE_SIZE, np.float32), stack_array(_TILE_FEATURES, np.int64)
     fill_zero(tile)
-    n_rows, search = block.stop - block.start, index.search
-    for first_slot in range(0, len(index.features), _TILE_FEATURES):
-        features = index.features[first_slot : first_slot + _TILE_FEATURES]
-        for place in range(_TILE_FEATURES):
-            columns[place] = features[min(place, len(features) - 1)].column
+    n_rows, search, done = block.stop - block.start, index.search, 0
+    while done < len(index.features):
+        features = index.features[done : done + _TILE_FEATURES]
         # The processor does not foresee reads that are a whole row apart.
-        later = index.features[min(first_slot + 3 * _TILE_FEATURES, len(index.features) - 1)].column
-        for bit in range(n_rows):
-            prefetch(rows, ((block.start + bit) * rows.strides[0] + later * rows.strides[1]) >> 2)
-            for place in range(_TILE_FEATURES):
-                tile[place * _TILE_STRIDE + bit] = rows[block.start + bit, columns[place]]
+        later = index.features[min(done + 3 * _TILE_FEATURES, len(index.features) - 1)].column
+        first, n_near = min(features[0].column, rows.shape[1] - _TILE_FEATURES), 0
         for place in range(len(features)):
-            feature, values = features[place], tile[place * _TILE_STRIDE :]
+            n_near += features[place].column < first + _TILE_FEATURES
+        is_run = n_near >= _FEWEST_IN_RUN and first >= 0 and rows.strides[1] == rows.itemsize
+        features = features[: n_near if is_run else _TILE_FEATURES]
+        for place in range(_TILE_FEATURES):
+            last = min(place, len(features) - 1)
+            columns[place] = first + place if is_run else features[last].column
+        _copy_columns(rows, block, columns, is_run, later, tile)
+        for place in range(len(features)):
+            feature = features[place]
+            values = tile[(feature.column - first if is_run else place) * _TILE_STRIDE :]
             if feature.n_edges <= _FEW_EDGES:
                 _mark_by_comparing(feature, search, values, sets)
             else:
                 _mark_by_ranking(feature, search, values, n_rows, sets)
+        done += len(features)
+
+
+@loop_kernel
+def _copy_columns(
+    rows: Floats, block: range, columns: Longs, is_run: bool, later: int, tile_out: Floats
+) -> None:
+    """A run of neighbouring columns is copied eight rows at a time."""
+    n_rows, ahead = block.stop - block.start, later * rows.strides[1]
+    n_transposed = n_rows & -8 if is_run else 0
+    for bit in range(0, n_transposed, 8):
+        for row in range(block.start + bit, block.start + bit + 8):
+            prefetch_far(rows, (row * rows.strides[0] + ahead) >> 2)
+        transpose_eight(rows, block.start + bit, columns[0], tile_out[bit:], _TILE_STRIDE)
+    for bit in range(n_transposed, n_rows):
+        prefetch_far(rows, ((block.start + bit) * rows.strides[0] + ahead) >> 2)
+        for place in range(_TILE_FEATURES):
+            tile_out[place * _TILE_STRIDE + bit] = rows[block.start + bit, columns[place]]
 
 
 @kernel

@@ -25,7 +25,7 @@ from lumenboost._inference.row_sets import (
     marking_cycles,
 )
 from lumenboost._inference.rows import RowLoop, Rows, task_rows
-from lumenboost._runtime import inline_kernel, kernel
+from lumenboost._runtime import inline_kernel, kernel, loop_kernel
 from lumenboost._runtime.arrays import per_thread
 from lumenboost._runtime.vectors import (
     LANES,
@@ -33,6 +33,7 @@ from lumenboost._runtime.vectors import (
     broadcast,
     load,
     look_up,
+    look_up_among,
     stack_array,
     store,
     view_as,
@@ -43,6 +44,7 @@ _PLANES = 16
 MAX_LEAVES = 1 << _PLANES
 _PLANE_WORDS = _PLANES * WORDS
 _NUMBERS_PER_VECTOR = BLOCK_ROWS // _PLANES
+_FEW_LEAVES, _MORE_LEAVES = 64, 256
 
 # Each field is the position of a set's first word.
 _SPLIT = np.dtype([(name, np.uint32) for name in ("present", "missing", "start", "middle", "stop")])
@@ -69,7 +71,7 @@ def slice_trees(packed: PackedTrees, index: SetIndex, sets: SplitSets) -> Sliced
     trees["output"], trees["leaf_size"] = packed.trees["output"], packed.trees["leaf_size"]
     splits = np.empty(len(sets.present), _SPLIT)
     splits["present"], splits["missing"] = sets.present * WORDS, sets.missing * WORDS
-    values = np.empty(n_values.sum(), np.float32)
+    values = np.zeros(n_values.sum() + _MORE_LEAVES, np.float32)  # which are read past a tree's end
     counts, firsts = np.zeros((2, len(packed.nodes)), np.int32)
     _number_leaves(packed.trees, packed.nodes, packed.values, trees, counts, firsts, splits, values)
     return SlicedTrees(index, trees, splits, values, int(n_leaves.max()))
@@ -147,7 +149,8 @@ def _add_block(
         _transpose(planes, tree.n_leaves)
         for column in range(tree.leaf_size):
             values = sliced.values[tree.first_value + column * tree.n_leaves :]
-            _add_values(values, view_as(planes, np.uint16), sums, tree.output + column)
+            own = sums[(tree.output + column) * BLOCK_ROWS :]
+            _add_values(values, tree.n_leaves, view_as(planes, np.uint16), own)
     for output in range(margins.shape[1]):
         for row in block:
             margins[row, output] = sums[output * BLOCK_ROWS + _place(row - block.start)]
@@ -204,8 +207,16 @@ def _swap(planes: Longs, plane: int, distance: int, low_bits: int) -> None:
     store(planes, (plane + distance) * WORDS, late ^ difference)
 
 
-@inline_kernel
-def _add_values(values: Floats, leaves: NDArray[np.uint16], sums: Floats, output: int) -> None:
-    for place in range(0, BLOCK_ROWS, LANES):
-        cell = output * BLOCK_ROWS + place
-        store(sums, cell, load(sums, cell) + look_up(values, leaves, place))
+@loop_kernel
+def _add_values(values: Floats, n_leaves: int, leaves: NDArray[np.uint16], sums: Floats) -> None:
+    if n_leaves <= _FEW_LEAVES:
+        for place in range(0, BLOCK_ROWS, LANES):
+            found = look_up_among(_FEW_LEAVES, values, leaves, place)
+            store(sums, place, load(sums, place) + found)
+    elif n_leaves <= _MORE_LEAVES:
+        for place in range(0, BLOCK_ROWS, LANES):
+            found = look_up_among(_MORE_LEAVES, values, leaves, place)
+            store(sums, place, load(sums, place) + found)
+    else:
+        for place in range(0, BLOCK_ROWS, LANES):
+            store(sums, place, load(sums, place) + look_up(values, leaves, place))

@@ -4,8 +4,7 @@ One walk is a chain of dependent loads, so many walks, the *lanes*, step down to
 other's latency: many rows in one tree or, when rows are few, many trees for one row.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -19,11 +18,9 @@ from lumenboost._inference.packing import (
     value_index,
 )
 from lumenboost._inference.rows import RowLoop, Rows, by_layout, task_rows
-from lumenboost._runtime import get_team, inline_kernel, kernel
+from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._runtime.vectors import choose, stack_array
 from lumenboost._types import Doubles, Floats, Ints, Longs, Record, Records
-
-RowWalker: TypeAlias = Callable[[np.ndarray, Floats], Floats | None]
 
 _LANES = 128
 _FEW_ROWS = 16
@@ -33,25 +30,9 @@ _WIDE_TABLE = 128  # from so many columns, the lanes' rows no longer fit in the 
 def add_walked(packed: PackedTrees, features: Features, margins: Floats, n_threads: int) -> None:
     """Add the trees to margins of shape [n_rows, n_outputs] and any strides."""
     if features.n_rows < _FEW_ROWS:
-        _add_across_trees.run(features, margins, packed[:4], _FEW_ROWS, 0, 1)
+        add_across_trees.run(features, margins, packed[:4], _FEW_ROWS, 0, 1)
     else:
         _run(_add_across_rows, packed, packed.values, features, margins, n_threads)
-
-
-def single_row_walker(packed: PackedTrees) -> RowWalker:
-    """Return a function from one row and [1, n_outputs] intercepts to margins, or None."""
-    trees, nodes, values, categories, _, n_features, n_outputs, _ = packed
-    alone = get_team(1)
-
-    def walk(row: np.ndarray, intercepts: Floats) -> Floats | None:
-        (n_rows, n_columns), (n_margins, width) = row.shape, intercepts.shape
-        if not (n_rows == n_margins == 1 and n_columns >= n_features and width >= n_outputs):
-            return None
-        margins = intercepts.copy()
-        _add_across_trees(alone, 1, row, margins, trees, nodes, values, categories)
-        return margins
-
-    return walk
 
 
 def write_leaf_ids(packed: PackedTrees, features: Features, ids_out: Ints, n_threads: int) -> None:
@@ -197,7 +178,7 @@ def _add_across_rows(
 
 
 @RowLoop
-def _add_across_trees(
+def add_across_trees(
     task: int,
     thread: int,
     rows: Rows,

@@ -41,6 +41,7 @@ Team: TypeAlias = Longs
 
 # A row for each thread's seat, 128 bytes long so that no two share a cache line.
 _FUNCTION, _ARGUMENTS, _TASK_OFFSET, _NEXT, _END, _DONE, _FAILED = range(7)
+_N_LOOPS = 7  # that the team has shared, in the first seat; benchmarks read it
 _ASLEEP, _ALARM, _DISMISSED = range(8, 11)
 _SEAT_SIZE = 16
 
@@ -49,6 +50,7 @@ _SPINS = 500
 _YIELDS = 1000
 
 _TEAMS_KEPT = 4
+_STEPS_WITHOUT_CTRL_C = 1 << 24  # of up to 30 ns each
 
 
 @kernel
@@ -64,6 +66,7 @@ def run_loop(team: Team, n_tasks: int, function: int, arguments: int) -> bool:
         for task in range(n_tasks):
             failures += call_task(function, arguments, task, 0)
         return failures > 0
+    team[0, _N_LOOPS] += 1
     for index in range(n_seats - 1, -1, -1):
         seat, first = team[index], n_tasks * index // n_seats
         seat[_FUNCTION], seat[_ARGUMENTS], seat[_FAILED] = function, arguments, 0
@@ -234,8 +237,11 @@ class ThreadPool(ThreadPoolExecutor):
         return future
 
 
-def run_until_stopped(work: Callable[[], object], stop_out: Longs) -> None:
+def run_until_stopped(work: Callable[[], object], n_steps: int, stop_out: Longs) -> None:
     """Run a long kernel on another thread, so that this one can see Ctrl-C and raise its flag."""
+    if n_steps <= _STEPS_WITHOUT_CTRL_C:
+        work()
+        return
     with ThreadPool(1, "lumenboost-call") as pool:
         try:
             future = pool.submit(work)

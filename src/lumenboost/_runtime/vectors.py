@@ -52,6 +52,11 @@ def look_up(table: Floats, indices: Array, first: Int64) -> Vector:
 
 
 @intrinsic
+def look_up_among(count: Constant, table: Floats, indices: Array, first: Int64) -> Vector:
+    """Do the same in the first `count` floats, a power of two. AVX-512 holds those in registers."""
+
+
+@intrinsic
 def count_at_most(floats: Vector, limit: Float32) -> Int64:
     """Count the lanes that are at most `limit`. NaN on either side does not count."""
 
@@ -69,6 +74,11 @@ def bits_at_least(floats: Vector, limit: Float32) -> UInt16:
 @intrinsic
 def sum_by_halves(floats: Floats, count: Constant) -> Float32:
     """Add up a power of two of floats, in an order that no machine's vector width changes."""
+
+
+@intrinsic
+def transpose_eight(table: Floats, row: Int64, column: Int64, out: Floats, step: Int64) -> None:
+    """Copy 8 × 8 values of a table whose rows are each contiguous. Column j goes to out[j·step]."""
 
 
 @intrinsic
@@ -117,8 +127,13 @@ def shorten_eight(
 
 
 @intrinsic
-def widen_four(narrow: Longs, first: Int64, wide_out: Longs, is_addition: Bool) -> None:
-    """Move four narrow cells into wide ones, which they replace or are added to. They become 0."""
+def widen_four(narrow: Longs, first: Int64) -> Vector:
+    """Return four narrow cells as wide ones, and set them to 0."""
+
+
+@intrinsic
+def cumulate_four(cells: Vector, earlier: Vector) -> Vector:
+    """Return the running sums of four wide cells, which go on from the last of `earlier`."""
 
 
 @intrinsic
