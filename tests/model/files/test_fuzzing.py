@@ -12,6 +12,7 @@ import pytest
 
 import lumenboost
 from lumenboost._model.files import ubjson
+from lumenboost._model.files.section import Table
 from lumenboost._model.forest import Forest
 from lumenboost.core import XGBoostError
 from tests.support.model_files import FIXTURES, stored
@@ -116,3 +117,20 @@ def test_damaged_fields(encode):
     documents = (damage_document(json.loads(rng.choice(sources)), rng) for _ in range(ROUNDS))
     accepted = [is_accepted(encode(document)) for document in documents]
     assert 0 < sum(accepted) < ROUNDS
+
+
+@pytest.mark.parametrize("kind", ["categories", "vector_leaves", "pruned", "forest"])
+def test_trees_read_as_a_table_are_the_trees_read_one_by_one(monkeypatch, kind):
+    def read(raw, fewest_rows):
+        monkeypatch.setattr(ubjson, "_FEWEST_TABLE_ROWS", fewest_rows)
+        try:
+            return lumenboost.Booster(model_file=bytearray(raw)).save_raw()
+        except XGBoostError as error:
+            return str(error)
+
+    rng, raw = random.Random(kind), stored(f"{kind}.ubj")
+    assert read(raw, 10**9) == read(raw, 1)
+    assert isinstance(ubjson.decode(raw)["learner"]["gradient_booster"]["model"]["trees"], Table)
+    for _ in range(ROUNDS):
+        damaged = damage_bytes(raw, rng)
+        assert read(damaged, 10**9) == read(damaged, 1)

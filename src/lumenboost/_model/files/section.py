@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import reprlib
+from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lumenboost._errors import XGBoostError
-from lumenboost._types import Floats
+from lumenboost._types import Floats, Longs
 
 T = TypeVar("T")
 
@@ -19,6 +21,35 @@ MAX_OUTPUTS = 2**20
 
 _NOUNS: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
 _INT32_MAX = 2**31 - 1
+
+
+class Table(Sequence[Any]):
+    """A list of objects with the same members, which can be read for all at once."""
+
+    @abstractmethod
+    def counts(self, *path: str) -> Longs | None:
+        """Return a member of each, if in all it is a whole number or the text of one."""
+
+    @abstractmethod
+    def lengths(self, key: str) -> Longs | None:
+        """Return the length of a member of each, if it is an array of numbers."""
+
+    @abstractmethod
+    def joined(self, key: str, rows: range) -> NDArray[Any]:
+        """Return such arrays, end to end."""
+
+
+class Sections(Sequence["Section"]):
+    """The objects of a list, each looked at only when it is asked for."""
+
+    def __init__(self, items: Sequence[Any], path: str) -> None:
+        self.items, self._path = items, path
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, index: Any) -> Any:
+        return Section(self.items[index], f"{self._path}[{index}]")
 
 
 class Section:
@@ -41,10 +72,10 @@ class Section:
     def child(self, key: str, default: dict[str, Any] | None = None) -> Section:
         return Section(self._get(key, dict, default), self._path_of(key))
 
-    def children(self, key: str, default: list[Any] | None = None) -> list[Section]:
-        path = self._path_of(key)
-        items = self._get(key, list, default)
-        return [Section(item, f"{path}[{index}]") for index, item in enumerate(items)]
+    def children(self, key: str, default: list[Any] | None = None) -> Sections:
+        found = self.fields.get(key)
+        items = found if isinstance(found, Table) else self._get(key, list, default)
+        return Sections(items, self._path_of(key))
 
     def text(self, key: str, default: str | None = None) -> str:
         return self._get(key, str, default)

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from lumenboost._data.tables.categories import MAX_CATEGORIES
 from lumenboost._errors import XGBoostError
-from lumenboost._model.files.section import Section, to_float32
+from lumenboost._model.files.section import Section, Sections, Table, to_float32
 from lumenboost._model.tree import NO_CHILD, NODE, Tree, join_nodes
 from lumenboost._types import Bytes, Flags, Floats, Ints, Longs, Records
 
@@ -35,6 +35,13 @@ _NO_CATEGORIES: dict[str, NDArray[Any]] = {
     "categories_nodes": np.empty(0, np.int32),
     "categories_segments": np.empty(0, np.int64),
     "categories_sizes": np.empty(0, np.int64),
+}
+
+# With the kinds of number that each may hold.
+_NODE_ARRAYS = {
+    **dict.fromkeys(["left_children", "right_children", "parents", "split_indices"], "iu"),
+    **dict.fromkeys(["split_type", "default_left"], "iu"),
+    **dict.fromkeys(["split_conditions", "loss_changes", "sum_hessian", "base_weights"], "fiu"),
 }
 
 _NO_CODES = np.empty(0, np.int32)
@@ -83,14 +90,38 @@ class _Batch:
             raise XGBoostError(f"node {self.ids[position]} of tree {tree} {detail}")
 
 
-def read_trees(sections: list[Section], n_features: int, n_outputs: int) -> list[Tree]:
-    shapes = [_shape(section, index, n_outputs) for index, section in enumerate(sections)]
+def read_trees(sections: Sections, n_features: int, n_outputs: int) -> list[Tree]:
+    table = sections.items
     trees: list[Tree] = []
+    if isinstance(table, Table) and (sizes := _regular_sizes(table)) is not None:
+        for ids in _batch_ranges([(size, 1) for size in sizes]):
+            batch = _Batch(ids.start, sizes[ids.start : ids.stop])
+            trees += _read_batch(batch, _TableColumns(sections, table, ids), n_features)
+        return trees
+    each = list(sections)
+    shapes = [_shape(section, index, n_outputs) for index, section in enumerate(each)]
     for ids in _batch_ranges(shapes):
         sizes = [shapes[index][0] for index in ids]
-        columns = _Columns(sections[ids.start : ids.stop], sizes, shapes[ids.start][1])
+        columns = _Columns(each[ids.start : ids.stop], sizes, shapes[ids.start][1])
         trees += _read_batch(_Batch(ids.start, sizes), columns, n_features)
     return trees
+
+
+def _regular_sizes(table: Table) -> list[int] | None:
+    """Return the trees' sizes, if they have scalar leaves and arrays of the right kind and length.
+
+    Any others are read one by one, which also names what is wrong with them.
+    """
+    sizes, leaf_sizes = (table.counts("tree_param", k) for k in ("num_nodes", "size_leaf_vector"))
+    if sizes is None or leaf_sizes is None or sizes.min() < 1 or leaf_sizes.max() > 1:
+        return None
+    is_regular = (
+        np.array_equal(table.counts("id"), np.arange(len(table)))  # type: ignore[arg-type]
+        and all(table.lengths(key) is not None for key in _NO_CATEGORIES)
+        and all(np.array_equal(table.lengths(key), sizes) for key in _NODE_ARRAYS)  # type: ignore[arg-type]
+        and all(table.joined(k, range(0)).dtype.kind in _NODE_ARRAYS[k] for k in _NODE_ARRAYS)
+    )
+    return sizes.tolist() if is_regular else None
 
 
 def _shape(section: Section, index: int, n_outputs: int) -> tuple[int, int]:
@@ -126,6 +157,12 @@ class _Columns:
         parts = [section.fields["base_weights"] for section in self.sections]  # checked already
         return to_float32(parts).reshape(-1, self.leaf_size)
 
+    def section(self, index: int) -> Section:
+        return self.sections[index]
+
+    def lists_categories(self) -> list[bool]:
+        return list(map(_lists_categories, self.sections))
+
     def _parts(self, read: Any, key: str, optional: bool) -> list[NDArray[Any]]:
         parts: list[Any] = [section.fields.get(key) for section in self.sections]
         # Arrays of one type and the right lengths pass or fail together.
@@ -137,6 +174,26 @@ class _Columns:
             np.zeros(size, np.int8) if optional and key not in section else read(section, key, size)
             for section, size in zip(self.sections, self.sizes, strict=True)
         ]
+
+
+class _TableColumns(_Columns):
+    """Does the same for regular trees, without making an object of each."""
+
+    def __init__(self, sections: Sections, table: Table, ids: range) -> None:
+        self._all, self._table, self._ids, self.leaf_size = sections, table, ids, 1
+
+    def base_weights(self) -> Floats:
+        return self.floats("base_weights")[:, None]
+
+    def section(self, index: int) -> Section:
+        return self._all[self._ids[index]]
+
+    def lists_categories(self) -> list[bool]:
+        lengths: Any = [self._table.lengths(key) for key in _NO_CATEGORIES]
+        return np.any(lengths, axis=0)[self._ids.start : self._ids.stop].tolist()
+
+    def _parts(self, read: Any, key: str, optional: bool) -> list[NDArray[Any]]:
+        return [self._table.joined(key, self._ids)]
 
 
 def _read_batch(batch: _Batch, columns: _Columns, n_features: int) -> Iterator[Tree]:
@@ -174,13 +231,15 @@ def _read_batch(batch: _Batch, columns: _Columns, n_features: int) -> Iterator[T
         values = _vector_leaves(batch, columns, is_leaf, right, base_weights)
     else:
         values = np.where(is_leaf, conditions, 0)[:, None]
-    batch.refuse(~np.isfinite(values).all(axis=1), "has a leaf value that is not finite")
+    if not np.isfinite(values).all():
+        batch.refuse(~np.isfinite(values).all(axis=1), "has a leaf value that is not finite")
 
-    has_categories = np.logical_or.reduceat(is_categorical, batch.starts[:-1]).tolist()
-    for section, span, needed in zip(columns.sections, batch.spans(), has_categories, strict=True):
+    has_categories = np.logical_or.reduceat(is_categorical, batch.starts[:-1])
+    needs_codes = (has_categories | columns.lists_categories()).tolist()
+    for index, span in enumerate(batch.spans()):
         codes = _NO_CODES
-        if needed or _lists_categories(section):
-            codes = _read_codes(section, is_categorical[span], nodes[span])
+        if needs_codes[index]:
+            codes = _read_codes(columns.section(index), is_categorical[span], nodes[span])
         yield Tree(nodes[span], values[span], base_weights[span], codes)
 
 

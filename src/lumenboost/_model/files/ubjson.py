@@ -4,14 +4,17 @@ XGBoost reads only 64-bit lengths and counted arrays, which general encoders do 
 """
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from lumenboost._errors import XGBoostError
-from lumenboost._model.files.section import MAX_NESTING
+from lumenboost._model.files.section import MAX_NESTING, Table
+from lumenboost._runtime import kernel
+from lumenboost._runtime.intrinsics import copy_into
+from lumenboost._types import Bytes, Longs
 
 _FORMAT_OF_TAG = dict(zip(b"iUIlLdD", "bBhiqfd", strict=True))
 _SCALARS = {tag: struct.Struct(">" + code) for tag, code in _FORMAT_OF_TAG.items()}
@@ -34,8 +37,8 @@ _TAG_OF_DTYPE = {
     for name in names.split()
 }
 _TAG_BY_WHOLE_BYTES = b"iIllLLLL"  # the narrowest signed type that holds an integer
-_pack_length, _unpack_length = struct.Struct(">q").pack, struct.Struct(">q").unpack_from
-_LONGEST_HEAD, _LONGEST_FLAT_OBJECT = 40, 200
+_pack_length = struct.Struct(">q").pack
+_FEWEST_TABLE_ROWS = 8
 
 
 def encode(document: dict[str, Any]) -> bytes:
@@ -79,7 +82,7 @@ _sized_key = lru_cache(maxsize=128)(_sized)
 
 
 def decode(data: bytes) -> Any:
-    """Decode one value. Typed arrays come back as big-endian views of `data`."""
+    """Decode one value. Typed arrays are big-endian views of `data`. A list may be a `Table`."""
     try:
         value, end = _Decoder(data).value(0, 0)
     except (IndexError, struct.error):
@@ -89,15 +92,17 @@ def decode(data: bytes) -> Any:
     return value
 
 
+class _Field(NamedTuple):
+    path: tuple[str, ...]
+    dtype: Any  # of an array's items; _TEXT for a string, and None for an integer
+    item_size: int
+
+
 class _Decoder:
     """Each method takes a position, and returns what it read there and the next position."""
 
     def __init__(self, data: bytes) -> None:
         self.data = data
-        # The bytes from a key up to a typed array's length, and what they were found to mean.
-        self.heads: dict[bytes, tuple[str, np.dtype]] = {}
-        # Short objects of strings, by their bytes: trees of one size have the same `tree_param`.
-        self.flat_objects: dict[bytes, dict[str, Any]] = {}
 
     def value(self, at: int, depth: int) -> tuple[Any, int]:
         tag, at = self.data[at], at + 1
@@ -150,32 +155,148 @@ class _Decoder:
             return np.frombuffer(data, dtype, n_numbers, at), at + n_numbers * dtype.itemsize
         length, at = self.count(at)
         items: list[Any] = []
+        first = at
         while data[at] != _CLOSE_ARRAY if length is None else len(items) < length:
             item, at = self.value(at, depth)
             items.append(item)
+            may_be_table = len(items) == 1 and (length or 0) >= _FEWEST_TABLE_ROWS
+            if may_be_table and (table := _Table.find(self, item, first, length, depth)):
+                return table, table.stop
         return items, at + (length is None)
 
     def members(self, at: int, depth: int) -> tuple[dict[str, Any], int]:
-        data = self.data
-        text = data[at : data.find(b"}", at, at + _LONGEST_FLAT_OBJECT) + 1]
-        if same := self.flat_objects.get(text):
-            return same.copy(), at + len(text)
-        stop, (length, at) = at + len(text), self.count(at)
+        length, at = self.count(at)
         fields, n_read = {}, 0
-        while data[at] != _CLOSE_OBJECT if length is None else n_read < length:
+        while self.data[at] != _CLOSE_OBJECT if length is None else n_read < length:
+            key, at = self.text(at)
+            fields[key], at = self.value(at, depth)
             n_read += 1
-            # Nearly every member of a model is one of a few keys and a typed array.
-            end = data.find(b"#L", at, at + _LONGEST_HEAD) + 2
-            if (known := self.heads.get(head := data[at:end])) and depth < MAX_NESTING:
-                (key, dtype), (count,) = known, _unpack_length(data, end)
-                if 0 <= (size := count * dtype.itemsize) <= len(data) - end - 8:
-                    fields[key], at = np.frombuffer(data, dtype, count, end + 8), end + 8 + size
-                    continue
-            key, start = self.text(at)
-            fields[key], at = self.value(start, depth)
-            if end == start + len(b"[$d#L") and isinstance(fields[key], np.ndarray):
-                self.heads[head] = key, fields[key].dtype
-        at += length is None
-        if at == stop and all(isinstance(value, str) for value in fields.values()):
-            self.flat_objects[text] = fields
-        return fields, at
+        return fields, at + (length is None)
+
+
+# ---- Lists of like objects, such as trees, which Python would decode slowly ----------------------
+#
+# The first object gives a pattern: the bytes that all must share, and between them their *fields*.
+# A kernel matches it against each object. A list that strays from it is decoded as usual.
+
+_INTEGER, _NO_FIELD = 0, -1  # in place of a field's item size
+_INT8, _UINT8, _INT16, _INT32 = b"iUIl"
+_TEXT = object()
+
+
+class _Table(Table):
+    def __init__(self, decoder: _Decoder, depth: int, fields: list[_Field], found: Longs) -> None:
+        self._decoder, self._depth = decoder, depth
+        self._starts, self.stop = found[:, 0, 0].tolist(), int(found[-1, -1, 0])
+        self._fields: dict[tuple[str, ...], tuple[Any, Any]] = {
+            field.path: (field.dtype, found[:, step]) for step, field in enumerate(fields, 1)
+        }
+
+    @classmethod
+    def find(cls, decoder: _Decoder, first: Any, at: int, length: Any, depth: int) -> Self | None:
+        if not isinstance(first, dict):
+            return None
+        fields, texts = [], [b""]
+        for piece in _pattern(first, ()):
+            if isinstance(piece, bytes):
+                texts[-1] += piece
+            else:
+                fields.append(piece)
+                texts.append(b"")
+        shared = b"".join(texts)
+        if not fields or length * len(shared) > len(decoder.data) - at:  # so `found` stays small
+            return None
+        sizes = [*(field.item_size for field in fields), _NO_FIELD]
+        steps = np.array([*zip(map(len, texts), sizes, strict=True)], np.int64)
+        found = np.empty((length, len(steps) + 1, 2), np.int64)
+        data, pattern = (np.frombuffer(each, np.uint8) for each in (decoder.data, shared))
+        return (
+            cls(decoder, depth, fields, found) if _match(data, at, pattern, steps, found) else None
+        )
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._decoder.value(self._starts[index], self._depth)[0]
+
+    def counts(self, *path: str) -> Longs | None:
+        dtype, found = self._fields.get(path, (_TEXT, None))
+        if found is None or dtype is not _TEXT:
+            return found[:, 1] if dtype is None else None
+        data = self._decoder.data
+        texts = [data[at : at + length] for at, length in found.tolist()]
+        are_counts = all(map(bytes.isdigit, texts)) and found[:, 1].max() < 10
+        return np.array([*map(int, texts)], np.int64) if are_counts else None
+
+    def lengths(self, key: str) -> Longs | None:
+        dtype, found = self._fields.get((key,), (None, None))
+        return None if dtype is None or dtype is _TEXT else found[:, 1]
+
+    def joined(self, key: str, rows: range) -> np.ndarray:
+        dtype, found = self._fields[key,]
+        spans = found[rows.start : rows.stop] * (1, dtype.itemsize)
+        joined = np.empty(spans[:, 1].sum(), np.uint8)
+        _join(np.frombuffer(self._decoder.data, np.uint8), spans, joined)
+        return joined.view(dtype)
+
+
+@kernel
+def _join(data: Bytes, spans: Longs, joined_out: Bytes) -> None:
+    end = 0
+    for row in range(len(spans)):
+        start, size = spans[row, 0], spans[row, 1]
+        copy_into(joined_out[end:], data[start : start + size])
+        end += size
+
+
+def _pattern(value: Any, path: tuple[str, ...]) -> Iterator[bytes | _Field]:
+    """Yield the pieces of a value, as XGBoost and we write it. Any other counts as an integer."""
+    if isinstance(value, dict):
+        yield b"{"
+        for key, member in value.items():
+            yield _sized_key(key)
+            yield from _pattern(member, (*path, key))
+        yield b"}"
+    elif isinstance(value, np.ndarray):
+        yield b"[$%c#L" % next(tag for tag, dtype in _DTYPES.items() if dtype == value.dtype)
+        yield _Field(path, value.dtype, value.itemsize)
+    elif isinstance(value, str):
+        yield from (b"SL", _Field(path, _TEXT, 1))
+    else:
+        yield _Field(path, None, _INTEGER)
+
+
+@kernel
+def _match(data: Bytes, at: int, pattern: Bytes, steps: Longs, found_out: Longs) -> bool:
+    """For each object, note where it starts; each field's start, and length or value; and its end.
+
+    A step is the number of shared bytes that come next, and the item size of the field after them.
+    """
+    for row in range(len(found_out)):
+        found_out[row, 0, 0], matched = at, 0
+        for step in range(len(steps)):
+            n_shared, item_size = steps[step, 0], steps[step, 1]
+            if at + n_shared + (item_size == _INTEGER) > len(data):
+                return False
+            for i in range(n_shared):
+                if data[at + i] != pattern[matched + i]:
+                    return False
+            at, matched, width, number = at + n_shared, matched + n_shared, 8 * (item_size > 0), 0
+            if item_size == _INTEGER:
+                tag, at = data[at], at + 1
+                width = 1 if tag in (_INT8, _UINT8) else 2 if tag == _INT16 else 4
+                if width == 4 and tag != _INT32:
+                    return False
+            # A number with its top bit set is too large for a length, or may be negative.
+            if at + width > len(data) or (width and data[at] >= 128 and data[at - 1] != _UINT8):
+                return False
+            for i in range(width):
+                number = number << 8 | data[at + i]
+            at += width
+            found_out[row, step + 1, 0], found_out[row, step + 1, 1] = at, number
+            if item_size > 0:
+                if number > (len(data) - at) // item_size:
+                    return False
+                at += number * item_size
+    return True
