@@ -23,7 +23,7 @@ def clock():
 
 
 def interrupt(work, head_start=0.2):
-    """Send SIGINT once `work` has had its head start, and see that it stops within 2 seconds."""
+    """Send SIGINT once `work` has had its head start, and see that it stops within a second."""
     due = clock() + head_start
 
     def press_the_keys():
@@ -35,7 +35,7 @@ def interrupt(work, head_start=0.2):
     threading.Thread(target=press_the_keys, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
         work()
-    assert clock() - due < 2
+    assert clock() - due < 1
 
 
 def noise(n_rows, n_columns):
@@ -89,6 +89,20 @@ def test_inside_one_query_group(pairs):
     expected = train(params, X[:20], y[:20]).save_raw()
     interrupt(lambda: train(params, X, y), head_start=0.3)
     assert train(params, X[:20], y[:20]).save_raw() == expected
+
+
+@pytest.mark.parametrize("metric", ["ndcg", "auc"])
+@isolated
+def test_inside_the_sorting_of_one_query_group(metric):
+    X, y = noise(6_000_000, 1)
+    params = {"objective": "rank:ndcg", "eval_metric": metric}
+    booster = train(params, X[:200], y[:200])
+    few, many = (
+        lumenboost.DMatrix(X[:n], y[:n], base_margin=X[:n], group=[n]) for n in (9, len(y))
+    )
+    expected = booster.eval(few)
+    interrupt(lambda: booster.eval(many))
+    assert booster.eval(few) == expected
 
 
 @isolated

@@ -5,6 +5,7 @@ import pytest
 from scipy import special
 
 import lumenboost as xgb
+from lumenboost._objectives import cox
 from tests.support.losses import OBJECTIVES, Case, make_case
 
 COX = {"objective": "survival:cox", "max_depth": 3, "nthread": 1}
@@ -101,3 +102,17 @@ def test_a_long_fit_on_perfectly_ordered_times_keeps_improving_and_warns_of_over
     assert (np.diff(margins) < 0).all()
     assert (np.diff(losses[::50]) < 0).all()
     assert losses[-1] == pytest.approx(breslow(case, margins[None])[2], rel=1e-8)
+
+
+@pytest.mark.parametrize("name", ["Cox", "Cox, tied"])
+@pytest.mark.parametrize(("noise", "slope"), [(1, 0), (40, 0), (1, 2000), (500, -500)])
+@pytest.mark.parametrize("span", [1, 7])
+@pytest.mark.filterwarnings("ignore:The margins of survival")
+def test_sums_carry_from_span_to_span(monkeypatch, name, noise, slope, span):
+    monkeypatch.setattr(cox, "_SPAN", span)
+    test_derivatives_and_metric_are_breslows(name, True, noise, slope)
+
+
+def test_many_spans_give_one_model_on_any_number_of_threads():
+    case = make_case(*OBJECTIVES["Cox"], n_rows=9000, weighted=True)
+    assert len({bytes(fit(case, 5, nthread=n)[0].save_raw()) for n in (1, 2, 5)}) == 1

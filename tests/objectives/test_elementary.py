@@ -112,6 +112,6 @@ def test_keys_sort_by_descending_score_and_keep_ties_in_order(n):
     scores = np.random.default_rng(n).choice(choices, n).astype(np.float32)
     buffers = order.new_key_buffers(1, n)[0]
     buffers[0, :n] = [make_key(score, i) for i, score in enumerate(scores)]
-    sort_keys(buffers, n)
+    sort_keys(buffers, n, np.zeros(1, np.int64))
     places = [payload_of(key) for key in buffers[0, :n]]
     np.testing.assert_array_equal(places, np.argsort(-scores, kind="stable"))

@@ -18,7 +18,7 @@ from lumenboost._metrics.classification import class_labels, has_hard_labels
 from lumenboost._metrics.pointwise import ratio, sum_over_workers
 from lumenboost._metrics.ranking import relevance
 from lumenboost._objectives.elementary import ONE, TWO, at_least, log1p
-from lumenboost._objectives.groups import groups_of, summarise
+from lumenboost._objectives.groups import Ranked, groups_of, ranks_in_groups, summarise
 from lumenboost._objectives.order import is_tie, make_key, payload_of
 from lumenboost._objectives.targets import (
     PROBABILITIES,
@@ -30,8 +30,8 @@ from lumenboost._objectives.targets import (
 )
 from lumenboost._runtime import inline_kernel, kernel, kernel_factory
 from lumenboost._runtime.communicator import current_communicator
-from lumenboost._runtime.intrinsics import bits_float, float_bits
-from lumenboost._types import Doubles, Floats, Longs
+from lumenboost._runtime.intrinsics import atomic_load, bits_float, fill_zero, float_bits
+from lumenboost._types import Doubles, Floats, Ints, Longs
 
 
 def sorted_masses(scores: Floats, masses: Floats) -> Longs:
@@ -136,19 +136,36 @@ def _trapezoid(positives: float, _: float, new_positives: float, new_negatives: 
     return new_negatives * (positives + 0.5 * new_positives)
 
 
+@once_per_targets
+def _ranks_by_label(targets: Targets, user: str) -> Ints:
+    return ranks_in_groups(single_label(targets, user), groups_of(targets, user))
+
+
 @inline_kernel
-def _ordered_pairs(keys: Longs, labels: Floats, _: int, __: Doubles) -> float:
-    """Return the share of all pairs that are ranked as a stable sort by label would rank them."""
+def _ordered_pairs(group: Ranked) -> float:
+    """Return the share of all pairs that are ranked as their labels rank them. A tie counts half.
+
+    A Fenwick tree over the ranks by label counts the rows that scored higher than the one in hand.
+    """
+    keys, by_label, tree = group.keys, group.values, group.spare[: len(group.keys) + 1]
     if len(keys) < 3:
         return np.nan
-    halves = 0
+    fill_zero(tree)
+    halves = n_higher = 0
     for rank in range(len(keys)):
-        position = payload_of(keys[rank])
-        label = labels[position]
-        for later in keys[rank + 1 :]:
-            other = payload_of(later)
-            leads = (label > labels[other]) | ((label == labels[other]) & (position < other))
-            halves += 1 if is_tie(keys[rank], later) else 2 * leads
+        while not (is_tie(keys[n_higher], keys[rank]) or atomic_load(group.stop, 0)):
+            node = by_label[payload_of(keys[n_higher])] + 1
+            while node < len(tree):
+                tree[node] += 1
+                node += node & -node
+            n_higher += 1
+        if atomic_load(group.stop, 0):
+            break
+        halves += rank - n_higher
+        node = np.int64(by_label[payload_of(keys[rank])])
+        while node:
+            halves += 2 * tree[node]
+            node &= node - 1
     return halves / (len(keys) * (len(keys) - 1))
 
 
@@ -158,9 +175,8 @@ class RocArea(_AreaMetric):
         return ratio(area, positives * negatives), positives
 
     def by_group(self, scores: Floats, targets: Targets, n_threads: int) -> Doubles:
-        groups = groups_of(targets, self.name)
-        labels = single_label(targets, self.name)[groups.rows]
-        return summarise(_ordered_pairs, scores, labels, 0, groups, n_threads)
+        groups, by_label = groups_of(targets, self.name), _ranks_by_label(targets, self.name)
+        return summarise(_ordered_pairs, scores, by_label, 0, groups, n_threads)
 
 
 @inline_kernel
@@ -184,7 +200,8 @@ def _precision_area(keys: Longs) -> float:
 
 
 @inline_kernel
-def _group_precision_area(keys: Longs, labels: Floats, _: int, __: Doubles) -> float:
+def _group_precision_area(group: Ranked) -> float:
+    keys, labels = group.keys, group.values
     for rank in range(len(keys)):
         position = payload_of(keys[rank])
         keys[rank] += payload_of(float_bits(TWO * labels[position] - ONE)) - position

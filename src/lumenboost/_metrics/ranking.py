@@ -12,6 +12,7 @@ from lumenboost._metrics.pointwise import ratio, sum_over_workers
 from lumenboost._model.layout import UNSET_COUNT
 from lumenboost._objectives.groups import (
     Groups,
+    Ranked,
     discounted_gain,
     groups_of,
     ndcg_gains,
@@ -21,7 +22,7 @@ from lumenboost._objectives.order import payload_of
 from lumenboost._objectives.targets import BINARY, once_per_targets
 from lumenboost._params.table import RANKING, names_in
 from lumenboost._runtime import inline_kernel
-from lumenboost._types import Doubles, Floats, Longs
+from lumenboost._types import Doubles, Floats
 
 _PAIR_COUNT = "lambdarank_num_pair_per_sample"
 _DEFAULT_CUT = 32
@@ -85,7 +86,8 @@ def relevance(targets: Targets, user: str) -> Floats:
 
 
 @inline_kernel
-def _average_precision(keys: Longs, labels: Floats, cut: int, _: Doubles) -> float:
+def _average_precision(group: Ranked) -> float:
+    keys, labels, cut = group.keys, group.values, group.cut
     hits = precisions = n_relevant = 0.0
     for rank in range(min(cut, len(keys))):
         label = labels[payload_of(keys[rank])]
@@ -104,11 +106,11 @@ class MeanAveragePrecision(_RankingMetric):
 
 
 @inline_kernel
-def _precision(keys: Longs, labels: Floats, cut: int, _: Doubles) -> float:
+def _precision(group: Ranked) -> float:
     hits = 0.0
-    for key in keys[:cut]:
-        hits += labels[payload_of(key)]
-    return hits / min(cut, len(keys))
+    for key in group.keys[: group.cut]:
+        hits += group.values[payload_of(key)]
+    return hits / min(group.cut, len(group.keys))
 
 
 class Precision(_RankingMetric):

@@ -35,7 +35,7 @@ class CoxLoss(Metric):
 
     def measure(self, scores: Floats, targets: Targets, n_threads: int) -> float:
         timeline = timeline_of(targets, self.name)
-        risk = risk_at(self.only_output(scores), timeline)
+        risk = risk_at(self.only_output(scores), timeline, n_threads)
         # Weights count relative to their mean, so that their unit does not shift the loss.
         per_weight = ratio(len(timeline.rows), weight_sum(targets))
         terms = risk.at_risk

@@ -7,7 +7,7 @@ import numpy as np
 
 from lumenboost._data.tables.targets import Targets
 from lumenboost._objectives.targets import once_per_targets, row_weights
-from lumenboost._runtime import get_team, kernel_factory, parallel
+from lumenboost._runtime import brief_parallel, get_team, kernel_factory
 from lumenboost._types import Floats
 
 # Rows per task: a few microseconds of work. Metrics add up their blocks in order, so this size
@@ -15,6 +15,8 @@ from lumenboost._types import Floats
 BLOCK = 4096
 
 _UNIT_WEIGHTS = np.ones(BLOCK, np.float32)
+_FEW_VALUES = 8
+_ALONE = get_team(1)
 
 
 def count_blocks(n_rows: int) -> int:
@@ -33,6 +35,10 @@ def block_weights(targets: Targets) -> tuple[Floats, bool]:
 
 def map_values(formula: Callable[[Any], Any], values: Floats, n_threads: int) -> Floats:
     """Return a new array holding the formula of each value."""
+    if values.size <= _FEW_VALUES:  # as for one row, where each step of Python counts
+        results = values.copy()
+        _map_loop(formula)(_ALONE, 1, flat := results.ravel(), flat)
+        return results
     flat = values.ravel()
     results = np.empty(len(flat), np.float32)
     team = get_team(n_threads if len(flat) > BLOCK else 1)
@@ -42,7 +48,7 @@ def map_values(formula: Callable[[Any], Any], values: Floats, n_threads: int) ->
 
 @kernel_factory
 def _map_loop(formula: Callable[[Any], Any]) -> Callable[..., None]:
-    @parallel
+    @brief_parallel
     def map_block(block: int, thread: int, values: Floats, results_out: Floats) -> None:
         for i in range(block * BLOCK, min((block + 1) * BLOCK, len(values))):
             results_out[i] = formula(values[i])

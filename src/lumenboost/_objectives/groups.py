@@ -21,6 +21,8 @@ from lumenboost._objectives.targets import (
 )
 from lumenboost._runtime import get_team, inline_kernel, kernel_factory, parallel
 from lumenboost._runtime.communicator import current_communicator
+from lumenboost._runtime.intrinsics import atomic_load
+from lumenboost._runtime.threads import run_until_stopped
 from lumenboost._types import Doubles, Flags, Floats, Ints, Longs
 
 _ROWS_PER_TASK = 1024
@@ -48,6 +50,10 @@ class Groups(NamedTuple):
     @property
     def n_tasks(self) -> int:
         return len(self.task_starts) - 1
+
+    @property
+    def steps_to_rank(self) -> int:
+        return len(self.rows) * self.largest_size.bit_length()
 
 
 @once_per_targets
@@ -85,25 +91,36 @@ def _group_numbers(targets: Targets, is_kept: Flags) -> Longs:
 
 
 @inline_kernel
-def rank_rows(scores: Floats, rows: Ints, buffers: Longs) -> None:
+def rank_rows(scores: Floats, rows: Ints, buffers: Longs, stop: Longs) -> None:
     """Leave a group's keys in buffers[0], by rank, with positions as their payloads."""
     for position in range(len(rows)):
         buffers[0, position] = make_key(scores[rows[position]], position)
-    sort_keys(buffers, len(rows))
+    sort_keys(buffers, len(rows), stop)
 
 
-# An inline kernel, (a group's keys by rank, its values by position, cut, discounts) -> a number.
-Summary: TypeAlias = Callable[[Longs, Floats, int, Doubles], float]
+class Ranked(NamedTuple):
+    """One group, ready to be summarised."""
+
+    keys: Longs  # by rank
+    values: np.ndarray  # by position
+    cut: int
+    discounts: Doubles
+    spare: Longs  # longer than the group
+    stop: Longs  # one flag, raised from outside to abandon the call
+
+
+Summary: TypeAlias = Callable[[Ranked], float]  # an inline kernel
 
 
 def summarise(
-    summary: Summary, scores: Floats, values: Floats, cut: int, groups: Groups, n_threads: int
+    summary: Summary, scores: Floats, values: np.ndarray, cut: int, groups: Groups, n_threads: int
 ) -> Doubles:
     """Rank each group by score and return its summary."""
-    results = np.empty(len(groups.weights))
+    results, stop = np.empty(len(groups.weights)), np.zeros(1, np.int64)
     buffers = new_key_buffers(n_threads, groups.largest_size)
-    _summary_loop(summary)(
-        get_team(n_threads), groups.n_tasks, scores, values, cut, groups, buffers, results
+    loop, arguments = _summary_loop(summary), (scores, values, cut, groups, buffers, stop, results)
+    run_until_stopped(
+        lambda: loop(get_team(n_threads), groups.n_tasks, *arguments), groups.steps_to_rank, stop
     )
     return results
 
@@ -115,26 +132,44 @@ def _summary_loop(summary: Summary) -> Callable[..., None]:
         task: int,
         thread: int,
         scores: Floats,
-        values: Floats,
+        values: np.ndarray,
         cut: int,
         groups: Groups,
         buffers: Longs,
+        stop: Longs,
         results_out: Doubles,
     ) -> None:
         for group in range(groups.task_starts[task], groups.task_starts[task + 1]):
-            start, stop = groups.starts[group], groups.starts[group + 1]
-            rank_rows(scores, groups.rows[start:stop], buffers[thread])
-            keys = buffers[thread, 0][: stop - start]
-            results_out[group] = summary(keys, values[start:stop], cut, groups.discounts)
+            if atomic_load(stop, 0):
+                return
+            start, end = groups.starts[group], groups.starts[group + 1]
+            rank_rows(scores, groups.rows[start:end], buffers[thread], stop)
+            keys, spare = buffers[thread, 0][: end - start], buffers[thread, 1]
+            ranked = Ranked(keys, values[start:end], cut, groups.discounts, spare, stop)
+            results_out[group] = summary(ranked)
 
     return summarise_groups
 
 
 @inline_kernel
-def discounted_gain(keys: Longs, gains: Floats, cut: int, discounts: Doubles) -> float:
+def _write_ranks(group: Ranked) -> float:
+    for rank in range(len(group.keys)):
+        group.values[payload_of(group.keys[rank])] = rank
+    return 0.0
+
+
+def ranks_in_groups(scores: Floats, groups: Groups) -> Ints:
+    """Return each row's rank, in group order."""
+    ranks = np.empty(len(groups.rows), np.int32)
+    summarise(_write_ranks, scores, ranks, 0, groups, 1)
+    return ranks
+
+
+@inline_kernel
+def discounted_gain(group: Ranked) -> float:
     total = 0.0
-    for rank in range(min(cut, len(keys))):
-        total += gains[payload_of(keys[rank])] * discounts[rank]
+    for rank in range(min(group.cut, len(group.keys))):
+        total += group.values[payload_of(group.keys[rank])] * group.discounts[rank]
     return total
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lumenboost._objectives.elementary import ZERO, Single
 from lumenboost._runtime import inline_kernel, kernel
-from lumenboost._runtime.intrinsics import copy_into, float_bits, sortable_bits
+from lumenboost._runtime.intrinsics import atomic_load, copy_into, float_bits, sortable_bits
 from lumenboost._types import Longs
 
 _PAYLOAD = 2**32 - 1
@@ -35,8 +35,8 @@ def new_key_buffers(n_threads: int, n_keys: int) -> Longs:
 
 
 @kernel
-def sort_keys(buffers: Longs, n_keys: int) -> None:
-    """Sort the distinct keys in buffers[0], using buffers[1] as scratch.
+def sort_keys(buffers: Longs, n_keys: int, stop_flag: Longs) -> None:
+    """Sort the distinct keys in buffers[0], with buffers[1] as scratch, unless the flag is raised.
 
     No branch depends on the keys. Scores are as good as random, and a mispredicted branch costs
     as much as comparing a key with a whole run.
@@ -51,7 +51,7 @@ def sort_keys(buffers: Longs, n_keys: int) -> None:
                 n_lower += buffers[0, start + other] < key
             buffers[1, start + n_lower] = key
     source, width = 1, _RUN
-    while width < n_keys:
+    while width < n_keys and not atomic_load(stop_flag, 0):
         for start in range(0, n_keys, 2 * width):
             middle, stop = min(start + width, n_keys), min(start + 2 * width, n_keys)
             _merge(buffers[source], start, middle, stop, buffers[1 - source])

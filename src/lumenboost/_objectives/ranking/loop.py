@@ -82,7 +82,8 @@ def gradient_loop(set_discounts: Callable, add_pairs: Callable) -> Callable[...,
                 return
             start, stop = groups.starts[group], groups.starts[group + 1]
             rows, ranked = groups.rows[start:stop], scratch.ranked[thread][: stop - start]
-            _copy_by_rank(margins, rows, gains.by_row[start:stop], scratch.keys[thread], ranked)
+            rank_rows(margins, rows, scratch.keys[thread], scratch.stop)
+            _copy_by_rank(margins, rows, gains.by_row[start:stop], scratch.keys[thread, 0], ranked)
             set_discounts(ranked, groups.discounts)
             pairing = Pairing(
                 ranked,
@@ -106,11 +107,10 @@ def gradient_loop(set_discounts: Callable, add_pairs: Callable) -> Callable[...,
 
 @inline_kernel
 def _copy_by_rank(
-    margins: Floats, rows: Ints, gains: Floats, key_buffers: Longs, ranked_out: Records
+    margins: Floats, rows: Ints, gains: Floats, keys: Longs, ranked_out: Records
 ) -> None:
-    rank_rows(margins, rows, key_buffers)
     for rank in range(len(rows)):
-        row, position = ranked_out[rank], payload_of(key_buffers[0, rank])
+        row, position = ranked_out[rank], payload_of(keys[rank])
         row.position, row.score, row.gain = position, margins[rows[position]], gains[position]
         row.gradient = row.hessian = row.pull = ZERO
 

@@ -11,7 +11,7 @@ from lumenboost._data.tables.targets import Targets
 from lumenboost._model.layout import UNSET_COUNT
 from lumenboost._objectives.base import Objective
 from lumenboost._objectives.elementary import ONE, ZERO
-from lumenboost._objectives.groups import groups_of, ndcg_gains
+from lumenboost._objectives.groups import groups_of, ndcg_gains, ranks_in_groups
 from lumenboost._objectives.links import LOGIT
 from lumenboost._objectives.ranking.loop import Gains, Settings, gradient_loop, new_scratch
 from lumenboost._objectives.ranking.pairs import (
@@ -38,7 +38,6 @@ from lumenboost._types import Doubles, Floats, Records
 
 _BIAS_NAMES = ("ti+", "tj-")
 _TRACKED_WITH_RANDOM_PAIRS = 32
-_PAIRS_WITHOUT_CTRL_C = 1 << 24  # half a second at most
 _NO_PEERS = np.empty(0, PEERS)
 
 
@@ -111,10 +110,8 @@ class _Ranking(Objective):
             loop(get_team(n_threads), groups.n_tasks, margins[0], groups, *arguments)
 
         partners = self.k if self.is_random else min(self.k, groups.largest_size)
-        if len(groups.rows) * partners <= _PAIRS_WITHOUT_CTRL_C:
-            write_gradients()
-        else:
-            run_until_stopped(write_gradients, scratch.stop)
+        n_steps = len(groups.rows) * partners + groups.steps_to_rank
+        run_until_stopped(write_gradients, n_steps, scratch.stop)
         if overflowed[0]:
             self.require_finite(margins, gradients_out, hessians_out)
         if self.params.lambdarank_unbiased:
@@ -257,9 +254,10 @@ def _census(targets: Targets, user: str) -> _Census:
 @once_per_targets
 def _peers(targets: Targets, user: str) -> Records:
     groups = groups_of(targets, user)
-    labels = single_label(targets, user)[groups.rows]
-    group_start = np.repeat(groups.starts[:-1], groups.sizes)
-    order = np.lexsort((labels, group_start))
+    labels, group_start = single_label(targets, user), np.repeat(groups.starts[:-1], groups.sizes)
+    order = np.empty_like(group_start)
+    order[group_start + ranks_in_groups(-labels, groups)] = np.arange(len(order))
+    labels = labels[groups.rows]
     starts_run = np.ones(len(order), np.bool_)
     starts_run[1:] = labels[order[1:]] != labels[order[:-1]]
     starts_run[groups.starts[:-1]] = True
