@@ -43,10 +43,11 @@ from lumenboost._runtime import get_team, kernel, loop_kernel, parallel
 from lumenboost._runtime.arrays import per_thread, read_only
 from lumenboost._runtime.communicator import Communicator
 from lumenboost._runtime.intrinsics import fill_zero
-from lumenboost._runtime.vectors import LANES, count_at_most, load, stack_array
+from lumenboost._runtime.vectors import LANES, count_at_most, load, stack_array, transpose_eight
 from lumenboost._types import Bytes, Flags, Floats, Ints, Longs, Record
 
 _BLOCK = 256  # rows; their values, codes and slab stay in the first-level cache
+_TILE_SIZE = 8 * _BLOCK
 _CELLS_PER_THREAD = 1 << 19  # what a lazy table converts at a time
 _COLUMNS_PER_TASK = 16
 _TWO_LEVELS = LANES * LANES  # bins
@@ -301,17 +302,33 @@ def _search_by_halves(edges: Floats, values: Floats, codes_out: Ints) -> None:
 def _code_block(block: int, _: int, values: Floats, first_row: int, page_out: DensePage) -> None:
     start = block * _BLOCK
     rows = values[start : start + _BLOCK]
-    column, codes = stack_array(_BLOCK, np.float32)[: len(rows)], stack_array(_BLOCK, np.int32)
+    tile, codes = stack_array(_TILE_SIZE, np.float32), stack_array(_BLOCK, np.int32)
     for index in range(values.shape[1]):
-        feature = page_out.coding.features[index]
-        for i in range(len(rows)):
-            column[i] = rows[i, index]
+        if index % 8 == 0:
+            _copy_columns(rows, index, tile)
+        feature, column = page_out.coding.features[index], tile[index % 8 * _BLOCK :][: len(rows)]
         _find_codes(page_out.coding, feature, column, codes)
         offset, stride = locate_in_rows(page_out, page_out.coding.lanes[feature.lane].position)
         by_row = page_out.by_row[offset + (first_row + start) * stride :]
         in_column = column_of(page_out, feature)[(first_row + start) * feature.width :]
         _add_digits(codes[: len(rows)], feature.width, feature.place_value, stride, by_row)
-        _add_digits(codes[: len(rows)], feature.width, 1, feature.width, in_column)
+        if feature.width == 1:
+            for i in range(len(rows)):
+                in_column[i] = codes[i]
+        else:
+            _add_digits(codes[: len(rows)], feature.width, 1, feature.width, in_column)
+
+
+@loop_kernel
+def _copy_columns(rows: Floats, first: int, tile_out: Floats) -> None:
+    """Copy eight columns, or those that are left."""
+    n_columns = min(rows.shape[1] - first, 8)
+    n_transposed = len(rows) & -8 if n_columns == 8 else 0
+    for i in range(0, n_transposed, 8):
+        transpose_eight(rows, i, first, tile_out[i:], _BLOCK)
+    for column in range(n_columns):
+        for i in range(n_transposed, len(rows)):
+            tile_out[column * _BLOCK + i] = rows[i, first + column]
 
 
 @loop_kernel

@@ -20,9 +20,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from lumenboost._data.bins.sorted_columns import SortedColumns, SparseColumns, row_of, value_of
+from lumenboost._data.bins.sorted_columns import (
+    SortedColumns,
+    SparseColumns,
+    prefetch_row,
+    row_of,
+    value_of,
+)
 from lumenboost._data.tables.features import starts_from_counts
-from lumenboost._runtime import get_team, kernel, loop_kernel, parallel
+from lumenboost._runtime import get_team, inline_kernel, kernel, loop_kernel, parallel
 from lumenboost._runtime.arrays import per_thread
 from lumenboost._runtime.communicator import Communicator
 from lumenboost._runtime.intrinsics import sortable
@@ -36,6 +42,8 @@ BYTE_CODES = 256
 _MANY_VALUES = 4 * BYTE_CODES
 _WEIGHT_BITS = 30
 _CROWDED_OUT = 1 / 32  # a share of all weight
+_RUN = 32  # weights that are summed at once
+_ENTRIES_PER_CALL = 1 << 23  # for each thread; Python sees Ctrl-C only between calls
 _WORTH_A_THREAD = 1 << 13  # values in a column
 
 _NO_WEIGHTS = np.empty(0, np.int32)
@@ -220,6 +228,8 @@ def _find_edges(
     while i < n_present and n_bins < allowed:
         if n_bins == n_due and len(weights) == 0:  # nothing happens until the next rank
             i = rank = max(i, min(int(next_rank), n_present - 1))
+        elif n_bins == n_due:
+            i, rank = _skip_light_runs(weights[: n_present - 1], i, rank, next_rank)
         rank += weights[i] if len(weights) else 1
         while rank > next_rank and n_due < allowed:
             n_due += 1
@@ -229,6 +239,21 @@ def _find_edges(
             n_bins += 1
         i += 1
     return n_bins, float(values[n_present - 1])
+
+
+@inline_kernel
+def _skip_light_runs(weights: Ints | Longs, i: int, rank: int, limit: float) -> tuple[int, int]:
+    """Pass over as many weights as keep the rank within the limit: in runs, and then singly."""
+    while i + _RUN <= len(weights):
+        run = 0
+        for k in range(_RUN):
+            run += weights[i + k]
+        if rank + run > limit:
+            break
+        i, rank = i + _RUN, rank + run
+    while i < len(weights) and rank + weights[i] <= limit:
+        i, rank = i + 1, rank + weights[i]
+    return i, rank
 
 
 class _SharedColumn:
@@ -323,24 +348,30 @@ def reweighted_cuts(
     scratch = per_thread(n_threads, longest, np.float32), per_thread(n_threads, longest, np.int32)
     limits = max_bin, int(np.count_nonzero(whole))
     results = starts, edges, n_bins, largest
-    _cut_column(get_team(n_threads), len(lengths), columns, whole, limits, scratch, results)
+    team, per_call = get_team(n_threads), n_threads * (_ENTRIES_PER_CALL // (longest + 1) + 1)
+    for first in range(0, len(lengths), per_call):
+        n_tasks = min(per_call, len(lengths) - first)
+        _cut_column(team, n_tasks, first, columns, whole, limits, scratch, results)
     found = zip(starts.tolist(), n_bins.tolist(), largest.tolist(), strict=False)
     return Cuts.join([(edges[at : at + n], top) for at, n, top in found], is_categorical, max_bin)
 
 
 @parallel
 def _cut_column(
-    column: int,
+    task: int,
     thread: int,
+    first: int,
     columns: SortedColumns,
     row_weights: Ints,
     limits: tuple[int, int],
     scratch: tuple[Floats, Ints],
     results: tuple[Longs, Floats, Longs, Floats],
 ) -> None:
+    column = first + task
     entries = columns.entries[columns.starts[column] : columns.starts[column + 1]]
     values, weights, count = scratch[0][thread], scratch[1][thread], 0
     for i in range(len(entries)):
+        prefetch_row(row_weights, 1, entries, i)
         values[count], weights[count] = value_of(entries[i]), row_weights[row_of(entries[i])]
         count += weights[count] > 0
     (max_bin, n_counted), (starts, edges_out, n_bins_out, largest_out) = limits, results

@@ -27,8 +27,6 @@ from lumenboost._types import Floats, Ints, Longs
 
 _LOOKAHEAD = 48  # sorted order is random by row; prefetching saves a third of a pass
 _ENTRIES_PER_SORT_TASK = 1 << 17
-
-
 _FEWEST_PART_ENTRIES = 1 << 16
 _TRANSPOSE_LOOKAHEAD = 24  # entries
 
@@ -70,7 +68,7 @@ def prefetch_row(by_row: Ints | Floats, width: int, entries: Longs, i: int) -> N
 
 def sort_columns(features: Features, n_threads: int) -> SortedColumns:
     if isinstance(features, DenseFeatures):
-        columns = _pack_dense(features)
+        columns = _pack_dense(features, n_threads)
     else:
         sparse = SparseColumns(features, n_threads)
         columns = SortedColumns(sparse.starts, np.empty(len(sparse.values), np.int64))
@@ -97,23 +95,32 @@ def _pack_entries(rows: Ints, values: Floats, entries_out: Longs) -> None:
         entries_out[i] = make_entry(values[i], rows[i])
 
 
-def _pack_dense(features: DenseFeatures) -> SortedColumns:
-    starts = np.zeros(features.n_columns + 1, np.int64)
+def _pack_dense(features: DenseFeatures, n_threads: int) -> SortedColumns:
+    starts, team = np.zeros(features.n_columns + 1, np.int64), get_team(n_threads)
     entries = np.empty(features.n_rows * features.n_columns, np.int64)  # unused pages cost nothing
     for first, block in features.column_blocks():
-        _pack_block(read_only(block), starts[first:], entries)
+        own = starts[first : first + len(block) + 1]
+        _count_present(team, len(block), read_only(block), own[1:])
+        np.cumsum(own, out=own)
+        _pack_column(team, len(block), read_only(block), own, entries)
     return SortedColumns(starts, entries[: starts[-1]])
 
 
-@kernel
-def _pack_block(block: Floats, starts_out: Longs, entries_out: Longs) -> None:
-    end = starts_out[0]
-    for column in range(block.shape[0]):
-        for row in range(block.shape[1]):
-            value = block[column, row]
-            entries_out[end] = make_entry(value, row)
-            end += value == value
-        starts_out[column + 1] = end
+@parallel
+def _count_present(column: int, _: int, block: Floats, counts_out: Longs) -> None:
+    count = 0
+    for row in range(block.shape[1]):
+        count += block[column, row] == block[column, row]
+    counts_out[column] = count
+
+
+@parallel
+def _pack_column(column: int, _: int, block: Floats, starts: Longs, entries_out: Longs) -> None:
+    end, stop, row = starts[column], starts[column + 1], 0
+    while end < stop:  # a missing value's entry is overwritten by the next
+        value = block[column, row]
+        entries_out[end] = make_entry(value, row)
+        end, row = end + (value == value), row + 1
 
 
 class SparseColumns:

@@ -53,24 +53,27 @@ def weighed_rows(targets: Targets) -> Flags:
 
 
 def survey_columns(columns: SortedColumns, weighed: Flags) -> Spread:
-    n_columns = len(columns.starts) - 1
-    counts, is_varied = np.zeros(n_columns, np.int64), np.zeros(n_columns, np.bool_)
-    _count_and_compare(columns, weighed, counts, is_varied)
+    counts = np.diff(columns.starts)
+    is_varied = np.zeros(len(counts), np.bool_)
+    _count_and_compare(columns, weighed, bool(weighed.all()), counts, is_varied)
     return Spread((counts / max(int(weighed.sum()), 1)).astype(np.float32), is_varied)
 
 
 @kernel
 def _count_and_compare(
-    columns: SortedColumns, weighed: Flags, counts_out: Longs, is_varied_out: Flags
+    columns: SortedColumns, weighed: Flags, are_all: bool, counts_out: Longs, is_varied_out: Flags
 ) -> None:
     for column in range(len(counts_out)):
-        count = first = last = 0
-        for i in range(columns.starts[column], columns.starts[column + 1]):
-            entry = columns.entries[i]
-            if weighed[row_of(entry)]:
-                first = entry if count == 0 else first
-                count, last = count + 1, entry
-        counts_out[column], is_varied_out[column] = count, key_of(first) != key_of(last)
+        entries = columns.entries[columns.starts[column] : columns.starts[column + 1]]
+        for i in range(0 if are_all else len(entries)):
+            counts_out[column] -= not weighed[row_of(entries[i])]
+        if counts_out[column]:
+            first, last = 0, len(entries) - 1
+            while not weighed[row_of(entries[first])]:
+                first += 1
+            while not weighed[row_of(entries[last])]:
+                last -= 1
+            is_varied_out[column] = key_of(entries[first]) != key_of(entries[last])
 
 
 # ---- A level: threads take columns, and deal each column's entries out to the nodes --------------

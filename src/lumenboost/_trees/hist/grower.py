@@ -182,11 +182,11 @@ class HistGrower(Grower):
         coding, n_outputs, n_threads = page.coding, len(self._quantizers[0].wide), self._n_threads
         _warn_of_unused_codes(coding, self._dataset)
         if is_whole_in_memory(self._dataset):
-            self._growth = growth = new_growth(coding, params, n_outputs, n_threads)
+            self._growth = growth = new_growth(page, params, n_outputs, n_threads)
             self._loop: InMemory | Paged = InMemory(page, growth, n_threads)
         else:
             width = _level_width(coding, params, n_outputs)
-            self._growth = growth = new_growth(coding, params, n_outputs, n_threads, width)
+            self._growth = growth = new_growth(page, params, n_outputs, n_threads, width)
             self._loop = Paged(binned, growth, n_threads)
         self._groups = interaction_groups(params, len(coding.features))
         self._extras = new_extras(growth, params, self._groups, n_threads)

@@ -25,11 +25,10 @@ from lumenboost._runtime import (
     team_size,
     unrolled_up_to,
 )
-from lumenboost._runtime.arrays import CACHE_LINE, aligned_zeros
+from lumenboost._runtime.arrays import aligned_zeros
 from lumenboost._runtime.intrinsics import copy_into, fill_zero, load_word, prefetch, prefetch_far
 from lumenboost._runtime.vectors import (
     TILE_BYTES,
-    WINDOW_BYTES,
     add_to_cell,
     copy_codes,
     load_cell,
@@ -60,6 +59,7 @@ from lumenboost._trees.hist.tiles import (
 from lumenboost._types import Bytes, Longs, Record
 
 ROOTS_PER_PASS = 4
+_ROWS_GATHERED = 128
 
 
 class SharedRoots(Struct):
@@ -233,21 +233,25 @@ def _scratch_start(tiles: DenseTiles, task: Record, place: int) -> int:
 
 @kernel
 def _add_block(page: DensePage, tiles: DenseTiles, task: Record, thread: int, block: Block) -> None:
-    rows, cells = block.rows, block.cells
+    rows, cells, gathered = block.rows, block.cells, tiles.block_codes[thread]
+    # A few rows at a time, so that each is fetched once for all the tiles.
+    for first in range(0, len(rows), _ROWS_GATHERED):
+        for tile in range(task.first_tile, task.stop_tile):
+            window, picks = _window_of(page, tiles, tile), tiles.picks[tile]
+            some = rows[first : first + _ROWS_GATHERED]
+            out = gathered[tile - task.first_tile][first * TILE_BYTES :]
+            if tiles.has_gaps[tile]:
+                _pick_codes(window, picks, some, out)
+            elif not _are_consecutive(rows):
+                _copy_codes(_Codes(window.data[picks[0] :], window.stride), some, out)
     for tile in range(task.first_tile, task.stop_tile):
         first_lane, stop_lane = tiles.lane_starts[tile], tiles.lane_starts[tile + 1]
         lane, picks = page.coding.lanes[tiles.lanes[first_lane]], tiles.picks[tile]
-        slab, stride = locate_in_rows(page, lane.position & -CACHE_LINE)
-        window = page.by_row[slab + (lane.position & WINDOW_BYTES) :]
-        n_bytes = (stop_lane - first_lane) * lane.width
-        codes = _Codes(tiles.block_codes[thread], TILE_BYTES)
-        if picks[n_bytes - 1] - picks[0] >= n_bytes:  # sampling has left gaps between the lanes
-            _pick_codes(_Codes(window, stride), picks, rows, codes.data)
-        elif _are_consecutive(rows):
-            codes = _Codes(window[picks[0] + rows[0] * stride :], stride)
-        else:
-            _copy_codes(_Codes(window[picks[0] :], stride), rows, codes.data)
-        middles = _Codes(window[picks[n_bytes // 2] :], stride)
+        data, stride = _window_of(page, tiles, tile)
+        codes = _Codes(gathered[tile - task.first_tile], TILE_BYTES)
+        if _are_consecutive(rows) and not tiles.has_gaps[tile]:
+            codes = _Codes(data[picks[0] + rows[0] * stride :], stride)
+        middles = _Codes(data[picks[(stop_lane - first_lane) * lane.width // 2] :], stride)
         ahead = _Ahead(block.next_rows, middles, block.row_cells)
         sums = block.sums[_scratch_start(tiles, task, first_lane) :]
         if lane.width == 1:
@@ -262,6 +266,12 @@ class _Codes(NamedTuple):
 
     data: Bytes
     stride: int
+
+
+@inline_kernel
+def _window_of(page: DensePage, tiles: DenseTiles, tile: int) -> _Codes:
+    start, stride = locate_in_rows(page, tiles.windows[tile])
+    return _Codes(page.by_row[start:], stride)
 
 
 class _Ahead(NamedTuple):
@@ -376,7 +386,7 @@ def _add_sparse_rows(
             _add_sparse_block(page, span, rows, pairs, wide)
         rows, n_blocks = claim_block(growth, page_rows, task, buffer), n_blocks + 1
     if tiles.splits_rows:
-        flush(sums, histogram, claim_tile(states, tile))
+        flush(sums, histogram, claim_tile(states, tile), False)
     release_tile(states, tile)
 
 

@@ -2,7 +2,7 @@
 
 A task takes one job and a run of features. For each feature, while its cells are in cache, it
 
-1. turns a numerical feature's cells into running sums;
+1. turns a numerical feature's cells into running sums, if the accumulate step has not;
 2. gets the sibling's by subtraction, since the parent's are running sums already;
 3. screens the split candidates of both nodes with a cheap upper bound on the gain;
 4. evaluates the few that remain by the exact rule.
@@ -112,7 +112,7 @@ def _search_run(task: int, thread: int, growth: Growth, extras: Extras | None, n
     while len(features):
         chunk = _first_chunk(layout, features)
         features = features[len(chunk) :]
-        if not _are_flags(layout, chunk):
+        if not growth.is_dense and not _are_flags(layout, chunk):
             _cumulate(growth, job.node, chunk)
         if job.sibling != NONE and records[job.sibling].may_split:
             _subtract(growth, job, _cell_span(layout, chunk))
@@ -282,6 +282,7 @@ CoarseSums = tuple[np.int32, np.int32]  # the same, in the screen's units
 _SCREEN_BITS = 31
 _ERROR = 2  # units by which a side's coarse sum can be off
 _MARGIN = 2e-6  # covers a few roundings to float32, in the bound and in the exact rule
+# Between these, the product of any two terms is a normal float32.
 _LARGEST_TERM = 1e18
 _SMALLEST_DIVISOR = 1e-18
 
@@ -355,16 +356,20 @@ def _coarse(screen: Screen, sums: Sums) -> CoarseSums:
 def _bound_split(screen: Screen, side: CoarseSums, whole: CoarseSums) -> np.float32:
     near = np.float32(side[0]), np.float32(side[1])
     far = np.float32(np.int32(whole[0] - side[0])), np.float32(np.int32(whole[1] - side[1]))
-    bound = _bound_score(screen, near[0], near[1]) + _bound_score(screen, far[0], far[1])
+    (a, b), (c, d) = _bound_terms(screen, near[0], near[1]), _bound_terms(screen, far[0], far[1])
+    bound = (a * d + c * b) / (b * d)  # a / b + c / d, with one slow division
     lighter = near[1] if near[1] < far[1] else far[1]
     return bound if lighter >= np.float32(screen.least_hessian) else np.float32(0)
 
 
 @inline_kernel
-def _bound_score(screen: Screen, gradients: np.float32, hessians: np.float32) -> np.float32:
+def _bound_terms(
+    screen: Screen, gradients: np.float32, hessians: np.float32
+) -> tuple[np.float32, np.float32]:
+    """Return the numerator and the divisor of the bound on one side's score."""
     largest = _larger(abs(gradients) + np.float32(screen.gradient_slack), np.float32(0))
     divisor = _larger(hessians + np.float32(screen.penalty - _ERROR), np.float32(screen.penalty))
-    return largest * largest / divisor
+    return largest * largest, divisor
 
 
 @inline_kernel

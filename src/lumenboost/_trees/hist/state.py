@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lumenboost._data.bins.pages import Coding
+from lumenboost._data.bins.pages import Coding, DensePage, Page
 from lumenboost._params import Params
 from lumenboost._runtime import Struct, inline_kernel, kernel
 from lumenboost._runtime.arrays import CACHE_LINE, aligned_zeros, per_thread
@@ -129,6 +129,7 @@ class Growth(Struct):
     max_leaves: int
     order: int
     batch_limit: int
+    is_dense: bool  # then histograms are built as running sums; else the search makes them so
 
     features: Longs  # those that this tree may use, ascending
     is_narrow: bool  # which of these two views of the rows' cells holds; see `fixed_point`
@@ -247,10 +248,10 @@ def shape_of(params: Params) -> tuple[object, ...]:
 
 
 def new_growth(
-    coding: Coding, params: Params, n_outputs: int, n_threads: int, batch_limit: int | None = None
+    page: Page, params: Params, n_outputs: int, n_threads: int, batch_limit: int | None = None
 ) -> Growth:
     """By default, a batch is as large as the cache favours."""
-    n_features = len(coding.features)
+    coding, n_features = page.coding, len(page.coding.features)
     slot_bytes = _CELL_BYTES * n_outputs * coding.n_cells
     max_depth, max_leaves = params.max_depth or _NO_LIMIT, params.max_leaves or _NO_LIMIT
     if params.grow_policy == "lossguide":
@@ -273,6 +274,7 @@ def new_growth(
         max_leaves=max_leaves,
         order=order,
         batch_limit=batch_limit,
+        is_dense=isinstance(page, DensePage),
         features=np.arange(n_features, dtype=np.int64),
         is_narrow=False,
         narrow_cells=np.empty(0, np.int64),

@@ -5,7 +5,7 @@
 3. A thread adds a task's rows to its own scratch (see `histogram`), and then flushes that.
 
     a dense row    | slab of 64 bytes                              | next slab ...
-                   | window of 32 bytes    | window                |
+                   | window: up to 32      | window                |
                    | tile 0    | tile 1    | tile 2    | tile 3    |   up to 16 bytes of lanes each
 """
 
@@ -27,18 +27,25 @@ from lumenboost._runtime.intrinsics import (
 from lumenboost._runtime.vectors import (
     TILE_BYTES,
     WINDOW_BYTES,
+    WORDS,
     add_to_cell,
+    broadcast,
+    cumulate_four,
+    load,
     load_cell,
+    stack_array,
+    store,
     view_as,
     widen_four,
 )
 from lumenboost._trees.fixed_point import NARROW_RUN, are_small, unpack_narrow
 from lumenboost._trees.hist.state import BLOCK, Growth, PageRows, Rows, collect_rows, count_rows
-from lumenboost._types import Bytes, Longs, Record, Records
+from lumenboost._types import Bytes, Flags, Longs, Record, Records
 
 # Cells for a byte-wide code. The 8 beyond 256 keep the lanes' low bins in different cache sets.
 LANE_CELLS = 264
 
+_MOST_SLAB_TILES = 8
 _ROWS_TO_PAY_FOR_COPY = 4096
 _MOST_NARROW_SPARSE_CELLS = 1 << 16  # this changes the last bits of results
 
@@ -49,10 +56,12 @@ class DenseTiles(Struct):
     groups: Longs  # of each tile, its slab; a task stays within a group
     splits_rows: bool
     cells_per_row: int
+    windows: Longs  # of each tile, where in a row its window begins
     lane_starts: Longs  # [n_tiles + 1]
     lanes: Longs  # of each tile in turn
     lane_cells: Longs  # [n + 1]: where each begins in scratch, less where a task's first does
     picks: Bytes  # [n_tiles, TILE_BYTES]: where in the window each byte is
+    has_gaps: Flags  # whether sampling has left any between a tile's lanes
     # For each thread; `narrow` and `wide` are all zero between tasks.
     narrow: Longs
     wide: Longs
@@ -91,7 +100,9 @@ def dense_tiles(coding: Coding, features: Longs, n_threads: int) -> DenseTiles:
         cells_per_row=len(coding.lanes),
         narrow=per_thread(n_threads, n_cells, np.int64),
         wide=aligned_zeros((n_threads, n_cells, 2), np.int64),
-        block_codes=per_thread(n_threads, BLOCK * TILE_BYTES + TILE_BYTES, np.uint8),
+        block_codes=aligned_zeros(
+            (n_threads, _MOST_SLAB_TILES, BLOCK * TILE_BYTES + CACHE_LINE), np.uint8
+        ),
         narrow_block=per_thread(n_threads, BLOCK, np.int64),
         wide_block=aligned_zeros((n_threads, BLOCK, 2), np.int64),
     )
@@ -110,23 +121,28 @@ def _deal_lanes(coding: Coding, features: Longs) -> dict[str, Any]:
     used = np.flatnonzero(np.bincount(coding.features["lane"][features]))
     lanes = coding.lanes[used]
     positions, widths = lanes["position"], lanes["width"]
+    # A slab's two windows are about equally full, so that two threads can take one each.
+    slabs = positions & -CACHE_LINE
+    sizes = np.minimum(coding.row_bytes - slabs, CACHE_LINE)
+    middles = slabs + np.where(sizes > WINDOW_BYTES, (sizes + 3) // 4 * 2, WINDOW_BYTES)
+    windows = np.where(positions < middles, slabs, middles)
     # Lanes of one window and width are shared evenly among as few tiles as will hold them.
-    _, firsts, counts = np.unique(
-        positions // WINDOW_BYTES * 8 - widths, return_index=True, return_counts=True
-    )
+    _, firsts, counts = np.unique(windows * 8 - widths, return_index=True, return_counts=True)
     is_halved = counts * widths[firsts] > TILE_BYTES
     halves = (counts + 3) // 4 * 2  # even, since byte-wide lanes are added in pairs
     lane_starts = np.sort(np.concatenate([firsts, (firsts + halves)[is_halved], [len(used)]]))
 
     n_lanes, tile_widths = np.diff(lane_starts)[:, None], widths[lane_starts[:-1], None]
     lane, byte = np.divmod(np.arange(TILE_BYTES), tile_widths)
-    picks = positions[lane_starts[:-1, None] + np.minimum(lane, n_lanes - 1)] % WINDOW_BYTES + byte
+    picks = (positions - windows)[lane_starts[:-1, None] + np.minimum(lane, n_lanes - 1)] + byte
 
     return {
         "groups": positions[lane_starts[:-1]] // CACHE_LINE,
+        "windows": windows[lane_starts[:-1]],
         "lane_starts": lane_starts,
         "lanes": used,
         "lane_cells": starts_from_counts(_scratch_cells(lanes)),
+        "has_gaps": np.ptp(picks, axis=1) >= (n_lanes * tile_widths)[:, 0],
         "picks": picks.astype(np.uint8),
     }
 
@@ -267,7 +283,7 @@ def spill_if_large(sums: Scratch, n_blocks: int) -> Scratch:
         for first in range(0, len(sums.narrow), _CELLS_PER_LOOK):
             narrow = sums.narrow[first : first + _CELLS_PER_LOOK]
             if not are_small(narrow):
-                _flush_narrow(narrow, sums.wide[first:], True)
+                flush(Scratch(narrow, sums.wide, True, False), sums.wide[first:], True, False)
                 has_wide = True
     return Scratch(sums.narrow, sums.wide, sums.has_narrow, has_wide)
 
@@ -291,41 +307,47 @@ def release_tile(states: Longs, tile: int) -> None:
 def flush_lane(
     coding: Coding, lane: Record, sums: Scratch, histogram_out: Longs, is_addition: bool
 ) -> None:
+    """A numerical feature's cells arrive as running sums, which add up as any others do."""
     if lane.n_members > 1:
         if sums.has_narrow:
-            _flush_narrow(sums.narrow, sums.wide, sums.has_wide)
+            flush(Scratch(sums.narrow, sums.wide, True, False), sums.wide, sums.has_wide, False)
         _flush_shared_lane(coding, lane, sums.wide, histogram_out, is_addition)
         return
-    first_cell = coding.features[coding.members[lane.first_member]].first_cell
-    flush(sums, histogram_out[first_cell:], is_addition)
-
-
-@inline_kernel
-def flush(sums: Scratch, wide_out: Longs, is_addition: bool) -> None:
-    if sums.has_narrow:
-        _flush_narrow(sums.narrow, wide_out, is_addition)
-    if sums.has_wide:
-        _flush_wide(sums.wide, wide_out, is_addition or sums.has_narrow)
+    feature = coding.features[coding.members[lane.first_member]]
+    flush(sums, histogram_out[feature.first_cell :], is_addition, not feature.is_categorical)
 
 
 @loop_kernel
-def _flush_narrow(narrow: Longs, wide_out: Longs, is_addition: bool) -> None:
+def flush(sums: Scratch, wide_out: Longs, is_addition: bool, cumulates: bool) -> None:
     """Move scratch into wide cells, which it replaces or is added to, and leave it zero."""
-    n_vectorised = len(narrow) & -4
-    for i in range(0, n_vectorised, 4):
-        widen_four(narrow, i, wide_out, is_addition)
-    for i in range(n_vectorised, len(narrow)):
-        gradient, hessian = unpack_narrow(narrow[i])
+    narrow, words, words_out = (
+        sums.narrow,
+        view_as(sums.wide, np.int64),
+        view_as(wide_out, np.int64),
+    )
+    n_cells = len(narrow) if sums.has_narrow else len(sums.wide)
+    running = broadcast(0)
+    for i in range(0, n_cells & -4, 4):
+        four = widen_four(narrow, i) if sums.has_narrow else broadcast(0)
+        if sums.has_wide:
+            four += load(words, 2 * i)
+            store(words, 2 * i, 0)
+        if cumulates:
+            four = running = cumulate_four(four, running)
+        store(words_out, 2 * i, four + load(words_out, 2 * i) if is_addition else four)
+    last = stack_array(WORDS, np.int64)
+    store(last, 0, running)
+    gradient, hessian = last[WORDS - 2], last[WORDS - 1]
+    for i in range(n_cells & -4, n_cells):
+        gradient, hessian = gradient * cumulates, hessian * cumulates
+        if sums.has_narrow:
+            halves, narrow[i] = unpack_narrow(narrow[i]), 0
+            gradient, hessian = gradient + halves[0], hessian + halves[1]
+        if sums.has_wide:
+            gradient, hessian = gradient + words[2 * i], hessian + words[2 * i + 1]
+            words[2 * i] = words[2 * i + 1] = 0
         wide_out[i, 0] = gradient + is_addition * wide_out[i, 0]
         wide_out[i, 1] = hessian + is_addition * wide_out[i, 1]
-        narrow[i] = 0
-
-
-@loop_kernel
-def _flush_wide(wide: Longs, wide_out: Longs, is_addition: bool) -> None:
-    words, words_out = view_as(wide, np.int64), view_as(wide_out, np.int64)
-    for i in range(len(words)):
-        words_out[i], words[i] = words[i] + (words_out[i] if is_addition else 0), 0
 
 
 @loop_kernel
@@ -343,11 +365,13 @@ def _flush_shared_lane(
         first_cell, n_codes, step = feature.first_cell, feature.n_codes, feature.place_value
         if not is_addition:
             fill_zero(histogram_out[first_cell : first_cell + n_codes])
+        running = load_cell(wide, 0)
         for code in range(n_codes):
             total = load_cell(wide, code * step)
             for lower in range(1, step):
                 total += load_cell(wide, code * step + lower)
-            add_to_cell(histogram_out, first_cell + code, total)
+            running = total if code == 0 or feature.is_categorical else running + total
+            add_to_cell(histogram_out, first_cell + code, running)
             for lower in range(step if code else 0):
                 add_to_cell(wide, lower, load_cell(wide, code * step + lower))
     fill_zero(wide)
