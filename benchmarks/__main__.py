@@ -1,7 +1,7 @@
 """Run benchmarks: `python -m benchmarks [NAME [ARGUMENT ...]]`.
 
 With no name, the four in CORE. The others are histogram_limit, objectives, robustness, scale,
-autoboost and fingerprints.
+threads, autoboost and fingerprints.
 """
 
 import subprocess

@@ -27,7 +27,8 @@ _LIGHTGBM_OBJECTIVES = {
 
 
 def can_run(name: str, job: Job) -> bool:
-    return name != "lightgbm" or "tree_method" not in job.params
+    has_objective = job.all_params["objective"] in _LIGHTGBM_OBJECTIVES
+    return name != "lightgbm" or (has_objective and "tree_method" not in job.params)
 
 
 def fit(name: str, job: Job, train: Table, test: Table, n_threads: int) -> Fitted:
@@ -82,10 +83,14 @@ def _for_lightgbm(params: dict[str, Any]) -> dict[str, Any]:
 
 
 def held_out_loss(job: Job, predictions: np.ndarray, labels: np.ndarray) -> float:
-    """Return log loss, or for ranking 1 − NDCG."""
+    """Return log loss; for ranking, 1 − NDCG; or Cox's negative log partial likelihood."""
     from sklearn.metrics import log_loss, ndcg_score
 
     if job.all_params["objective"].startswith("rank"):
         by_query = (2**labels - 1).reshape(-1, GROUP_SIZE), predictions.reshape(-1, GROUP_SIZE)
         return 1 - ndcg_score(*by_query)
+    if job.all_params["objective"] == "survival:cox":
+        order = np.argsort(-np.abs(labels))
+        hazards = predictions[order].astype(np.float64)
+        return np.log(np.cumsum(hazards) / hazards)[labels[order] > 0].mean()
     return log_loss(labels, predictions)
