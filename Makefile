@@ -18,7 +18,8 @@ KERNEL_TESTS := tests/compiler tests/runtime tests/trees/test_hist.py tests/tree
 LOWEST_TESTS := tests/cli tests/data tests/sklearn tests/auto/test_storage.py tests/test_slim_install.py
 
 # Python compiles only the modules that get imported, which takes minutes off the set-up.
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable
+PIP_INSTALL := pip install --quiet --disable-pip-version-check --no-compile
+INSTALL := $(BIN)/python -m $(PIP_INSTALL) --editable
 PYTEST := pytest -q -n auto --maxprocesses 4 --dist loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -33,11 +34,6 @@ test: $(VENV)/.has-test
 # Once more with every index checked, and for the plainest processor.
 test-checked: $(VENV)/.has-test
 	LUMENBOOST_BOUNDSCHECK=1 LUMENBOOST_CPU=baseline $(BIN)/$(PYTEST) $(KERNEL_TESTS)
-
-# skforecast, darts and MLflow under `patch_xgboost`, where XGBoost itself is not installed.
-test-tools:
-	$(MAKE) $(TOOLS_VENV)/.has-tools VENV=$(TOOLS_VENV)
-	$(TOOLS_VENV)/bin/pytest -q tests/patch/test_forecasting_and_serving.py
 
 # Declare afresh the signatures that the tests make the product call.
 SIGNATURES := src/lumenboost/_runtime/signatures.txt
@@ -58,6 +54,13 @@ test-wheel: $(VENV)/.has-test
 
 test-lowest:
 	wheels/test-lowest.sh $(WHEEL) $(OLDEST_PYTHON) $(LOWEST_TESTS)
+
+# skforecast, darts and MLflow under `patch_xgboost`, where XGBoost itself is not installed.
+# MLflow cannot see an editable install, and would leave it out of a model's requirements.
+test-tools:
+	$(PYTHON) -m venv --clear $(TOOLS_VENV)
+	$(TOOLS_VENV)/bin/python -m $(PIP_INSTALL) "$(WHEEL)[tools]"
+	$(TOOLS_VENV)/bin/pytest -q tests/patch/test_forecasting_and_serving.py
 
 test-arm: $(VENV)/.has-test
 	wheels/test-on-arm.sh $(wildcard dist/*aarch64.whl) $(BIN)/python
