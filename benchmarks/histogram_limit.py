@@ -2,6 +2,7 @@
 
 The limit is the bare inner loop: adding to random cells, with all its data in the first-level
 cache. The step also has to fetch its rows from memory, gather them, and widen its sums.
+It compiles kernels of its own, so it needs a checkout, not the wheel.
 
 python -m benchmarks.histogram_limit
 """
@@ -66,7 +67,10 @@ def main() -> None:
         return True
 
     job = replace(JOBS["dense"], rounds=_REPEATS)
-    with mock.patch.object(grower, "grow_in_memory", grow_and_time):
+    with (
+        mock.patch.object(grower, "grow_in_memory", grow_and_time),
+        mock.patch.object(grower.plan_jobs, "must_be_declared", False),  # only kernels call it so
+    ):
         peers.fit("lumenboost", job, *job.split(), n_threads=1)
     best, costs = np.median(limits), np.median(trees, axis=0)
     print(f"{describe_machine()}; {job.title}. The limit is {best * 1e9:.2f} ns a cell.\n")
