@@ -69,7 +69,8 @@ def main() -> None:
     job = replace(JOBS["dense"], rounds=_REPEATS)
     with (
         mock.patch.object(grower, "grow_in_memory", grow_and_time),
-        mock.patch.object(grower.plan_jobs, "must_be_declared", False),  # only kernels call it so
+        # The product passes it `page_rows` only from compiled code, so that call is not declared.
+        mock.patch.object(grower.plan_jobs, "must_be_declared", False),
     ):
         peers.fit("lumenboost", job, *job.split(), n_threads=1)
     best, costs = np.median(limits), np.median(trees, axis=0)
