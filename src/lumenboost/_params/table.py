@@ -20,6 +20,7 @@ from lumenboost._params.kinds import (
 OBJECTIVES = (
     *("reg:squarederror", "reg:squaredlogerror", "reg:pseudohubererror", "reg:absoluteerror"),
     *("reg:quantileerror", "reg:expectileerror", "reg:logistic", "reg:gamma", "reg:tweedie"),
+    "reg:normal",
     *("binary:logistic", "binary:logitraw", "binary:hinge", "multi:softprob", "multi:softmax"),
     *("count:poisson", "survival:cox", "survival:aft", "rank:ndcg", "rank:map", "rank:pairwise"),
 )
