@@ -131,6 +131,9 @@ class Table:
     )
     min_split_loss: float = _trees(0.0, Real(0), "The least gain that justifies a split.", "gamma")
     min_child_weight: float = _trees(1.0, Real(0), "The least sum of hessians in a child.")
+    min_child_samples: int = _trees(
+        0, Integer(0), "The fewest rows in a child, whatever their weights.", "min_data_in_leaf"
+    )
     reg_lambda: float = _trees(
         1.0, Real(0), "L2 penalty on weights. The default is 0 for gblinear.", "lambda"
     )
@@ -155,6 +158,18 @@ class Table:
         4, Integer(1), "With fewer categories than this, a split takes one against the rest."
     )
     max_cat_threshold: int = _trees(64, Integer(1), "Most categories tried on a side of a split.")
+    min_data_per_group: int = _trees(
+        0, Integer(0), "A category with fewer rows in a node goes with the missing values."
+    )
+    cat_smooth: float = _trees(
+        0.0,
+        Real(0),
+        "Ranks categories as if each had so many more average rows, and leaves out rarer ones.",
+    )
+    linear_tree: bool = _trees(
+        False, Flag(), "Each leaf is a ridge model on the numerical features of its path."
+    )
+    linear_lambda: float = _trees(0.0, Real(0), "L2 penalty on the slopes of linear leaves.")
     multi_strategy: str = _trees(
         "one_output_per_tree",
         Choice("one_output_per_tree", "multi_output_tree"),
@@ -190,6 +205,9 @@ class Table:
     colsample_bytree: float = _sampling(1.0, _SHARE, "Share of the features that each tree sees.")
     colsample_bylevel: float = _sampling(1.0, _SHARE, "Share of the tree's features, per level.")
     colsample_bynode: float = _sampling(1.0, _SHARE, "Share of the level's features, per node.")
+    extra_trees: bool = _sampling(
+        False, Flag(), "Try one random threshold for each feature at each node, and not all."
+    )
 
     rate_drop: float = _dart(0.0, _SHARE, "Chance that a tree is left out during a round.")
     skip_drop: float = _dart(0.0, _SHARE, "Chance that a round leaves nothing out.")

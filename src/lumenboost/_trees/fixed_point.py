@@ -8,6 +8,10 @@ A row's pair (g, h) becomes a *cell*, in units that are powers of two:
 Narrow cells are half the size and take one addition, but only NARROW_RUN of them may be added to a
 small sum before its halves could overflow. They are used only when they lose nothing that matters.
 Every choice here rests on maxima and integer sums over all workers' rows.
+
+A sum of cells can also tell how many rows it has, so that histograms need no third column. If all
+hessians are equal, H does. Otherwise the cells are *counted*: wide, and each rounded to the nearest
+pair with h − 2¹⁶·g ≡ 1 (mod 2³²). That costs g and h 16 bits each, and H − 2¹⁶·G is the count.
 """
 
 import math
@@ -28,6 +32,8 @@ _SMALL_BITS = 27
 NARROW_RUN = (2**31 - 2**_SMALL_BITS) >> _NARROW_BITS
 _WIDE_BITS = 62
 _SURVEY_BITS = 24
+_COUNT_BITS = 16  # in each half of a counted cell
+_COUNT_STEP = 1 << _COUNT_BITS
 
 # Narrow cells save a third of the time in histograms, which smaller data hardly spends there.
 # These four constants decide which cells are used, so they change the last bits of results.
@@ -49,6 +55,7 @@ class FixedPoint(NamedTuple):
     units: Doubles  # [n_outputs, 2]: the worth of 1, in a gradient and in a hessian
     totals: Longs  # [n_outputs, 2]: the sums over all workers
     magnitudes: Longs  # [n_outputs, 2]: no sum of rows is larger than this, in absolute value
+    rows_per_hessian: float = 0.0  # for `rows_in`; 0 unless all of the first output's are equal
 
 
 class Quantizer:
@@ -79,6 +86,26 @@ class Quantizer:
             totals[output] = self._run(_encode_wide, "sum", rows, scales, self._words[output])[:2]
         magnitudes[:] = (1 << _WIDE_BITS) + self._all_rows
         return FixedPoint(self.narrow, self.wide, False, units, totals, magnitudes)
+
+    def quantize_with_counts(
+        self, sample: RowSample, negligible_hessian: float | None = None
+    ) -> FixedPoint:
+        """Like `quantize`, but `rows_in` holds for any sum of the first output's cells."""
+        hessians = sample.hessians[0]
+        extremes = np.array([-hessians.min(initial=np.inf), hessians.max(initial=-np.inf)], float)
+        self._communicator.allreduce(extremes, "max")
+        if -extremes[0] == extremes[1] > 0:
+            cells = self.quantize(sample, negligible_hessian)
+            return cells._replace(rows_per_hessian=1 / round(extremes[1] / cells.units[0, 1]))
+        if self._all_rows >= _COUNT_STEP**2:
+            raise XGBoostError(
+                "min_child_samples, min_data_per_group and cat_smooth can count at most "
+                f"{_COUNT_STEP**2 - 1:,} rows, and the workers have {self._all_rows:,}."
+            )
+        cells = self.quantize(sample)
+        cells.totals[0] = self._run(_round_to_counted, "sum", sample.kept, self._words[0])[:2]
+        cells.magnitudes[0] += _COUNT_STEP * self._all_rows
+        return cells
 
     def _run(
         self, loop: Callable[..., None], reduction: Reduction, *arguments: object
@@ -121,6 +148,14 @@ class Quantizer:
             return None
         magnitudes = np.full((1, 2), self._all_rows << _NARROW_BITS)
         return FixedPoint(self.narrow, self.wide, True, units, np.array([tally[:2]]), magnitudes)
+
+
+@inline_kernel
+def rows_in(gradients: int, hessians: int, rows_per_hessian: float) -> int:
+    """Count the rows in a sum of cells from `quantize_with_counts`."""
+    if rows_per_hessian:
+        return int(hessians * rows_per_hessian + 0.5)
+    return (hessians - ((gradients & (_COUNT_STEP - 1)) << _COUNT_BITS)) & (_COUNT_STEP**2 - 1)
 
 
 @inline_kernel
@@ -191,6 +226,21 @@ def _encode_wide(
         cells[2 * i] = g = int(np.rint(gradient * scales[0]))
         h = int(np.rint(hessian * scales[1]))
         cells[2 * i + 1] = h = 1 if h == 0 and hessian > 0 else h  # never round a weight away
+        gradients += g
+        hessians += h
+    atomic_add(tally, 0, gradients)
+    atomic_add(tally, 1, hessians)
+
+
+@brief_parallel
+def _round_to_counted(block: int, _: int, all_kept: Flags, cells_out: Longs, tally: Longs) -> None:
+    cells, kept = cells_out[2 * block * _BLOCK :][: 2 * _BLOCK], all_kept[block * _BLOCK :]
+    half, gradients, hessians = _COUNT_STEP // 2, 0, 0
+    for i in range(len(cells) // 2):
+        g, h, is_kept = cells[2 * i], cells[2 * i + 1], kept[i] if len(all_kept) else True
+        steps = (h + half) >> _COUNT_BITS if h > 0 else (h - 1) >> _COUNT_BITS  # 0 gains no weight
+        cells[2 * i] = g = (g + ((steps - g + half) & (_COUNT_STEP - 1)) - half) * is_kept
+        cells[2 * i + 1] = h = ((steps << _COUNT_BITS) + 1) * is_kept
         gradients += g
         hessians += h
     atomic_add(tally, 0, gradients)

@@ -27,6 +27,7 @@ class Rules(NamedTuple):
     reg_alpha: float
     max_delta_step: float  # infinite when there is no limit
     min_child_weight: float
+    min_child_samples: int
     min_split_loss: float
     gain_floor: float
     learning_rate: float  # of one tree
@@ -38,6 +39,7 @@ def make_rules(params: Params, floor: float = _ORDINARY_GAIN_FLOOR) -> Rules:
         params.reg_alpha,
         params.max_delta_step or math.inf,
         params.min_child_weight,
+        params.min_child_samples,
         params.min_split_loss,
         floor,
         float(np.float32(params.learning_rate / params.num_parallel_tree)),
@@ -98,6 +100,25 @@ def structure_score(
 @kernel
 def is_heavy_enough(rules: Rules, sum_hessians: float) -> bool:
     return sum_hessians > 0 and sum_hessians >= rules.min_child_weight
+
+
+@kernel
+def has_enough_rows(rules: Rules, n_left: int, n_right: int) -> bool:
+    return min(n_left, n_right) >= rules.min_child_samples
+
+
+@kernel
+def smoothed(
+    sums: tuple[float, float], average_row: tuple[float, float], cat_smooth: float
+) -> tuple[float, float]:
+    """A category's (G, H), had it `cat_smooth` more rows like the average of its node."""
+    return sums[0] + cat_smooth * average_row[0], sums[1] + cat_smooth * average_row[1]
+
+
+def fewest_category_rows(params: Params) -> int:
+    """Return how many of a node's rows a category needs, for a split to name it."""
+    fewest = max(params.min_data_per_group, math.ceil(params.cat_smooth), int(params.extra_trees))
+    return min(fewest, 2**62)
 
 
 @kernel

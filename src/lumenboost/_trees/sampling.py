@@ -1,4 +1,4 @@
-"""Which rows a tree learns from, and which features its nodes may split on."""
+"""Which rows a tree learns from, and which features and thresholds its nodes may split on."""
 
 import math
 from typing import NamedTuple
@@ -140,7 +140,7 @@ def _keep_by_size(block: int, _: int, draws: _Draws, threshold: float, sample: R
 
 ROOT_KEY = 0  # a child's key is derive(parent's key, 0 or 1), whatever order nodes are grown in
 
-_BY_TREE, _BY_LEVEL, _BY_NODE = range(3)
+_BY_TREE, _BY_LEVEL, _BY_NODE, _THRESHOLDS = range(4)
 _LEAST_WEIGHT = 1e-6
 
 
@@ -198,6 +198,12 @@ def mark_open_features(
         open_out[feature] = False
     for i in range(choice.node_size):
         open_out[features[i]] = heap[i]
+
+
+@kernel
+def draw_threshold(stream: int, node_key: int, feature: int) -> float:
+    """Return where `extra_trees` cuts a feature in a node: a share of the way, in [0, 1)."""
+    return uniform(derive(derive(stream, _THRESHOLDS), node_key), feature)
 
 
 def _sample_size(rate: float, size: int) -> int:

@@ -96,7 +96,7 @@ class ExactGrower(Grower):
         if params is not self._params:
             self._adopt(params)
         self._start(_without_concave_rows(self._sampler.sample(gradients, hessians, params, key)))
-        stream = stream_of(key, params)
+        stream = growth.stream = stream_of(key, params)
         choice = choose_features(self._groups, self._targets.feature_weights, params, stream)
         growth.features = choice.tree_features
         for depth in range(params.max_depth):
@@ -115,7 +115,7 @@ class ExactGrower(Grower):
         growth = self._growth
         growth.rules, growth.is_open = make_rules(params, self._gain_floor), ALL_OPEN
         growth.directions = monotone_directions(params, self._n_features)
-        growth.scans = choose_scans(self._spread, params)
+        growth.scans, growth.extra_trees = choose_scans(self._spread, params), params.extra_trees
         self._groups = interaction_groups(params, self._n_features)
         self._params = params
 

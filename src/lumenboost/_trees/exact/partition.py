@@ -58,14 +58,14 @@ def _plan_spans(growth: Growth) -> int:
             new.feature, new.start, new.stop = feature, stop, start
             n_spans += 1
         span = spans[growth.span_of_feature[feature]]
-        cut = _first_at_least(route.threshold_key, columns.entries, start, stop)
+        cut = first_at_least(route.threshold_key, columns.entries, start, stop)
         span.start = min(span.start, cut if route.default_left else start)
         span.stop = max(span.stop, stop if route.default_left else cut)
     return n_spans
 
 
 @inline_kernel
-def _first_at_least(key: int, entries: Longs, low: int, high: int) -> int:
+def first_at_least(key: int, entries: Longs, low: int, high: int) -> int:
     while low < high:
         middle = (low + high) >> 1
         low, high = (middle + 1, high) if key_of(entries[middle]) < key else (low, middle)
@@ -125,6 +125,8 @@ def place_rows(growth: Growth) -> None:
     fill_zero(ends)
     for row in range(len(seats)):
         ends[seats[row]] += 1
+    for node in range(growth.first, growth.stop):
+        growth.nodes[node].n_rows = ends[node - growth.first + 1]
 
     bits = n_grains = 0
     while (n_seats * ROWS_PER_SPARE_PLACE) << (bits + 1) <= len(seats):

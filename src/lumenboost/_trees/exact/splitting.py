@@ -13,6 +13,7 @@ import numpy as np
 from lumenboost._data.bins.sorted_columns import (
     SortedColumns,
     key_of,
+    make_entry,
     prefetch_row,
     row_of,
     value_of,
@@ -22,9 +23,17 @@ from lumenboost._params import Params
 from lumenboost._runtime import Team, inline_kernel, kernel, loop_kernel, parallel
 from lumenboost._runtime.intrinsics import copy_into, prefetch
 from lumenboost._trees.constraints import Bounds
-from lumenboost._trees.exact.partition import cell_at, place_rows
+from lumenboost._trees.exact.partition import cell_at, first_at_least, place_rows
 from lumenboost._trees.exact.state import IDLE, NO_FEATURE, SHORTEST_STRETCH, Growth, real_sums
-from lumenboost._trees.rules import NO_GAIN, clip, leaf_weight, split_gain, structure_score
+from lumenboost._trees.rules import (
+    NO_GAIN,
+    clip,
+    has_enough_rows,
+    leaf_weight,
+    split_gain,
+    structure_score,
+)
+from lumenboost._trees.sampling import draw_threshold
 from lumenboost._types import Bytes, Flags, Floats, Longs, Record, Records
 
 MISSING_RIGHT, MISSING_LEFT = 1, 2  # flags, in the order that their scans settle ties
@@ -187,7 +196,31 @@ def _find_split(growth: Growth, thread: int, slot: int, feature: int, run: Longs
         if scans & flag:
             left = flag == MISSING_LEFT
             scan = _Scan(node, best, feature, left, missing_g * left, missing_h * left)
-            _run_scan(growth, scan, run, growth.boxes[thread][:n_boxes])
+            if growth.extra_trees:
+                _try_random_cut(growth, scan, run)
+            else:
+                _run_scan(growth, scan, run, growth.boxes[thread][:n_boxes])
+
+
+@kernel
+def _try_random_cut(growth: Growth, scan: _Scan, run: Longs) -> None:
+    """Draw a threshold between the least and the greatest value (Geurts and others, 2006).
+
+    If those are equal, all that can be tried is the present values against the missing.
+    """
+    least, greatest = np.float64(value_of(run[0])), np.float64(value_of(run[len(run) - 1]))
+    cut, threshold = (0, -math.inf) if scan.default_left else (len(run), math.inf)
+    if least < greatest:
+        share = draw_threshold(growth.stream, scan.node.random_key, scan.feature)
+        drawn = np.float64(np.float32(least + share * (greatest - least)))
+        threshold = drawn if drawn > least else greatest
+        cut = first_at_least(key_of(make_entry(np.float32(threshold), 0)), run, 0, len(run))
+    g, h = scan.g, scan.h
+    for i in range(cut):
+        row_g, row_h = cell_at(growth.placed_cells, row_of(run[i]))
+        g, h = g + row_g, h + row_h
+    if _try_cut(growth, scan, run, cut, (g, h)):
+        scan.best.threshold = threshold
 
 
 @loop_kernel
@@ -294,8 +327,12 @@ def _could_reach(growth: Growth, node: Record, left: tuple[int, int], bar: float
 
 
 @kernel
-def _try_cut(growth: Growth, scan: _Scan, run: Longs, cut: int, left: tuple[int, int]) -> None:
+def _try_cut(growth: Growth, scan: _Scan, run: Longs, cut: int, left: tuple[int, int]) -> bool:
+    """Make this cut the best if it is."""
     node, best = scan.node, scan.best
+    n_left = cut + (node.n_rows - len(run)) * scan.default_left
+    if not has_enough_rows(growth.rules, n_left, node.n_rows - n_left):
+        return False
     gain = split_gain(
         growth.rules,
         real_sums(growth, left[0], left[1]),
@@ -305,13 +342,15 @@ def _try_cut(growth: Growth, scan: _Scan, run: Longs, cut: int, left: tuple[int,
         growth.directions[scan.feature],
     )
     turn = _DESCENDING_TURNS - cut if scan.default_left else cut
-    if beats(gain, scan.feature, turn, best):
-        best.gain, best.feature, best.turn = gain, scan.feature, turn
-        best.left_g, best.left_h = left
-        best.default_left = scan.default_left
-        below = value_of(run[cut - 1]) if cut > 0 else -math.inf
-        above = value_of(run[cut]) if cut < len(run) else math.inf
-        best.threshold = threshold_between(below, above)
+    if not beats(gain, scan.feature, turn, best):
+        return False
+    best.gain, best.feature, best.turn = gain, scan.feature, turn
+    best.left_g, best.left_h = left
+    best.default_left = scan.default_left
+    below = value_of(run[cut - 1]) if cut > 0 else -math.inf
+    above = value_of(run[cut]) if cut < len(run) else math.inf
+    best.threshold = threshold_between(below, above)
+    return True
 
 
 @inline_kernel

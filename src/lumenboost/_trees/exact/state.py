@@ -46,6 +46,7 @@ GROWING = np.dtype(
         ("lower", np.float64),  # the monotone bounds on the weights below this node
         ("upper", np.float64),
         ("random_key", np.int64),
+        ("n_rows", np.int64),  # known once its level's rows are placed
         ("parent", np.int32),
         ("left", np.int32),  # the right child is the next node
         ("split", SPLIT),
@@ -76,6 +77,8 @@ class Growth(Struct):
     rules: Rules
     directions: Ints  # of monotone constraints
     scans: Bytes  # by feature: which ways its missing values are tried
+    extra_trees: bool
+    stream: int  # of the tree's random draws
 
     # The level is nodes[first:stop], and its children will follow it.
     first: int
@@ -123,6 +126,8 @@ def new_growth(columns: SortedColumns, cells: Longs, rules: Rules, n_threads: in
         rules=rules,
         directions=np.zeros(n_features, np.int32),
         scans=np.zeros(n_features, np.uint8),
+        extra_trees=False,
+        stream=0,
         first=0,
         stop=0,
         features=np.arange(n_features, dtype=np.int64),

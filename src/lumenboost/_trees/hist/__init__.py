@@ -3,7 +3,8 @@
 Steps, repeated until no leaf is left to expand (`grower.py`)
 
     accumulate   add a page's rows to the jobs' histograms       histogram.py, tiles.py
-    decide       find the best splits, and expand a batch        splitting.py, nodes.py
+    decide       find the best splits, and expand a batch        splitting.py, categories.py,
+                                                                 candidates.py, nodes.py
     apply        partition a page's rows among the children      partition.py
 
 Glossary

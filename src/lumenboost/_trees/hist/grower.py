@@ -159,13 +159,15 @@ class HistGrower(Grower):
     def _quantize(self, quantizer: Quantizer, sample: RowSample) -> FixedPoint:
         # Hessians that together stay well below both safeguards cannot sway a leaf.
         negligible = max(self._growth.rules.reg_lambda, self._growth.rules.min_child_weight) / 4
-        return quantizer.quantize(sample, negligible if self._may_be_narrow else None)
+        quantize = quantizer.quantize_with_counts if self._counts_rows else quantizer.quantize
+        return quantize(sample, negligible if self._may_be_narrow else None)
 
     def _grow_from(self, cells: FixedPoint, kept: Flags, margins: Floats, root: Longs) -> Tree:
         growth = self._growth
         growth.narrow_cells, growth.wide_cells, growth.ready_root = cells.narrow, cells.wide, root
         growth.is_narrow, growth.screen = cells.is_narrow, make_screen(growth.rules, cells)
         growth.units[:], growth.nodes.sums[0] = cells.units, cells.totals
+        growth.rows_per_hessian = cells.rows_per_hessian
         self._loop.grow(self._extras, self._tiles, kept, margins)
         return export_tree(growth)
 
@@ -174,6 +176,7 @@ class HistGrower(Grower):
         if shape_of(params) != self._shape:
             self._allocate(binned, params)
         self._growth.rules = make_rules(params, self._gain_floor)
+        self._counts_rows = _counts_rows(self._growth.coding, params)
         self._sample_features(params, 0)
         self._shape, self._params = shape_of(params), params
 
@@ -199,7 +202,7 @@ class HistGrower(Grower):
 
     def _choose_features(self, params: Params, key: TreeKey) -> None:
         """Unless the tree samples its features, what `_adopt` chose still holds."""
-        if params.colsample_bytree < 1 or varies_by_node(params):
+        if params.colsample_bytree < 1 or varies_by_node(params) or params.extra_trees:
             stream = stream_of(key, params)
             if self._extras is not None:
                 self._extras.stream = stream
@@ -215,6 +218,13 @@ class HistGrower(Grower):
             growth.features = choice.tree_features
             if isinstance(self._tiles, DenseTiles):
                 retile(self._tiles, growth.coding, growth.features)
+
+
+def _counts_rows(coding: Coding, params: Params) -> bool:
+    """Whether a rule needs counts. That a sum has at least one row shows without them."""
+    counts_categories = params.min_data_per_group > 1 or params.cat_smooth > 0
+    has_categories = bool(coding.features["is_categorical"].any())
+    return params.min_child_samples > 1 or (counts_categories and has_categories)
 
 
 # ---- The loop that runs the steps on one page, in compiled code ----------------------------------

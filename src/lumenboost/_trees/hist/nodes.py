@@ -12,7 +12,14 @@ from lumenboost._trees.heap import ITEM_MASK, pop, push, ranked
 from lumenboost._trees.hist.histogram import add_job, release_slot
 from lumenboost._trees.hist.partition import directions_of_codes
 from lumenboost._trees.hist.splitting import job_member
-from lumenboost._trees.hist.state import BEST_FIRST, DEPTH_FIRST, NONE, Growth, to_real
+from lumenboost._trees.hist.state import (
+    BEST_FIRST,
+    DEPTH_FIRST,
+    NONE,
+    Growth,
+    rows_of_node,
+    to_real,
+)
 from lumenboost._trees.rules import (
     LARGEST_FLOAT,
     is_worthwhile,
@@ -139,7 +146,9 @@ def _add_node(growth: Growth, parent: int, depth: int, key: int) -> None:
     record.parent, record.left, record.depth, record.slot = parent, NONE, depth, NONE
     record.key, record.score, record.is_partitioned = key, to_single(score), False
     is_heavy = cover / n_outputs >= 2 * growth.rules.min_child_weight
-    record.may_split = depth < growth.max_depth and is_heavy
+    fewest = growth.rules.min_child_samples
+    is_large = fewest <= 1 or rows_of_node(growth, node) >= 2 * fewest
+    record.may_split = depth < growth.max_depth and is_heavy and is_large
     nodes.count += 1
 
 

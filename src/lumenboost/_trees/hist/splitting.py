@@ -34,9 +34,10 @@ from lumenboost._runtime.vectors import (
     store_cell,
     view_as,
 )
-from lumenboost._trees.constraints import children_score
 from lumenboost._trees.fixed_point import FixedPoint
-from lumenboost._trees.heap import ITEM_MASK, keep_smallest, ranked, sort_heap
+from lumenboost._trees.hist.candidates import Sums, draw_candidate, scalar_gain, try_candidate
+from lumenboost._trees.hist.categories import search_categories
+from lumenboost._trees.hist.partition import bisect
 from lumenboost._trees.hist.state import (
     CANDIDATE_SPACING,
     CHUNK_CELLS,
@@ -47,15 +48,10 @@ from lumenboost._trees.hist.state import (
     Search,
     Splits,
     cells_of,
-    to_real,
 )
 from lumenboost._trees.rules import (
     NO_GAIN,
     Rules,
-    is_heavy_enough,
-    leaf_weight,
-    split_gain,
-    to_single,
 )
 from lumenboost._trees.sampling import mark_open_features
 from lumenboost._types import Floats, Ints, Longs, Record, Records
@@ -139,17 +135,20 @@ def _search_chunk(
 
 @inline_kernel
 def _search_specially(growth: Growth, extras: Extras | None, search: Search, member: int) -> bool:
-    """Deal with all but an open numerical feature of a scalar tree, and return whether this was."""
+    """Deal with all that `_search_thresholds` is not for, and return whether this was such."""
     if extras is None:
         return False
     if extras.varies_by_node and not extras.is_open[member, search.feature]:
         return True
     if growth.coding.features[search.feature].is_categorical:
-        _search_categories(growth, extras, search)
-        return True
-    if len(growth.units) > 1:
+        search_categories(growth, extras, search)
+    elif extras.extra_trees:
+        _search_random_threshold(growth, extras, search)
+    elif len(growth.units) > 1:
         _search_vector_thresholds(growth, extras, search)
-    return len(growth.units) > 1
+    else:
+        return False
+    return True
 
 
 @loop_kernel
@@ -276,8 +275,7 @@ def _could_win(growth: Growth, search: Search, chunk: Longs) -> bool:
 # bound reaches the best gain so far are put to the exact rule, so the screen never changes the
 # choice.
 
-Sums = tuple[int, int]  # G and H, in fixed point
-CoarseSums = tuple[np.int32, np.int32]  # the same, in the screen's units
+CoarseSums = tuple[np.int32, np.int32]  # G and H, in the screen's units
 
 _SCREEN_BITS = 31
 _ERROR = 2  # units by which a side's coarse sum can be off
@@ -290,12 +288,17 @@ _SMALLEST_DIVISOR = 1e-18
 def make_screen(rules: Rules, cells: FixedPoint) -> Screen:
     shifts = [max(bound.bit_length() - _SCREEN_BITS, 0) for bound in cells.magnitudes[0].tolist()]
     gradient_unit, hessian_unit = map(math.ldexp, cells.units[0].tolist(), shifts)
+    lightest = rules.min_child_weight
+    if cells.rows_per_hessian:
+        lightest = max(
+            lightest, rules.min_child_samples / cells.rows_per_hessian * cells.units[0, 1]
+        )
     return Screen(
         shifts[0],
         shifts[1],
         _ERROR - min(rules.reg_alpha / gradient_unit * (1 - _MARGIN), _LARGEST_TERM),
         min(max(rules.reg_lambda / hessian_unit, _SMALLEST_DIVISOR), _LARGEST_TERM),
-        min(rules.min_child_weight / hessian_unit * (1 - _MARGIN) - _ERROR, _LARGEST_TERM),
+        min(lightest / hessian_unit * (1 - _MARGIN) - _ERROR, _LARGEST_TERM),
         gradient_unit**2 / hessian_unit,
     )
 
@@ -399,7 +402,7 @@ def _evaluate_screened(
     favourite = first + trailing_zeros(bits_at_least(load(bounds, first), highest))
     left = sums[favourite, 0] + extra[0], sums[favourite, 1] + extra[1]
     best = growth.candidates.records[search.candidate]
-    bar = _bar_for(growth, search.node, max(best.gain, _scalar_gain(growth, search, left)))
+    bar = _bar_for(growth, search.node, max(best.gain, scalar_gain(growth, search, left)))
     for turn in range(n_groups):
         first = LANES * (n_groups - 1 - turn if default_left else turn)
         if not bits_at_least(load(bounds, first), bar):
@@ -425,7 +428,7 @@ def _are_equal(sums: Longs, first: int, second: int) -> bool:
 def _try_threshold(
     growth: Growth, search: Search, first_right: int, default_left: bool, left: Sums
 ) -> None:
-    best, gain = growth.candidates.records[search.candidate], _scalar_gain(growth, search, left)
+    best, gain = growth.candidates.records[search.candidate], scalar_gain(growth, search, left)
     if gain > best.gain:
         best.gain, best.feature, best.n_listed = gain, search.feature, 0
         best.first_right, best.default_left = first_right, default_left
@@ -433,20 +436,7 @@ def _try_threshold(
         growth.candidates.left_sums[search.candidate, 0, 1] = left[1]
 
 
-@kernel
-def _scalar_gain(growth: Growth, search: Search, left: Sums) -> float:
-    nodes, node = growth.nodes, search.node
-    return split_gain(
-        growth.rules,
-        to_real(growth, 0, left[0], left[1]),
-        to_real(growth, 0, nodes.sums[node, 0, 0] - left[0], nodes.sums[node, 0, 1] - left[1]),
-        nodes.records[node].score,
-        (nodes.bounds[node, 0, 0], nodes.bounds[node, 0, 1]),
-        growth.directions[search.feature],
-    )
-
-
-# ---- Any number of outputs. With several, a leaf is a vector and gains add up over it ------------
+# ---- Thresholds without a screen: those of vector leaves, and a random one -----------------------
 
 
 @kernel
@@ -469,163 +459,30 @@ def _search_vector_thresholds(growth: Growth, extras: Extras, search: Search) ->
                     left[output, part] = below + missing * default_left
             if default_left and not has_missing:
                 return
-            if has_changed and _try_candidate(growth, search, left, default_left > 0):
+            if has_changed and try_candidate(growth, search, left, default_left > 0):
                 best.first_right = first_right
 
 
 @kernel
-def _try_candidate(growth: Growth, search: Search, left: Longs, default_left: bool) -> bool:
-    """Make this split the best if it is. The caller then says which bins go where."""
-    if len(left) == 1:
-        gain = _scalar_gain(growth, search, (left[0, 0], left[0, 1]))
-    else:
-        gain = _vector_gain(growth, search, left)
-    best = growth.candidates.records[search.candidate]
-    if not gain > best.gain:
-        return False
-    best.gain, best.feature = gain, search.feature
-    best.default_left, best.n_listed = default_left, 0
-    copy_into(growth.candidates.left_sums[search.candidate], left)
-    return True
-
-
-@kernel
-def _vector_gain(growth: Growth, search: Search, left_sums: Longs) -> float:
-    rules, nodes, node = growth.rules, growth.nodes, search.node
-    score = left_hessians = right_hessians = 0.0
-    for output in range(len(left_sums)):
-        gradients, hessians, sums = left_sums[output, 0], left_sums[output, 1], nodes.sums[node]
-        left = to_real(growth, output, gradients, hessians)
-        right = to_real(growth, output, sums[output, 0] - gradients, sums[output, 1] - hessians)
-        bounds = nodes.bounds[node, output, 0], nodes.bounds[node, output, 1]
-        score += children_score(rules, left, right, bounds, growth.directions[search.feature])
-        left_hessians += left[1]
-        right_hessians += right[1]
-    if not is_heavy_enough(rules, min(left_hessians, right_hessians) / len(left_sums)):
-        return NO_GAIN
-    return to_single(to_single(score) - nodes.records[node].score)
-
-
-# ---- Categorical features ------------------------------------------------------------------------
-#
-# Few categories are tried one against the rest. More are ranked by the weight that each would have
-# as a leaf, and then only runs from either end of the ranking need be tried (Fisher, 1958).
-
-
-@kernel
-def _search_categories(growth: Growth, extras: Extras, search: Search) -> None:
-    n_categories = growth.coding.features[search.feature].n_bins
-    if n_categories < extras.max_cat_to_onehot:
-        _search_singles(growth, extras, search, n_categories)
-    else:
-        _search_runs(growth, extras, search, n_categories)
-
-
-@kernel
-def _search_singles(growth: Growth, extras: Extras, search: Search, n_categories: int) -> None:
-    """Send each category right, with missing values going left and then right."""
-    left, missing = extras.running_sums[search.thread, 0], extras.running_sums[search.thread, 1]
-    best = growth.candidates.records[search.candidate]
-    n_directions = 1 + _sum_missing(growth, search, missing)
-    for code in range(n_categories):
-        copy_into(left, growth.nodes.sums[search.node])
-        _move_category(growth, search, code, -1, left)
-        for direction in range(n_directions):
-            if _try_candidate(growth, search, left, direction == 0):
-                best.n_listed, best.listed_go_left = 1, False
-                growth.candidates.listed[search.candidate, 0] = code
-            for output in range(len(left)):
-                left[output, 0] -= missing[output, 0]
-                left[output, 1] -= missing[output, 1]
-
-
-@kernel
-def _search_runs(growth: Growth, extras: Extras, search: Search, n_categories: int) -> None:
-    """Send the lightest right with missing values left; then the heaviest left, missing right."""
-    length = min(extras.max_cat_threshold, n_categories) - 1
-    entries, codes = extras.rankings[search.thread, 0], extras.rankings[search.thread, 1]
-    _rank_categories(growth, search, entries[:n_categories])
-    left, best = extras.running_sums[search.thread, 0], growth.candidates.records[search.candidate]
-    for end in range(2):
-        _find_end(entries[:n_categories], -end, codes[:length])
-        if end == 0:
-            copy_into(left, growth.nodes.sums[search.node])
-        else:
-            fill_zero(left)
-        n_listed = 0
-        for i in range(length):
-            holds_rows = _move_category(growth, search, codes[i], 2 * end - 1, left)
-            if holds_rows and _try_candidate(growth, search, left, end == 0):
-                n_listed = i + 1
-        if n_listed:
-            best.n_listed, best.listed_go_left = n_listed, end == 1
-            for i in range(n_listed):
-                growth.candidates.listed[search.candidate, i] = codes[i]
-
-
-@loop_kernel
-def _rank_categories(growth: Growth, search: Search, entries_out: Longs) -> None:
-    """Pack each code under its weight, or under how far its vector goes along the node's."""
-    n_outputs, ranks = len(growth.units), view_as(entries_out, np.float64)
-    fill_zero(ranks)
-    for output in range(n_outputs):
-        cells = cells_of(growth, search.node, search.feature, output)
-        along = growth.nodes.weights[search.node, output] if n_outputs > 1 else 1.0
-        for code in range(len(ranks)):
-            gradients, hessians = to_real(growth, output, cells[code, 0], cells[code, 1])
-            ranks[code] += along * leaf_weight(growth.rules, gradients, hessians)
-    for code in range(len(ranks)):
-        entries_out[code] = ranked(ranks[code], code)
-
-
-@loop_kernel
-def _find_end(entries: Longs, flip: int, codes_out: Longs) -> None:
-    """Write the codes of the lowest entries in order, or with `flip` −1 of the highest."""
-    size, bar = 0, _bar_for_lowest(entries, flip, len(codes_out))
-    for turn in range(len(entries)):
-        # Empty categories tie. In this order, they do not keep pushing each other out.
-        entry = ~entries[len(entries) - 1 - turn] if flip else entries[turn]
-        if entry <= bar:
-            size = keep_smallest(codes_out, size, entry)
-    sort_heap(codes_out)
-    for i in range(len(codes_out)):
-        codes_out[i] = (codes_out[i] ^ flip) & ITEM_MASK
-
-
-@inline_kernel
-def _bar_for_lowest(entries: Longs, flip: int, count: int) -> int:
-    """Return a value that at least `count` entries do not exceed, and few more."""
-    bar, stride = -(2**63), len(entries) // max(count, 1)
-    for group in range(count):
-        lowest = entries[group * stride] ^ flip
-        for i in range(group * stride, (group + 1) * stride):
-            lowest = min(lowest, entries[i] ^ flip)
-        bar = max(bar, lowest)
-    return bar
-
-
-@kernel
-def _sum_missing(growth: Growth, search: Search, missing_out: Longs) -> bool:
-    """Sum the node's rows that lack the feature, and return whether they weigh anything."""
-    has_missing = False
-    for output in range(len(missing_out)):
-        cells = cells_of(growth, search.node, search.feature, output)
-        for part in range(2):
-            rest = growth.nodes.sums[search.node, output, part]
-            for code in range(len(cells)):
-                rest -= cells[code, part]
-            missing_out[output, part] = rest
-            has_missing |= rest != 0
-    return has_missing
-
-
-@kernel
-def _move_category(growth: Growth, search: Search, code: int, sign: int, left_out: Longs) -> bool:
-    """Add a category to the left, or with sign −1 take it away. Return whether it has rows."""
-    held = 0
-    for output in range(len(left_out)):
-        cells = cells_of(growth, search.node, search.feature, output)
-        left_out[output, 0] += sign * cells[code, 0]
-        left_out[output, 1] += sign * cells[code, 1]
-        held |= cells[code, 0] | cells[code, 1]
-    return held != 0
+def _search_random_threshold(growth: Growth, extras: Extras, search: Search) -> None:
+    """Draw among the edges that part the node's values, and the parting of those from missing."""
+    left, totals = extras.running_sums[search.thread, 0], growth.nodes.sums[search.node]
+    hessians = cells_of(growth, search.node, search.feature, 0)[:, 1]
+    last_bin = len(hessians) - 1
+    lowest, highest = bisect(hessians, 1), bisect(hessians, hessians[last_bin])
+    has_missing = hessians[last_bin] != totals[0, 1]
+    if (n_candidates := highest - lowest + has_missing) <= 0:
+        return
+    first_right = lowest + 1 + draw_candidate(growth, extras, search, n_candidates)
+    for default_left in range(1 + has_missing):
+        if default_left and first_right > highest:
+            first_right = 0  # the mirror image, which a monotone constraint may prefer
+        for output in range(len(left)):
+            sums = cells_of(growth, search.node, search.feature, output)
+            for part in range(2):
+                below = sums[first_right - 1, part] if first_right else 0
+                left[output, part] = (
+                    below + (totals[output, part] - sums[last_bin, part]) * default_left
+                )
+        if try_candidate(growth, search, left, default_left > 0):
+            growth.candidates.records[search.candidate].first_right = first_right

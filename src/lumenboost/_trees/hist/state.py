@@ -11,8 +11,8 @@ from lumenboost._runtime import Struct, inline_kernel, kernel
 from lumenboost._runtime.arrays import CACHE_LINE, aligned_zeros, per_thread
 from lumenboost._runtime.intrinsics import copy_into
 from lumenboost._trees.constraints import monotone_directions
-from lumenboost._trees.fixed_point import NARROW_RUN
-from lumenboost._trees.rules import Rules, make_rules
+from lumenboost._trees.fixed_point import NARROW_RUN, rows_in
+from lumenboost._trees.rules import Rules, fewest_category_rows, make_rules
 from lumenboost._trees.sampling import FeatureChoice, varies_by_node
 from lumenboost._types import Bytes, Doubles, Flags, Floats, Ints, Longs, Records
 
@@ -103,6 +103,9 @@ class Extras(Struct):
     is_open: Flags  # [2·n_jobs, n_features]: the features open to each job's node and sibling
     max_cat_to_onehot: int
     max_cat_threshold: int
+    fewest_category_rows: int
+    cat_smooth: float
+    extra_trees: bool
     # For each thread:
     paths: Ints
     samples: Longs  # [n_threads, 2, n_features]
@@ -117,7 +120,7 @@ class Screen(NamedTuple):
     hessian_shift: int
     gradient_slack: float  # what to add to |G|: its rounding error, less α
     penalty: float  # λ
-    least_hessian: float  # min_child_weight, less the rounding error
+    least_hessian: float  # of a child, less the rounding error
     score_unit: float
 
 
@@ -137,6 +140,7 @@ class Growth(Struct):
     wide_cells: Longs  # [n_outputs, n_rows, 2]
     ready_root: Longs  # the root's histogram if it is built already, or empty; see `SharedRoots`
     units: Doubles
+    rows_per_hessian: float
     screen: Screen
 
     nodes: Nodes
@@ -197,9 +201,16 @@ def to_real(growth: Growth, output: int, gradients: int, hessians: int) -> tuple
     return gradients * growth.units[output, 0], hessians * growth.units[output, 1]
 
 
+@inline_kernel
+def rows_of_node(growth: Growth, node: int) -> int:
+    """Count a node's sampled rows on all pages and workers, in a fit whose cells tell."""
+    sums = growth.nodes.sums
+    return rows_in(sums[node, 0, 0], sums[node, 0, 1], growth.rows_per_hessian)
+
+
 @kernel
 def count_rows(page_rows: PageRows, node: int) -> int:
-    """Count a node's sampled rows, which lie scattered over the shards."""
+    """Count a node's sampled rows on a page, which lie scattered over the shards."""
     count = 0
     for segment in range(0, len(page_rows.ranges), 2):
         count += page_rows.ranges[segment, node, 1] - page_rows.ranges[segment, node, 0]
@@ -243,6 +254,9 @@ def shape_of(params: Params) -> tuple[object, ...]:
         params.interaction_constraints,
         params.max_cat_to_onehot,
         params.max_cat_threshold,
+        params.min_data_per_group,
+        params.cat_smooth,
+        params.extra_trees,
         varies_by_node(params),
     )
 
@@ -281,6 +295,7 @@ def new_growth(
         wide_cells=np.empty((n_outputs, 0, 2), np.int64),
         ready_root=NOT_READY,
         units=np.ones((n_outputs, 2)),
+        rows_per_hessian=0.0,
         screen=Screen(0, 0, 0.0, 0.0, 0.0, 0.0),
         nodes=_new_nodes(_FIRST_NODE_ROOM, n_outputs, n_listed),
         histograms=Histograms(
@@ -309,7 +324,7 @@ def new_growth(
 def new_extras(growth: Growth, params: Params, groups: Flags, n_threads: int) -> Extras | None:
     n_outputs, n_features = len(growth.units), len(growth.coding.features)
     n_listed = growth.candidates.listed.shape[1]
-    if n_outputs == 1 and n_listed == 0 and not varies_by_node(params):
+    if n_outputs == 1 and n_listed == 0 and not (varies_by_node(params) or params.extra_trees):
         return None
     n_members = 2 * len(growth.histograms.jobs)
     return Extras(
@@ -321,6 +336,9 @@ def new_extras(growth: Growth, params: Params, groups: Flags, n_threads: int) ->
         is_open=np.zeros((n_members, n_features), np.bool_),
         max_cat_to_onehot=params.max_cat_to_onehot,
         max_cat_threshold=params.max_cat_threshold,
+        fewest_category_rows=fewest_category_rows(params),
+        cat_smooth=params.cat_smooth,
+        extra_trees=params.extra_trees,
         paths=np.zeros((n_threads, len(growth.nodes.records)), np.int32),
         samples=np.zeros((n_threads, 2, n_features), np.int64),
         rankings=np.zeros((n_threads, 2, growth.score_bounds.shape[1]), np.int64),
