@@ -36,7 +36,8 @@ def grow(X, g, h, params, rows=None, depth=0):
     ):
         goes_left = np.where(np.isnan(X[:, feature]), missing_left, X[:, feature] < threshold)
         sides = rows & goes_left, rows & ~goes_left
-        if all(side.any() and h[side].sum() >= params["min_child_weight"] for side in sides):
+        fewest, lightest = params.get("min_child_samples", 1), params["min_child_weight"]
+        if all(side.sum() >= fewest and h[side].sum() >= lightest for side in sides):
             gain = sum(score(g[side], h[side], params) for side in sides)
             gain -= score(g[rows], h[rows], params)
             if gain > best_gain:

@@ -21,7 +21,8 @@ from lumenboost._params.table import (
 
 _SHARED_WITH_LINEAR = ("learning_rate", "reg_lambda", "reg_alpha", "updater")
 _EXACT_ONLY = ("default_direction", "opt_dense_col")
-_HISTOGRAMS_ONLY = ("max_leaves", "grow_policy", "max_bin")
+_HISTOGRAMS_ONLY = ("max_leaves", "grow_policy", "max_bin", "cat_smooth", "min_data_per_group")
+_GROWTH_ONLY = ("min_child_samples", "extra_trees", "cat_smooth", "min_data_per_group")
 # Arguments of other calls that are often put among the parameters by mistake.
 _BELONGS_ELSEWHERE = {
     "n_estimators": "Pass num_boost_round to train().",
@@ -64,6 +65,10 @@ def _tree_conflicts(params: Params) -> Iterator[tuple[str, str]]:
         yield "updater", "process_type"
     if "refresh" in params.updater and params.monotone_constraints:
         yield "updater", "monotone_constraints"
+    if params.linear_tree and params.monotone_constraints:
+        yield "linear_tree", "monotone_constraints"
+    if params.linear_tree and updating:
+        yield "linear_tree", "process_type"
     if params.multi_strategy == "multi_output_tree" and params.tree_method == "exact":
         yield "multi_strategy", "tree_method"
     if params.tree_method == "exact" and not updating:
@@ -125,6 +130,10 @@ def _switched_off_by(params: Params, row: Parameter) -> str:
         return "subsample"
     if row.name == "refresh_leaf" and "refresh" not in params.updater:
         return "updater"
+    if row.name == "linear_lambda" and not params.linear_tree:
+        return "linear_tree"
+    if row.name in _GROWTH_ONLY and params.process_type == "update":
+        return "process_type"
     if row.name == "top_k" and params.feature_selector not in ("greedy", "thrifty"):
         return "feature_selector"
     if row.name == "lambdarank_bias_norm" and not params.lambdarank_unbiased:

@@ -267,6 +267,8 @@ class Learner:
 
     def _margins_of(self, dataset: Dataset, task: Task) -> Margins:
         model, known = self.model, self._margins.get(dataset)
+        if model.has_linear_leaves or (task.params.linear_tree and task.params.booster == "gbtree"):
+            dataset.require_values()
         if known is not None and known.serves(dataset, model.schema):
             return known
         margins = self._margins[dataset] = Margins(dataset, model.schema)
@@ -337,6 +339,7 @@ class _Training:
     def adopt(self, task: Task, schema: Schema) -> None:
         """Use these settings from the next round on."""
         self._params = task.params.for_features(schema.names, schema.n_features)
+        check_params(self._params)  # again, now that constraints given by name are known
         self.task = task
 
     def check_targets(self, model: Model) -> None:
@@ -373,7 +376,8 @@ class _Training:
         derivatives = self.differentiate(margins, round, custom)
         # Growers add their leaves to the margins. Where those leaves are not final, the cache
         # is left alone, and catches up from the finished trees.
-        leaves_are_final = not (dropout or derivatives.summary or "refresh" in params.updater)
+        is_refitted = derivatives.summary or "refresh" in params.updater or params.linear_tree
+        leaves_are_final = not (dropout or is_refitted)
         if leaves_are_final:
             cache.holds(None)
         else:
@@ -394,6 +398,8 @@ class _Training:
                 f"process_type='update' revises existing rounds, and the model has only "
                 f"{original.n_rounds}. Ask for fewer, or pass a trained model as xgb_model."
             )
+        if original.has_linear_leaves:
+            raise XGBoostError("process_type='update' cannot revise a model with linear leaves.")
         old = original.sliced(range(round, round + 1))
         derivatives = self._derivatives_after(model, forest, custom)
         revised = self._trainer.revise(old.rounds[0], derivatives, round, self._params)

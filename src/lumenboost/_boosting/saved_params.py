@@ -19,7 +19,7 @@ from lumenboost._model.model import LinearModel, Model
 from lumenboost._objectives import objective_class
 from lumenboost._params import PARAMETERS, Params
 from lumenboost._params.kinds import Real, Reals
-from lumenboost._params.table import DART, SAMPLING, TREES, names_in
+from lumenboost._params.table import BEYOND_XGBOOST, DART, SAMPLING, TREES, names_in
 
 # These belong to the machine or the process. Leaving them out makes a file the same everywhere.
 OF_THE_PROCESS = ("nthread", "verbosity", "device", "validate_parameters")
@@ -168,7 +168,8 @@ def _seeded_twister(seed: int) -> str:
 
 def _tree_booster(forest: Forest, params: Params) -> dict[str, Any]:
     steps = _fields(params, "process_type", "tree_method", "updater")
-    of_trees = [name for name in names_in(TREES, SAMPLING) if name not in _KEPT_ELSEWHERE]
+    left_out = {*_KEPT_ELSEWHERE, *(name for name in BEYOND_XGBOOST if not getattr(params, name))}
+    of_trees = [name for name in names_in(TREES, SAMPLING) if name not in left_out]
     return {
         "name": "gbtree",
         "dart_train_param": _fields(params, *names_in(DART)),

@@ -22,6 +22,7 @@ from lumenboost._types import Floats
 
 if TYPE_CHECKING:
     from lumenboost._boosting.linear import LinearUpdater
+    from lumenboost._trees.linear_leaves import LeafFitter
 
 
 class Derivatives(NamedTuple):
@@ -70,7 +71,7 @@ class Trainer:
         leaf_size = n_outputs if params.multi_strategy == "multi_output_tree" else 1
         if summary is not None and leaf_size != n_outputs:
             raise XGBoostError("split_grad needs multi_strategy='multi_output_tree'.")
-        is_plain = summary is None and "refresh" not in params.updater
+        is_plain = summary is None and "refresh" not in params.updater and not params.linear_tree
         if is_plain and params.num_parallel_tree == 1 and leaf_size < n_outputs:
             keys = [TreeKey(round, output) for output in range(n_outputs)]
             grown = self._grower(1, params).grow_each(
@@ -91,6 +92,8 @@ class Trainer:
                     tree = self._grow_from_summary(summary, g, h, key, params)
                 if "refresh" in params.updater:
                     tree = self._edited(tree, g, h, params)
+                if params.linear_tree:
+                    tree = self._leaf_fitter.fit(tree, g, h, key, params)
                 trees.append(tree)
                 outputs.append(output)
         return _checked(Round(trees, outputs), round)
@@ -145,6 +148,12 @@ class Trainer:
         return self._growers[leaf_size]
 
     @cached_property
+    def _leaf_fitter(self) -> LeafFitter:
+        from lumenboost._trees.linear_leaves import LeafFitter
+
+        return LeafFitter(self._dataset, self._params)
+
+    @cached_property
     def _linear_updater(self) -> LinearUpdater:
         from lumenboost._boosting.linear import LinearUpdater
 
@@ -168,7 +177,8 @@ def _make_grower(dataset: Dataset, params: Params, leaf_size: int) -> Grower:
 
 def _checked(grown: Round, round: int) -> Round:
     for tree in grown.trees:
-        if not np.isfinite(tree.values).all():
+        has_finite_slopes = not len(tree.terms) or np.isfinite(tree.terms["slope"]).all()
+        if not (has_finite_slopes and np.isfinite(tree.values).all()):
             raise XGBoostError(
                 f"Round {round} has a leaf too large for float32. Lower learning_rate, "
                 "raise reg_lambda, or set max_delta_step."

@@ -164,6 +164,15 @@ class Dataset:
                     check_category_codes(run, schema, first_row)
             self.cache["codes checked"] = True
 
+    def require_values(self) -> None:
+        """Refuse bins alone. Splits cannot tell a value from its bin's edge, but slopes can."""
+        if self.binned is not None:
+            raise XGBoostError(
+                "Linear leaves (linear_tree) need the features' values, and a QuantileDMatrix "
+                "keeps only their bins. Use a DMatrix: given a DataIter with a cache_prefix, it "
+                "stays on disk. With Dask, use a DaskDMatrix."
+            )
+
     def _runs(self) -> Iterator[tuple[int, Features]]:
         """Yield each first row and run of rows, in sizes that memory can hold."""
         if self.paging is None:

@@ -19,6 +19,7 @@ from lumenboost._export.outline import (
     MapPath,
     Question,
     feature_map,
+    formulas,
     outline,
 )
 from lumenboost._model.forest import Forest
@@ -99,8 +100,12 @@ def _number(value: float) -> str:
     return f"{value:.9g}"
 
 
-def _leaf(values: list[float], number: Callable[[float], str] = _number) -> str:
-    return number(values[0]) if len(values) == 1 else f"[{', '.join(map(number, values))}]"
+def _one_or_list(texts: list[str]) -> str:
+    return texts[0] if len(texts) == 1 else f"[{', '.join(texts)}]"
+
+
+def _leaf(entry: Entry, escapes: Mapping[int, str]) -> str:
+    return f"leaf={_one_or_list(formulas(entry, _number))}".translate(escapes)
 
 
 def _condition(question: Question, escapes: Mapping[int, str]) -> str:
@@ -125,7 +130,7 @@ def _text(entries: Iterable[Entry], with_stats: bool) -> str:
     lines = []
     for entry in entries:
         if entry.question is None:
-            line = f"leaf={_leaf(entry.values)}"
+            line = _leaf(entry, _ESCAPED)
         else:
             routes = ",".join(f"{answer}={child}" for answer, child in _routes(entry.question))
             line = f"[{_condition(entry.question, _ESCAPED)}] {routes}"
@@ -149,8 +154,7 @@ def _json(entries: Iterable[Entry], with_stats: bool) -> str:
         stats = "".join(f', "{k}": {_json_number(v)}' for k, v in _stats(entry, with_stats))
         start = "  " * (entry.depth + 1) + f'{{ "nodeid": {entry.node}, '
         if entry.question is None:
-            leaf = _leaf(entry.values, _json_number)
-            parts.append(f'{start}"leaf": {leaf} {stats}{" " if stats else ""}}}')
+            parts.append(f"{start}{_json_leaf(entry)} {stats}{' ' if stats else ''}}}")
         else:
             question = _json_question(entry.question)
             parts.append(f'{start}"depth": {entry.depth}, {question} {stats}, "children": [')
@@ -160,6 +164,19 @@ def _json(entries: Iterable[Entry], with_stats: bool) -> str:
 
 def _closing_brackets(from_depth: int, to_depth: int) -> list[str]:
     return ["\n" + "  " * level + "]}" for level in range(from_depth, to_depth, -1)]
+
+
+def _json_leaf(entry: Entry) -> str:
+    """A linear leaf has no "leaf", so that no converter takes it for a constant."""
+    values = _one_or_list(list(map(_json_number, entry.values)))
+    if not entry.terms:
+        return f'"leaf": {values}'
+    terms = (
+        f'{{ "output": {output}, "feature": {json.dumps(name, ensure_ascii=False)}, '
+        f'"centre": {_number(centre)}, "slope": {_number(slope)} }}'
+        for output, name, centre, slope in entry.terms
+    )
+    return f'"linear_leaf": {values}, "terms": [{", ".join(terms)}]'
 
 
 def _json_question(question: Question) -> str:
@@ -178,9 +195,7 @@ def dot(entries: Iterable[Entry], with_stats: bool, style: DotStyle) -> str:
     for entry in entries:
         question = entry.question
         params = style.leaf_node_params if question is None else style.condition_node_params
-        title = (
-            f"leaf={_leaf(entry.values)}" if question is None else _condition(question, _VISIBLE)
-        )
+        title = _leaf(entry, _VISIBLE) if question is None else _condition(question, _VISIBLE)
         stats = "".join(f"\n{key}={_number(value)}" for key, value in _stats(entry, with_stats))
         label = _plain_label(title, params.get("shape")) + stats
         attributes = "".join(f" {_attribute(*item)}" for item in params.items())
@@ -240,6 +255,7 @@ _TABLE_DTYPES = {
     "Gain": "Float64",  # at a leaf, its value
     "Cover": "Float64",
     "Category": "object",
+    "Terms": "object",  # only in a model with linear leaves
 }
 
 
@@ -266,6 +282,8 @@ def trees_to_dataframe(model: Model, fmap: MapPath = "") -> Any:
     table = {}
     for (name, dtype), cells in zip(_TABLE_DTYPES.items(), columns, strict=True):
         table[name] = pd.Series(_shortest(cells) if dtype == "Float64" else cells, dtype=dtype)
+    if not forest.has_linear_leaves:
+        del table["Terms"]
     return pd.DataFrame(table)
 
 
@@ -275,7 +293,8 @@ def _table_rows(
     node, question = (entry.node, f"{tree}-{entry.node}"), entry.question
     if question is None:
         for target, value in enumerate(entry.values, output):
-            yield (tree, target, *node, "Leaf", None, None, None, None, value, entry.cover, None)
+            terms = [term[1:] for term in entry.terms if term.output == target - output]
+            yield (tree, target, *node, "Leaf", *[None] * 4, value, entry.cover, None, terms)
         return
     if features.type(question.feature) in ("i", PRESENCE) and 0 < (question.threshold or 0) <= 1:
         # Unlike a dump, the table can ask "is it set?" and still say where missing values go.
@@ -283,7 +302,7 @@ def _table_rows(
     owner = output if len(entry.values) == 1 else None
     test = question.name, question.threshold
     children = (f"{tree}-{child}" for child in (question.yes, question.no, question.missing))
-    yield (tree, owner, *node, *test, *children, entry.gain, entry.cover, question.codes)
+    yield (tree, owner, *node, *test, *children, entry.gain, entry.cover, question.codes, None)
 
 
 def _shortest(values: tuple[float | None, ...]) -> Any:

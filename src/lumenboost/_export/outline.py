@@ -6,7 +6,8 @@ under the model's own names and types, or under those of a *feature map* file.
 
 import math
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from lumenboost._data.tables.schema import FEATURE_TYPES, Schema
@@ -75,6 +76,15 @@ class Question(NamedTuple):
         return self.threshold is None and self.codes is None
 
 
+class Term(NamedTuple):
+    """Part of a linear leaf: slope · (the feature − centre), added to one of its values."""
+
+    output: int
+    name: str
+    centre: float
+    slope: float
+
+
 class Entry(NamedTuple):
     node: int
     depth: int
@@ -83,17 +93,21 @@ class Entry(NamedTuple):
     values: list[float]
     gain: float
     cover: float
+    terms: Sequence[Term] = ()
 
 
 def outline(tree: Tree, features: FeatureMap) -> Iterator[Entry]:
     """Yield the nodes that can be reached, depth first and left first."""
     nodes, values = tree.nodes.tolist(), tree.values.tolist()
+    terms = defaultdict(list)
+    for leaf, output, feature, centre, slope in tree.terms.tolist():
+        terms[leaf].append(Term(output, features.name(feature), centre, slope))
     stack = [(0, 0)]
     while stack:
         node, depth = stack.pop()
         left, right, feature, threshold, gain, cover, start, count, default_left, _ = nodes[node]
         if left == NO_CHILD:
-            yield Entry(node, depth, (), None, values[node], gain, cover)
+            yield Entry(node, depth, (), None, values[node], gain, cover, terms[node])
             continue
         name, missing = features.name(feature), left if default_left else right
         if count:
@@ -104,6 +118,18 @@ def outline(tree: Tree, features: FeatureMap) -> Iterator[Entry]:
             question = _in_terms_of_type(question, threshold, features.type(feature))
         yield Entry(node, depth, (left, right), question, values[node], gain, cover)
         stack += (right, depth + 1), (left, depth + 1)
+
+
+def formulas(entry: Entry, number: Callable[[float], str], joint: str = "") -> list[str]:
+    """Write each value of a leaf, with its terms: 0.5+2*(age-30)."""
+
+    def signed(value: float) -> str:
+        return ("-" if value < 0 else "+") + number(abs(value))
+
+    texts = list(map(number, entry.values))
+    for output, name, centre, slope in entry.terms:
+        texts[output] += f"{joint}{signed(slope)}*({name}{signed(-centre)})"
+    return texts
 
 
 def _in_terms_of_type(question: Question, threshold: float, feature_type: str) -> Question:

@@ -11,6 +11,7 @@ import numpy as np
 
 from lumenboost._data.tables.features import Features
 from lumenboost._inference.linear import add_linear_margins
+from lumenboost._inference.linear_leaves import LinearTrees
 from lumenboost._inference.packing import pack_trees
 from lumenboost._inference.row_sets import BLOCK_ROWS, SetIndex, SplitSets, index_splits
 from lumenboost._inference.rows import check_shapes
@@ -37,7 +38,7 @@ from lumenboost._inference.walk import (
 )
 from lumenboost._model.forest import Forest
 from lumenboost._model.model import LinearModel
-from lumenboost._model.tree import Tree
+from lumenboost._model.tree import Tree, has_terms
 from lumenboost._types import Floats, Ints
 
 _FEWEST_ROWS_TO_SLICE = 32
@@ -56,12 +57,15 @@ class PreparedTrees:
         run = slice(ids.start, ids.stop)
         weights = None if forest.tree_weights is None else forest.tree_weights[run]
         self._trees = forest.trees[run]
-        self.packed = pack_trees(self._trees, forest.tree_outputs[run], weights)
+        arguments = self._trees, forest.tree_outputs[run], weights
+        # With linear leaves, only walking serves, and none of the forms below.
+        self.linear = LinearTrees(*arguments) if has_terms(self._trees) else None
+        self.packed = pack_trees(*arguments) if self.linear is None else self.linear.packed
         self.cycles_walked = 0  # by batches that slicing might have served
 
     @cached_property
-    def single_rows(self) -> SingleRows:
-        return SingleRows(self.packed)
+    def single_rows(self) -> SingleRows | None:
+        return SingleRows(self.packed) if self.linear is None else None
 
     @cached_property
     def sets(self) -> tuple[SetIndex, SplitSets]:
@@ -105,7 +109,11 @@ def add_margins(
     """Add some rounds to margins of shape [n_rows, n_outputs]. A linear model is added whole."""
     if isinstance(booster, LinearModel):
         add_linear_margins(booster, features, margins, n_threads)
-    elif (trees := prepare(booster, rounds)) is not None:
+    elif (trees := prepare(booster, rounds)) is None:
+        return
+    elif trees.linear is not None:
+        trees.linear.add(features, margins, n_threads)
+    else:
         packed = trees.packed
         check_shapes(features, packed.n_features, margins, packed.n_outputs)
         if features.n_rows >= _FEWEST_ROWS_TO_SLICE and (cycles := _price_slicing(trees, features)):
@@ -123,7 +131,9 @@ def add_trees(
     n_threads: int,
 ) -> None:
     """Add a few trees to margins of shape [n_outputs, n_rows], as training keeps them."""
-    if len(trees):
+    if has_terms(trees):
+        LinearTrees(trees, outputs, weights).add(features, margins.T, n_threads)
+    elif len(trees):
         packed, by_row = pack_trees(trees, outputs, weights), margins.T
         check_shapes(features, packed.n_features, by_row, packed.n_outputs)
         add_walked(packed, features, by_row, n_threads)

@@ -1,13 +1,13 @@
 """Running a parallel loop over a table of features, dense or sparse, a run of rows at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from lumenboost._data.tables.features import DenseFeatures, Features, SparseFeatures, SparseRows
 from lumenboost._errors import XGBoostError
-from lumenboost._runtime import by_first_argument, get_team, inline_kernel
+from lumenboost._runtime import Team, by_first_argument, get_team, inline_kernel
 from lumenboost._runtime.kernels import Loop
 from lumenboost._runtime.signatures import ArrayKind, Kind
 from lumenboost._types import Floats
@@ -43,20 +43,30 @@ class RowLoop(Loop):
         n_rows = features.n_rows
         if len(out) != n_rows:
             raise ValueError(f"There is room for the results of {len(out)} rows, not {n_rows}.")
-        if n_rows <= rows_per_task or n_rows * cycles_per_row < _CYCLES_WORTH_SHARING:
-            n_threads = 1
-        rows_per_thread = int(CYCLES_PER_CALL / (cycles_per_row + 1))
-        read: Callable[[int, int], Rows]
-        if isinstance(features, DenseFeatures):
-            read = features.strided_rows
-            rows_per_thread = min(rows_per_thread, _CELLS_PER_THREAD // (features.n_columns + 1))
-        else:
-            read = cast(SparseFeatures, features).rows
-        step = (rows_per_thread // rows_per_task or 1) * rows_per_task * n_threads
-        for start in range(0, n_rows, step):
-            stop = min(start + step, n_rows)
-            n_tasks = -((start - stop) // rows_per_task)
-            self(get_team(n_threads), n_tasks, read(start, stop), out[start:stop], *arguments)
+        runs = row_runs(features, rows_per_task, cycles_per_row, n_threads)
+        for team, n_tasks, rows, span in runs:
+            self(team, n_tasks, rows, out[span], *arguments)
+
+
+def row_runs(
+    features: Features, rows_per_task: int, cycles_per_row: float, n_threads: int
+) -> Iterator[tuple[Team, int, Rows, slice]]:
+    """Yield for each call of a loop its team, its number of tasks, its rows and which they are."""
+    n_rows = features.n_rows
+    if n_rows <= rows_per_task or n_rows * cycles_per_row < _CYCLES_WORTH_SHARING:
+        n_threads = 1
+    rows_per_thread = int(CYCLES_PER_CALL / (cycles_per_row + 1))
+    read: Callable[[int, int], Rows]
+    if isinstance(features, DenseFeatures):
+        read = features.strided_rows
+        rows_per_thread = min(rows_per_thread, _CELLS_PER_THREAD // (features.n_columns + 1))
+    else:
+        read = cast(SparseFeatures, features).rows
+    step = (rows_per_thread // rows_per_task or 1) * rows_per_task * n_threads
+    for start in range(0, n_rows, step):
+        stop = min(start + step, n_rows)
+        n_tasks = -((start - stop) // rows_per_task)
+        yield get_team(n_threads), n_tasks, read(start, stop), slice(start, stop)
 
 
 @inline_kernel

@@ -22,7 +22,7 @@ from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._runtime.vectors import choose, stack_array
 from lumenboost._types import Doubles, Floats, Ints, Longs, Record, Records
 
-_LANES = 128
+LANES = 128
 _FEW_ROWS = 16
 _WIDE_TABLE = 128  # from so many columns, the lanes' rows no longer fit in the nearest cache
 
@@ -61,7 +61,7 @@ def _run(
     loop: RowLoop, packed: PackedTrees, per_node: Any, features: Features, out: Any, n_threads: int
 ) -> None:
     arguments = packed.trees, packed.nodes, per_node, packed.categories
-    loop.run(features, out, arguments, _LANES, walking_cycles(packed, features), n_threads)
+    loop.run(features, out, arguments, LANES, walking_cycles(packed, features), n_threads)
 
 
 @inline_kernel
@@ -93,7 +93,7 @@ def _sparse_value(rows: SparseRows, row: int, feature: int) -> np.float32:
     return rows.values[entry] if entry >= 0 else np.float32(np.nan)
 
 
-_value_at = by_layout(_dense_value, _sparse_value)
+value_at = by_layout(_dense_value, _sparse_value)
 
 
 @inline_kernel
@@ -113,7 +113,7 @@ def _is_member(categories: CategorySets, category_set: int, value: np.float32) -
 @inline_kernel
 def _step(node: Record, categories: CategorySets | None, rows: Rows, row: int) -> int:
     """Return the node that a row moves on to."""
-    value = _value_at(rows, row, node.feature)
+    value = value_at(rows, row, node.feature)
     goes_right = (value >= node.threshold) | ((value != value) & (node.flags & 1 == 1))
     if categories is not None:
         goes_right |= _is_member(categories, node.flags >> 1, value)
@@ -144,7 +144,7 @@ def _descend(
 
 
 @kernel
-def _find_leaves(
+def find_leaves(
     tree: Record, nodes: Records, categories: CategorySets | None, rows: Rows, row: int, out: Ints
 ) -> None:
     """Write the leaves of as many rows as `out` has room for."""
@@ -164,11 +164,11 @@ def _add_across_rows(
     values: Floats,
     categories: CategorySets | None,
 ) -> None:
-    first_row = task * _LANES
-    leaves = stack_array(_LANES, np.uint32)[: len(margins) - first_row]
+    first_row = task * LANES
+    leaves = stack_array(LANES, np.uint32)[: len(margins) - first_row]
     for index in range(len(trees)):
         tree = trees[index]
-        _find_leaves(tree, nodes, categories, rows, first_row, leaves)
+        find_leaves(tree, nodes, categories, rows, first_row, leaves)
         leaf_size, origin = tree.leaf_size, value_index(tree, 0)
         for column in range(leaf_size):
             output = tree.output + column
@@ -188,9 +188,9 @@ def add_across_trees(
     values: Floats,
     categories: CategorySets | None,
 ) -> None:
-    room = stack_array(_LANES, np.uint32)
-    for first_tree in range(0, len(all_trees), _LANES):
-        trees = all_trees[first_tree : first_tree + _LANES]
+    room = stack_array(LANES, np.uint32)
+    for first_tree in range(0, len(all_trees), LANES):
+        trees = all_trees[first_tree : first_tree + LANES]
         leaves = room[: len(trees)]
         for row in range(len(margins)):
             depth = 0
@@ -221,10 +221,10 @@ def _write_leaf_ids(
     node_ids: Ints,
     categories: CategorySets | None,
 ) -> None:
-    first_row = task * _LANES
-    leaves = stack_array(_LANES, np.uint32)[: len(ids_out) - first_row]
+    first_row = task * LANES
+    leaves = stack_array(LANES, np.uint32)[: len(ids_out) - first_row]
     for index in range(len(trees)):
-        _find_leaves(trees[index], nodes, categories, rows, first_row, leaves)
+        find_leaves(trees[index], nodes, categories, rows, first_row, leaves)
         for lane in range(len(leaves)):
             ids_out[first_row + lane, index] = node_ids[leaves[lane]]
 
@@ -240,8 +240,8 @@ def _credit_paths(
     means: Doubles,
     categories: CategorySets | None,
 ) -> None:
-    positions = stack_array(_LANES, np.uint32)
-    block = task_rows(task, _LANES, len(credits))
+    positions = stack_array(LANES, np.uint32)
+    block = task_rows(task, LANES, len(credits))
     for index in range(len(trees)):
         tree = trees[index]
         for level in range(tree.depth):

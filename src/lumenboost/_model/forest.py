@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lumenboost._model.tree import Tree
+from lumenboost._model.tree import Tree, has_terms
 
 
 class Round(NamedTuple):
@@ -39,6 +39,7 @@ class Forest:
             None if tree_weights is None else np.fromiter(tree_weights, np.float32).tolist()
         )
         self.num_parallel_tree = num_parallel_tree
+        self.has_linear_leaves = any(has_terms(round.trees) for round in self._shared)
         self.cache: dict[Any, Any] = {}  # derived forms, such as those that prediction walks
 
     @property
@@ -80,6 +81,7 @@ class Forest:
             shared = [*shared[:index], round]
         grown = Forest((), all_weights, num_parallel_tree)
         grown._shared, grown.n_rounds = shared, index + 1
+        grown.has_linear_leaves = self.has_linear_leaves or has_terms(round.trees)
         return grown
 
     def rounds_since(self, earlier: Forest) -> list[Round] | None:

@@ -113,6 +113,10 @@ class Model:
         return self.booster.n_rounds
 
     @property
+    def has_linear_leaves(self) -> bool:
+        return isinstance(self.booster, Forest) and self.booster.has_linear_leaves
+
+    @property
     def objective_fields(self) -> dict[str, str]:
         return {k: text for fields in self.objective_params.values() for k, text in fields.items()}
 

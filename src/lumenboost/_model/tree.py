@@ -25,6 +25,13 @@ NODE = np.dtype(
     align=True,
 )
 
+# In a linear leaf, each term adds slope · (x − centre) to one of its values, unless x is missing.
+TERM = np.dtype(
+    [(name, np.int32) for name in ("leaf", "output", "feature")]
+    + [("centre", np.float32), ("slope", np.float32)]  # the slope includes eta
+)
+_NO_TERMS = np.empty(0, TERM)
+
 
 class Tree(NamedTuple):
     """Node 0 is the root. The arrays are C-contiguous and never change once the tree is made."""
@@ -33,6 +40,11 @@ class Tree(NamedTuple):
     values: Floats  # [n_nodes, leaf_size]: what a leaf adds to the margin, eta included; else 0
     base_weights: Floats  # [n_nodes, leaf_size]: as XGBoost's files hold them
     categories: Ints  # for each categorical split, the ascending codes that go right
+    terms: Records = _NO_TERMS  # TERM, by leaf and then by output
+
+
+def has_terms(trees: Sequence[Tree]) -> bool:
+    return any(len(tree.terms) for tree in trees)
 
 
 def join_nodes(trees: Sequence[Tree]) -> Records:

@@ -27,6 +27,11 @@ OBJECTIVES = (
 GROWERS = {"grow_colmaker": "exact", "grow_histmaker": "approx", "grow_quantile_histmaker": "hist"}
 TREE_EDITORS = ("prune", "refresh")
 LINEAR_UPDATERS = ("shotgun", "coord_descent")
+# These have LightGBM's names. Each is off by default.
+BEYOND_XGBOOST = (
+    *("min_child_samples", "min_data_per_group", "cat_smooth"),
+    *("linear_tree", "linear_lambda", "extra_trees"),
+)
 
 
 class Parameter(NamedTuple):
@@ -159,11 +164,11 @@ class Table:
     )
     max_cat_threshold: int = _trees(64, Integer(1), "Most categories tried on a side of a split.")
     min_data_per_group: int = _trees(
-        0, Integer(0), "A category with fewer rows in a node goes with the missing values."
+        0, Integer(0), "The fewest rows of a node that a category needs for its split to name it."
     )
     cat_smooth: float = _trees(
         0.0,
-        Real(0),
+        Real(0, 1e9),
         "Ranks categories as if each had so many more average rows, and leaves out rarer ones.",
     )
     linear_tree: bool = _trees(

@@ -53,9 +53,12 @@ from lumenboost._trees.rules import (
     NO_GAIN,
     Rules,
     clip,
+    fewest_category_rows,
+    has_enough_rows,
     is_heavy_enough,
     leaf_weight,
     make_rules,
+    smoothed,
     split_gain,
     structure_score,
 )
@@ -161,7 +164,9 @@ class SplitExplanation:
                 "trees, or had other data or parameters."
             )
         elif self.rivals and self.rivals[0].gain > gain * 1.01:
-            remarks.append("A rival gains more: training may have sampled other columns here.")
+            remarks.append(
+                "A rival gains more: training may have sampled other columns or thresholds here."
+            )
         return remarks
 
 
@@ -326,21 +331,26 @@ def _categorical_candidates(
     """List each category alone if there are few, else the runs at either end of their order."""
     sums = _sum_by(codes.astype(np.int64), n_categories, stats)
     present = sums.sum(axis=0)
+    common = np.flatnonzero(sums[:, 0, 2] >= fewest_category_rows(params))
     if n_categories < params.max_cat_to_onehot:
         for default_left in (True, False):
-            yield _Candidates(present - sums, default_left, lambda code: np.array([code]))
+            yield _Candidates(present - sums[common], default_left, lambda i: common[i : i + 1])
         return
-    weights = np.array([_weights(rules, category) for category in sums])
-    ranks = weights @ _weights(rules, node) if len(node) > 1 else weights[:, 0]
-    order = np.argsort(ranks, kind="stable")
+    weights = np.array([_weights(rules, own, node, params.cat_smooth) for own in sums])
+    ranks = weights @ _weights(rules, node, node, 0.0) if len(node) > 1 else weights[:, 0]
+    order = common[np.argsort(ranks[common], kind="stable")]
     n_candidates = min(params.max_cat_threshold, n_categories)
     first, last = (_running_sums(sums[ends])[1:n_candidates] for ends in (order, order[::-1]))
     yield _Candidates(present - first, True, lambda index: np.sort(order[: index + 1]))
-    yield _Candidates(last, False, lambda index: np.sort(order[: -index - 1]))
+    every = np.arange(n_categories)
+    yield _Candidates(last, False, lambda index: np.setdiff1d(every, order[-index - 1 :]))
 
 
-def _weights(rules: Rules, stats: Doubles) -> list[float]:
-    return [leaf_weight(rules, g, h) for g, h, _ in stats.tolist()]
+def _weights(rules: Rules, stats: Doubles, node: Doubles, cat_smooth: float) -> list[float]:
+    return [
+        leaf_weight(rules, *smoothed((g, h), (all_g / n_rows, all_h / n_rows), cat_smooth))
+        for (g, h, _), (all_g, all_h, n_rows) in zip(stats.tolist(), node.tolist(), strict=True)
+    ]
 
 
 def _sum_by(groups: Longs, n_groups: int, stats: Doubles) -> Doubles:
@@ -488,7 +498,8 @@ def _fill_gains(
     gains_out: Doubles,
 ) -> None:
     for i in range(len(lefts)):
-        if not 0 < lefts[i, 0, 2] < total[0, 2]:
+        n_left, n_right = int(lefts[i, 0, 2]), int(total[0, 2] - lefts[i, 0, 2])
+        if not (n_left and n_right and has_enough_rows(rules, n_left, n_right)):
             gains_out[i] = NO_GAIN
         elif len(total) == 1:
             left, right = _sides(lefts[i], total, 0)

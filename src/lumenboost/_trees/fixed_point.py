@@ -107,6 +107,12 @@ class Quantizer:
         cells.magnitudes[0] += _COUNT_STEP * self._all_rows
         return cells
 
+    def units_for(self, sample: RowSample, output: int, bits: int) -> tuple[float, float]:
+        """Return the units in which all |g| together, and all |h|, just fit so many bits."""
+        rows = _Rows(sample.gradients[output], sample.hessians[output], sample.kept)
+        g_unit, h_unit = self._wide_units(rows, self._exponents(rows))
+        return math.ldexp(g_unit, _WIDE_BITS - bits), math.ldexp(h_unit, _WIDE_BITS - bits)
+
     def _run(
         self, loop: Callable[..., None], reduction: Reduction, *arguments: object
     ) -> list[int]:

@@ -117,8 +117,7 @@ def smoothed(
 
 def fewest_category_rows(params: Params) -> int:
     """Return how many of a node's rows a category needs, for a split to name it."""
-    fewest = max(params.min_data_per_group, math.ceil(params.cat_smooth), int(params.extra_trees))
-    return min(fewest, 2**62)
+    return max(params.min_data_per_group, math.ceil(params.cat_smooth), int(params.extra_trees))
 
 
 @kernel

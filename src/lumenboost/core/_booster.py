@@ -28,6 +28,7 @@ from lumenboost._model.forest import Forest
 from lumenboost._model.layout import EXTRAS_ATTRIBUTE
 from lumenboost._model.model import LinearModel, Model
 from lumenboost._params import Params, Settings
+from lumenboost._params.table import BEYOND_XGBOOST
 from lumenboost._types import Floats
 from lumenboost.core._matrix import Categories, DataIter, DMatrix, read_missing
 from lumenboost.core._objective import custom_scores, differentiate_with
@@ -499,6 +500,8 @@ class Booster:
         import xgboost
 
         model = self._configured_model()
+        if model.has_linear_leaves:
+            raise XGBoostError("XGBoost has no linear leaves, so it cannot hold this model.")
         for index, clock in model.schema.clocks.items():
             if clock.kind == "datetime":
                 warn(
@@ -515,7 +518,7 @@ class Booster:
         raw = files.to_bytes(saved_params.with_params(model, self._params))
         converted = xgboost.Booster(model_file=bytearray(raw))
         # XGBoost reads constraints only by position.
-        params = self._params.without(saved_params.OF_THE_MODEL)
+        params = self._params.without([*saved_params.OF_THE_MODEL, *BEYOND_XGBOOST])
         by_index = params.for_features(model.schema.names, model.n_features)
         constraints = {
             name: getattr(by_index, name) for name in params.given if name.endswith("_constraints")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._export.dumps import DotStyle, dot
-from lumenboost._export.outline import Entry, feature_map, outline
+from lumenboost._export.outline import Entry, feature_map, formulas, outline
 from lumenboost._keywords import tolerates_positional
 from lumenboost._model.forest import Forest
 from lumenboost._model.model import Model
@@ -139,7 +139,9 @@ def _choose_tree(
 
 def _label(model: Model, entry: Entry, with_stats: bool) -> str:
     cover = f"cover {_style.rounded(entry.cover)}"
-    if entry.question is None:
+    if entry.terms:
+        text, stats = ",\n".join(formulas(entry, _style.rounded, "\n")), cover
+    elif entry.question is None:
         text, stats = ", ".join(_style.rounded(value, "+") for value in entry.values), cover
     else:
         text = _style.describe_question(model.schema, entry.question)

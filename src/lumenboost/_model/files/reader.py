@@ -15,13 +15,14 @@ from lumenboost._model.derived import Encoding
 from lumenboost._model.files import json_text, ubjson
 from lumenboost._model.files.categories import Categories, read_categories
 from lumenboost._model.files.section import MAX_OUTPUTS, Section
-from lumenboost._model.files.trees import read_trees
+from lumenboost._model.files.trees import read_terms, read_trees
 from lumenboost._model.forest import Forest, Round
 from lumenboost._model.layout import (
     AUTO_VERSION,
     EXTRAS_ATTRIBUTE,
     EXTRAS_VERSION,
     LAST_WITH_UNSORTED_QUANTILES,
+    LINEAR_LEAVES_BOOSTER,
     OBJECTIVE_STATE,
     XGBOOST_VERSION,
 )
@@ -204,10 +205,10 @@ def _booster(
     name = section.text("name")
     if name == "gblinear":
         return _linear(section.child("model"), n_features, n_outputs), ()
-    if name not in ("gbtree", "dart"):
+    if name not in ("gbtree", "dart", LINEAR_LEAVES_BOOSTER):
         raise section.fault("name", f"is {name!r:.40}, not gbtree, dart or gblinear")
     fields = (section.child("gbtree") if name == "dart" else section).child("model")
-    forest = _forest(fields, n_features, n_outputs)
+    forest = _forest(fields, n_features, n_outputs, name == LINEAR_LEAVES_BOOSTER)
     # DART's weights lie beside the trees up to XGBoost 3.3, and among them from 3.4.
     holder = fields if "weight_drop" in fields else section
     if name == "dart" or "weight_drop" in holder:
@@ -220,7 +221,7 @@ def _linear(fields: Section, n_features: int, n_outputs: int) -> LinearModel:
     return LinearModel(table[:-1], table[-1], fields.count("boosted_rounds", 0))
 
 
-def _forest(fields: Section, n_features: int, n_outputs: int) -> Forest:
+def _forest(fields: Section, n_features: int, n_outputs: int, is_linear: bool) -> Forest:
     declared, sections = fields.child("gbtree_model_param"), fields.children("trees")
     n_trees = declared.count("num_trees")
     if n_trees != len(sections):
@@ -229,6 +230,10 @@ def _forest(fields: Section, n_features: int, n_outputs: int) -> Forest:
     outputs = fields.integers("tree_info", n_trees).astype(np.int64).tolist()
     round_starts = _round_starts(fields, n_trees, n_outputs * num_parallel_tree)
     trees = read_trees(sections, n_features, n_outputs)
+    if is_linear:
+        trees = [read_terms(*pair, n_features) for pair in zip(sections, trees, strict=True)]
+    elif trees and "linear_slope" in sections[-1]:
+        raise fields.fault("trees", "have linear leaves, which the booster's name denies")
     for index, (tree, output) in enumerate(zip(trees, outputs, strict=True)):
         if not 0 <= output <= n_outputs - tree.values.shape[1]:
             problem = f"gives tree {index} output {output}, out of range for {n_outputs} outputs"

@@ -6,7 +6,8 @@ Kernels walk trees without bounds checks, so in every tree that is read:
 - a split's children exist and have higher ids than it has, so every walk ends;
 - each node but the root is either the child of exactly one split, or pruned and childless;
 - features are below `n_features`, thresholds are not NaN, and leaves are finite;
-- each categorical split has at least one code, and its codes ascend within [0, 2**24).
+- each categorical split has at least one code, and its codes ascend within [0, 2**24);
+- the terms of linear leaves are in order, belong to leaves, and are finite.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +20,7 @@ from numpy.typing import NDArray
 from lumenboost._data.tables.categories import MAX_CATEGORIES
 from lumenboost._errors import XGBoostError
 from lumenboost._model.files.section import Section, Sections, Table, to_float32
-from lumenboost._model.tree import NO_CHILD, NODE, Tree, join_nodes
+from lumenboost._model.tree import NO_CHILD, NODE, TERM, Tree, join_nodes
 from lumenboost._types import Bytes, Flags, Floats, Ints, Longs, Records
 
 # Large enough to hide the cost of a call, and small enough that the temporaries stay in cache.
@@ -310,6 +311,30 @@ def _read_codes(section: Section, is_categorical: Flags, nodes_out: Records) -> 
     nodes_out["category_start"][ids] = starts * in_use
     nodes_out["category_count"][ids] = sizes * in_use
     return codes.astype(np.int32) if in_use.any() else _NO_CODES
+
+
+def read_terms(section: Section, tree: Tree, n_features: int) -> Tree:
+    """Return the tree with the terms of its linear leaves."""
+    terms = np.empty(len(section.integers("linear_leaf")), TERM)
+    n_nodes, leaf_size = tree.values.shape
+    for name, limit in ("leaf", n_nodes), ("output", leaf_size), ("feature", n_features):
+        indices = section.integers(f"linear_{name}", len(terms))
+        if ((indices < 0) | (indices >= limit)).any():
+            raise section.fault(f"linear_{name}", f"holds a number outside [0, {limit:,})")
+        terms[name] = indices
+    for name in "centre", "slope":
+        terms[name] = section.finite_floats(f"linear_{name}", len(terms))
+    owners = tree.nodes[terms["leaf"]]
+    if ((owners["left"] != NO_CHILD) | owners["pruned"]).any():
+        raise section.fault("linear_leaf", "names a node that is not a leaf")
+    steps = np.diff(terms["leaf"].astype(np.int64) * leaf_size + terms["output"])
+    if (steps < 0).any():
+        raise section.fault("linear_leaf", "must ascend, and linear_output within each leaf")
+    return tree._replace(terms=terms)
+
+
+def write_terms(tree: Tree) -> dict[str, NDArray[Any]]:
+    return {f"linear_{name}": tree.terms[name].copy() for name in TERM.names or ()}
 
 
 def write_trees(trees: list[Tree], n_features: int) -> list[dict[str, Any]]:

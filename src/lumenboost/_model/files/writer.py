@@ -12,13 +12,14 @@ from lumenboost._data.tables.schema import Schema
 from lumenboost._errors import XGBoostError
 from lumenboost._model.files import ubjson
 from lumenboost._model.files.categories import write_categories
-from lumenboost._model.files.trees import write_trees
+from lumenboost._model.files.trees import write_terms, write_trees
 from lumenboost._model.forest import Forest
 from lumenboost._model.layout import (
     AUTO_VERSION,
     EXTRAS_ATTRIBUTE,
     EXTRAS_VERSION,
     LAST_WITH_UNSORTED_QUANTILES,
+    LINEAR_LEAVES_BOOSTER,
     OBJECTIVE_STATE,
     XGBOOST_VERSION,
     float_text,
@@ -128,6 +129,11 @@ def _forest(forest: Forest, schema: Schema, needs_3_1: bool) -> dict[str, Any]:
         "tree_info": forest.tree_outputs,
         "trees": trees,
     }
+    if forest.has_linear_leaves:
+        for own, tree in zip(trees, forest.trees, strict=True):
+            own |= write_terms(tree)
+        weights = {} if forest.tree_weights is None else {"weight_drop": forest.tree_weights}
+        return {"model": fields | weights, "name": LINEAR_LEAVES_BOOSTER}
     gbtree = {"model": fields, "name": "gbtree"}
     if forest.tree_weights is None:
         return gbtree

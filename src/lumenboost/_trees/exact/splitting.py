@@ -214,7 +214,7 @@ def _try_random_cut(growth: Growth, scan: _Scan, run: Longs) -> None:
         share = draw_threshold(growth.stream, scan.node.random_key, scan.feature)
         drawn = np.float64(np.float32(least + share * (greatest - least)))
         threshold = drawn if drawn > least else greatest
-        cut = first_at_least(key_of(make_entry(np.float32(threshold), 0)), run, 0, len(run))
+        cut = first_at_least(key_of(make_entry(threshold, 0)), run, 0, len(run))
     g, h = scan.g, scan.h
     for i in range(cut):
         row_g, row_h = cell_at(growth.placed_cells, row_of(run[i]))

@@ -471,7 +471,8 @@ def _search_random_threshold(growth: Growth, extras: Extras, search: Search) -> 
     last_bin = len(hessians) - 1
     lowest, highest = bisect(hessians, 1), bisect(hessians, hessians[last_bin])
     has_missing = hessians[last_bin] != totals[0, 1]
-    if (n_candidates := highest - lowest + has_missing) <= 0:
+    n_candidates = highest - lowest + has_missing
+    if n_candidates <= 0:
         return
     first_right = lowest + 1 + draw_candidate(growth, extras, search, n_candidates)
     for default_left in range(1 + has_missing):
