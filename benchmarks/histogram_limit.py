@@ -59,9 +59,7 @@ def main() -> None:
             grower.decide(team, growth, extras)
             grower.apply_splits(team, growth, page, page_rows)
             grower.plan_jobs(growth, page_rows)
-        grower.add_leaf_values(
-            team, grower.count_shards(page_rows), growth, page, page_rows, margins
-        )
+        grower.reach_leaves(team, grower.count_shards(page_rows), growth, page, page_rows, margins)
         root, deeper = timed[0], np.sum(timed[1:], axis=0)
         trees.append([seconds / n_cells for seconds, n_cells in (root, deeper)])
         return True

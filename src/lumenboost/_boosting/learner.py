@@ -376,8 +376,7 @@ class _Training:
         derivatives = self.differentiate(margins, round, custom)
         # Growers add their leaves to the margins. Where those leaves are not final, the cache
         # is left alone, and catches up from the finished trees.
-        is_refitted = derivatives.summary or "refresh" in params.updater or params.linear_tree
-        leaves_are_final = not (dropout or is_refitted)
+        leaves_are_final = not (dropout or derivatives.summary or "refresh" in params.updater)
         if leaves_are_final:
             cache.holds(None)
         else:

@@ -10,6 +10,7 @@ import numpy as np
 
 from lumenboost._data.dataset import Dataset
 from lumenboost._errors import XGBoostError
+from lumenboost._inference.margins import leaf_indices
 from lumenboost._model.forest import Round
 from lumenboost._model.model import LinearModel
 from lumenboost._model.tree import Tree
@@ -82,19 +83,10 @@ class Trainer:
         outputs: list[int] = []
         for output in range(0, n_outputs, leaf_size):
             rows = slice(output, output + leaf_size)
-            g, h = gradients[rows], hessians[rows]
+            own = Derivatives(gradients[rows], hessians[rows], summary)
             for _ in range(params.num_parallel_tree):
                 key = TreeKey(round, len(trees))
-                if summary is None:
-                    grower = self._grower(leaf_size, params)
-                    tree = grower.grow(g, h, margins_out[rows], key, params)
-                else:
-                    tree = self._grow_from_summary(summary, g, h, key, params)
-                if "refresh" in params.updater:
-                    tree = self._edited(tree, g, h, params)
-                if params.linear_tree:
-                    tree = self._leaf_fitter.fit(tree, g, h, key, params)
-                trees.append(tree)
+                trees.append(self._grow_one(own, margins_out[rows], key, params))
                 outputs.append(output)
         return _checked(Round(trees, outputs), round)
 
@@ -116,6 +108,25 @@ class Trainer:
             if float(np.abs(moves).max()) <= params.tolerance:
                 return LinearModel(linear.weights, linear.bias, round + 1)
         return stepped
+
+    def _grow_one(
+        self, derivatives: Derivatives, margins_out: Floats, key: TreeKey, params: Params
+    ) -> Tree:
+        (g, h, summary), leaves = derivatives, None
+        if summary is not None:
+            tree = self._grow_from_summary(summary, g, h, key, params)
+        elif params.linear_tree:
+            tree, leaves = self._grower(len(g), params).grow_with_leaves(g, h, key, params)
+        else:
+            tree = self._grower(len(g), params).grow(g, h, margins_out, key, params)
+        if "refresh" in params.updater:
+            tree, leaves = self._edited(tree, g, h, params), None
+        if not params.linear_tree:
+            return tree
+        if leaves is None:
+            n_threads = resolve_threads(params.nthread)
+            leaves = leaf_indices([tree], self._dataset.features, n_threads).ravel()
+        return self._leaf_fitter.fit(tree, leaves, (g, h), margins_out, key, params)
 
     def _grow_from_summary(
         self,

@@ -7,7 +7,7 @@ from lumenboost._model.tree import Tree
 from lumenboost._params import Params
 from lumenboost._runtime import brief_kernel
 from lumenboost._runtime.random import derive
-from lumenboost._types import Floats
+from lumenboost._types import Floats, Ints
 
 
 class TreeKey(NamedTuple):
@@ -37,6 +37,12 @@ class Grower(Protocol):
         The three arrays are [leaf_size, n_rows] and C-contiguous; only `margins` is written.
         Leaves are scaled by learning_rate / num_parallel_tree. `params` may differ between calls.
         """
+        ...
+
+    def grow_with_leaves(
+        self, gradients: Floats, hessians: Floats, key: TreeKey, params: Params
+    ) -> tuple[Tree, Ints]:
+        """Fit the tree that `grow` would, and return it with each row's leaf. No margin changes."""
         ...
 
     def grow_each(

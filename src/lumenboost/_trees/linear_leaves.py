@@ -5,326 +5,458 @@
 2. Add up each leaf's *moments* over its rows, a missing value standing at the leaf's mean.
 3. Centre the moments, and merge them upwards into those of every split.
 4. Solve each node's ridge regression, downwards: the parent's slopes are the child's prior.
+5. Add the finished leaves to the margins.
 
-Regressors z are scaled so that the training values span [−1, 1]. A node's moments are a block:
+Regressors z are scaled so that the training values span [−1, 1]. A node's moments are a table:
 
             1       z₁       z₂
-    1     Σ h                          Rows are padded to whole vectors,
-    z₁    Σ h·z₁  Σ h·z₁²              and nothing above the diagonal is read.
+    1     Σ h
+    z₁    Σ h·z₁  Σ h·z₁²
     z₂    Σ h·z₂  Σ h·z₂z₁  Σ h·z₂²
-    g     Σ g     Σ g·z₁    Σ g·z₂
+    g     Σ g     Σ g·z₁    Σ g·z₂      and last, the number of rows
 
 Each product is rounded to a whole number of units, and all of them together stay below 2⁵¹. So
 float64 adds them exactly, and no order of rows, threads, pages or workers changes a slope.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lumenboost._data.dataset import Dataset
 from lumenboost._data.tables.features import DenseFeatures, Features, SparseFeatures
-from lumenboost._inference.packing import CategorySets, PackedTrees, pack_trees
+from lumenboost._inference.linear_leaves import linear_value
 from lumenboost._inference.rows import RowLoop, Rows, row_runs
-from lumenboost._inference.walk import LANES, find_leaves, value_at, walking_cycles
-from lumenboost._model.tree import TERM, Tree
+from lumenboost._inference.walk import value_at
+from lumenboost._model.tree import NO_CHILD, TERM, Tree
 from lumenboost._params import Params
-from lumenboost._runtime import Struct, inline_kernel, kernel, loop_kernel, resolve_threads
+from lumenboost._runtime import (
+    brief_kernel,
+    brief_parallel,
+    get_team,
+    inline_kernel,
+    kernel,
+    loop_kernel,
+    resolve_threads,
+)
 from lumenboost._runtime.arrays import aligned_zeros
 from lumenboost._runtime.communicator import current_communicator
-from lumenboost._runtime.vectors import WORDS, load, stack_array, store
+from lumenboost._runtime.intrinsics import fill_zero
+from lumenboost._runtime.vectors import WORDS, broadcast, load, stack_array, store
 from lumenboost._trees.exact.splitting import weighed_rows
 from lumenboost._trees.fixed_point import Quantizer
 from lumenboost._trees.grower import TreeKey
 from lumenboost._trees.rules import Rules, make_rules
-from lumenboost._trees.sampling import RowSample, RowSampler
-from lumenboost._types import Doubles, Flags, Floats, Ints, Longs, Records
+from lumenboost._trees.sampling import RowSampler
+from lumenboost._types import Doubles, Flags, Floats, Ints, Longs, Record, Records
 
 _SUM_BITS = 51
 _ROUNDER = 1.5 * 2.0**52  # adding it and taking it away again leaves a whole number
 _NOISE = 64  # a pivot below so many units a row and regressor is only rounding error
 _SPREAD = 0.5  # reg_lambda measures a slope over a quarter of the range: about one deviation
 
-# Neither changes a result.
+# None of these changes a result.
+_BLOCK_ROWS = 1 << 13  # grouped by leaf together; their values stay in the second-level cache
+_BLOCK_ROWS_PER_NODE = 16
+_BATCH = 256  # rows of one leaf, whose regressors stay in the first-level cache
+_CYCLES_PER_ROW = 100
 _SURVEYED_CELLS = 1 << 18
-_MOMENT_BYTES = 256 << 20  # beyond which fewer threads keep a copy each
 
+_FEATURE = np.dtype(
+    [
+        ("middle", np.float64),  # z = (x − middle) · scale
+        ("scale", np.float64),  # 0 if the feature has only one value
+        ("has_gaps", np.bool_),
+    ],
+    align=True,
+)
 _REGRESSOR = np.dtype(
     [
         ("feature", np.int64),
-        ("middle", np.float64),  # z = (x − middle) · scale
-        ("scale", np.float64),  # 0 in a place that only pads
         ("mean", np.float64),  # of z in the node; NaN if it has no value there
+        ("slope", np.float64),
     ]
 )
 
 
-class Ranges(NamedTuple):
-    """Of each feature, over all workers' rows that have weight."""
+class Groups(NamedTuple):
+    """Each block's rows by leaf: first those that the tree learned from, and then the others."""
 
-    middles: Doubles
-    scales: Doubles
-    has_gaps: Flags
+    rows: Ints
+    starts: Ints  # [n_blocks, 2·n_nodes + 2], in `rows`; the last is scratch
+    block_rows: int
 
 
-class Regression(Struct):
-    """One output of one tree. Nodes are numbered as they are packed."""
+class Regression(NamedTuple):
+    """Of one output of one tree."""
 
-    regressors: Records  # _REGRESSOR[n_nodes, the most that any node has]
-    sizes: Longs  # each node's number of regressors
-    starts: Longs  # of each node's block
-    gradients: Floats
-    hessians: Floats
-    kept: Flags
-    units: tuple[float, float]
-    # For each thread:
-    moments: Doubles
-    counts: Longs  # of each node's rows
-    present: Doubles  # [n_threads, n_nodes, regressors, 2]: Σ h and Σ h·z where z has a value
-    block_rows: Doubles  # [n_threads, LANES · width]: 1 and z, for the rows in hand
+    nodes: Records
+    features: Records  # _FEATURE
+    starts: Longs  # [n_nodes + 1, 2]: of each node's regressors, and of its moments
+    regressors: Records  # _REGRESSOR
+    moments: Doubles  # for each thread
+    units: tuple[float, float]  # of g and of h
 
 
 class LeafFitter:
     """Gives slopes to the leaves of one tree after another, all grown on one data set."""
 
     def __init__(self, dataset: Dataset, params: Params) -> None:
-        self._features, self._n_threads = dataset.features, resolve_threads(params.nthread)
-        self._ranges = survey(dataset.features, weighed_rows(dataset.targets))
+        self._table, self._n_threads = dataset.features, resolve_threads(params.nthread)
+        self._features = _survey(dataset.features, weighed_rows(dataset.targets))
         self._sampler = RowSampler(dataset.targets, self._n_threads)
         self._quantizer = Quantizer(dataset.n_rows, 1, self._n_threads)
+        self._grouped_rows = np.empty(dataset.n_rows, np.int32)
+        self._batches = np.empty((self._n_threads, 0, _BATCH))
 
     def fit(
-        self, tree: Tree, gradients: Floats, hessians: Floats, key: TreeKey, params: Params
+        self,
+        tree: Tree,
+        leaves: Ints,
+        derivatives: tuple[Floats, Floats],
+        margins_out: Floats,
+        key: TreeKey,
+        params: Params,
     ) -> Tree:
-        """Return the tree with terms, fitted to the rows that it was grown on."""
-        packed, rules = pack_trees([tree], [0], None), make_rules(params)
-        sample, parts = self._sampler.sample(gradients, hessians, params, key), []
-        for output in range(len(gradients)):
-            regression = self._measure(packed, sample, output)
-            n_nodes, most = regression.regressors.shape
-            slopes, factors = np.zeros((n_nodes, most)), np.empty((most, most))
-            _merge_upwards(packed.nodes, regression)
-            _solve_downwards(packed.nodes, regression, rules, params.linear_lambda, factors, slopes)
-            terms = np.empty(slopes.size, TERM)
-            count = _write_terms(packed.nodes, packed.node_ids, regression, rules, slopes, terms)
-            terms["output"] = output
-            parts.append(terms[:count])
+        """Return the tree with its terms, and add it to the margins. `leaves` has each row's."""
+        sample, rules = self._sampler.sample(*derivatives, params, key), make_rules(params)
+        groups, parts = self._group(leaves, sample.kept, len(tree.nodes)), []
+        for output, margins in enumerate(margins_out):
+            units = self._quantizer.units_for(sample, output, _SUM_BITS)
+            pair = sample.gradients[output], sample.hessians[output]
+            regression = self._measure(tree.nodes, groups, pair, units)
+            terms = np.empty(len(regression.regressors), TERM)
+            starts = np.zeros(len(tree.nodes) + 1, np.int64)
+            factors = np.empty((self._batches.shape[1],) * 2)
+            _solve(regression, rules, params.linear_lambda, factors, output, terms, starts)
+            parts.append(terms[: starts[-1]].copy())
+            self._sweep(_add_leaves, groups, tree.values[:, output].copy(), terms, starts, margins)
+        if len(parts) == 1:
+            return tree._replace(terms=parts[0])
         terms = np.concatenate(parts, dtype=TERM)
         return tree._replace(terms=terms[np.argsort(terms["leaf"], kind="stable")])
 
-    def _measure(self, packed: PackedTrees, sample: RowSample, output: int) -> Regression:
-        """Return the regression with all workers' sums in the first thread's place."""
-        n_nodes = int(packed.trees["stop"][0])
-        regressors = np.zeros((n_nodes, min(packed.total_depth, packed.n_features)), _REGRESSOR)
-        sizes, starts = np.zeros(n_nodes, np.int64), np.zeros(n_nodes + 1, np.int64)
-        has_gaps = _list_regressors(packed.nodes, self._ranges, regressors, sizes, starts)
-        most = int(sizes.max())
-        n_threads = max(min(self._n_threads, _MOMENT_BYTES // (8 * int(starts[-1]))), 1)
-        regression = Regression(
-            regressors=regressors[:, :most].copy(),
-            sizes=sizes,
-            starts=starts,
-            gradients=sample.gradients[output],
-            hessians=sample.hessians[output],
-            kept=sample.kept,
-            units=self._quantizer.units_for(sample, output, _SUM_BITS),
-            moments=aligned_zeros((n_threads, int(starts[-1])), np.float64),
-            counts=np.zeros((n_threads, n_nodes + WORDS), np.int64),
-            present=np.zeros((n_threads, n_nodes * has_gaps, most, 2)),
-            block_rows=aligned_zeros((n_threads, LANES * (most + WORDS)), np.float64),
-        )
-        if has_gaps:
-            self._sweep(packed, regression, True)
-            weights, sums = _add_up(regression.present).transpose(2, 0, 1)
-            means = np.divide(sums, weights, out=np.full_like(sums, np.nan), where=weights > 0)
-            regression.regressors["mean"] = means
-        self._sweep(packed, regression, False)
-        _add_up(regression.moments)
-        _add_up(regression.counts)
+    def _group(self, leaves: Ints, kept: Flags, n_nodes: int) -> Groups:
+        block_rows = max(_BLOCK_ROWS, _BLOCK_ROWS_PER_NODE * n_nodes)
+        starts = np.empty((-(-len(leaves) // block_rows), 2 * n_nodes + 2), np.int32)
+        groups = Groups(self._grouped_rows, starts, block_rows)
+        _group_block(get_team(self._n_threads), len(starts), leaves, kept, groups)
+        return groups
+
+    def _measure(
+        self,
+        nodes: Records,
+        groups: Groups,
+        pair: tuple[Floats, Floats],
+        units: tuple[float, float],
+    ) -> Regression:
+        """Return the regression, with the moments of all rows in the first thread's place."""
+        starts = np.zeros((len(nodes) + 1, 2), np.int64)
+        most = _lay_out(nodes, self._features, np.zeros((len(nodes), 2), np.int64), starts)
+        n_regressors, n_moments = starts[-1].tolist()
+        if most + 4 > self._batches.shape[1]:
+            self._batches = aligned_zeros((self._n_threads, most + 4, _BATCH), np.float64)
+        regressors = np.zeros(n_regressors, _REGRESSOR)
+        moments = np.zeros((max(min(self._n_threads, len(groups.starts)), 1), n_moments))
+        regression = Regression(nodes, self._features, starts, regressors, moments, units)
+        for only_means in (True, False) if _list_regressors(regression) else (False,):
+            self._sweep(_add_moments, groups, regression, pair, only_means, self._batches)
+            for part in moments[1:]:
+                moments[0] += part
+            current_communicator().allreduce(moments[0], "sum")
+            if only_means:
+                _take_means(regression)
         return regression
 
-    def _sweep(self, packed: PackedTrees, regression: Regression, only_means: bool) -> None:
-        features, n_threads = self._features, len(regression.counts)
-        cycles = walking_cycles(packed, features) + 10 * regression.regressors.shape[1]
-        tree = packed.trees, packed.nodes, packed.categories
-        for team, n_tasks, rows, span in row_runs(features, LANES, cycles, n_threads):
-            _add_rows(team, n_tasks, rows, span.start, span.stop, *tree, regression, only_means)
+    def _sweep(self, loop: RowLoop, groups: Groups, *arguments: Any) -> None:
+        n_threads = max(min(self._n_threads, len(groups.starts)), 1)
+        runs = row_runs(self._table, groups.block_rows, _CYCLES_PER_ROW, n_threads)
+        for team, n_blocks, rows, span in runs:
+            loop(team, n_blocks, rows, span.start, groups, *arguments)
 
 
-def _add_up(by_thread: np.ndarray) -> np.ndarray:
-    total: np.ndarray = by_thread[0]
-    for part in by_thread[1:]:
-        total += part
-    current_communicator().allreduce(total, "sum")
-    return total
-
-
-def survey(features: Features, counted: Flags) -> Ranges:
-    n_columns = features.n_columns
-    extremes = np.full((2, n_columns), -np.inf, np.float32)  # the greatest −x, and x
-    n_absent = np.zeros(n_columns, np.int64)
-    step = max(_SURVEYED_CELLS // n_columns, 1 if isinstance(features, DenseFeatures) else 1 << 14)
-    for start in range(0, features.n_rows, step):
-        stop = min(start + step, features.n_rows)
-        if isinstance(features, DenseFeatures):
-            block = features.strided_rows(start, stop)[counted[start:stop]]
-            least = np.fmin.reduce(block, initial=np.inf)
-            np.fmax(extremes, [-least, np.fmax.reduce(block, initial=-np.inf)], out=extremes)
-            n_absent += np.isnan(block).any(axis=0)
-        elif isinstance(features, SparseFeatures):
-            starts, columns, values = features.rows(start, stop)
-            wanted = counted[start:stop].repeat(np.diff(starts))
-            np.maximum.at(extremes[0], columns[wanted], -values[wanted])
-            np.maximum.at(extremes[1], columns[wanted], values[wanted])
-            n_absent += 1
-    current_communicator().allreduce(extremes, "max")
-    current_communicator().allreduce(n_absent, "max")
-    least, greatest = np.where(np.isfinite(extremes), extremes, 0).astype(np.float64) * [[-1], [1]]
-    scales = np.divide(2, greatest - least, out=np.zeros(n_columns), where=greatest > least)
-    return Ranges((least + greatest) / 2, scales, n_absent > 0)
-
-
-@inline_kernel
-def _width(n_regressors: int) -> int:
-    return (n_regressors + WORDS) & -WORDS
+def _survey(table: Features, counted: Flags) -> Records:
+    """Describe each feature, from all workers' rows that have weight."""
+    # The greatest −x, the greatest x, and whether x is ever missing.
+    found = np.full((3, table.n_columns), -np.inf, np.float32)
+    step = _SURVEYED_CELLS // (table.n_columns if isinstance(table, DenseFeatures) else 16) + 1
+    for start in range(0, table.n_rows, step):
+        stop = min(start + step, table.n_rows)
+        if isinstance(table, DenseFeatures):
+            _survey_rows(table.rows(start, stop), counted[start:stop], found)
+        elif isinstance(table, SparseFeatures):
+            row_starts, columns, values = table.rows(start, stop)
+            wanted = counted[start:stop].repeat(np.diff(row_starts))
+            np.maximum.at(found[0], columns[wanted], -values[wanted])
+            np.maximum.at(found[1], columns[wanted], values[wanted])
+            found[2] = 1
+    current_communicator().allreduce(found, "max")
+    least, greatest = np.where(np.isfinite(found[:2]), found[:2], 0).astype(float) * [[-1], [1]]
+    features = np.zeros(table.n_columns, _FEATURE)
+    features["middle"], features["has_gaps"] = (least + greatest) / 2, found[2] > 0
+    np.divide(2, greatest - least, out=features["scale"], where=greatest > least)
+    return features
 
 
 @kernel
-def _list_regressors(
-    nodes: Records, ranges: Ranges, regressors_out: Records, sizes_out: Longs, starts_out: Longs
-) -> bool:
-    """Also lay out the blocks. Return whether any regressor has missing values."""
-    has_gaps = False
-    for parent in range(len(sizes_out)):
-        node, size = nodes[parent], sizes_out[parent]
-        starts_out[parent + 1] = starts_out[parent] + (_width(size) + 1) * _width(size)
-        if node.left < parent:
-            continue
-        is_new = node.threshold == node.threshold and ranges.scales[node.feature] > 0
-        for i in range(size):
-            is_new &= regressors_out[parent, i].feature != node.feature
-        has_gaps |= is_new and ranges.has_gaps[node.feature]
-        for child in range(node.left, node.left + 2):
-            sizes_out[child] = size + is_new
-            for i in range(size + is_new):
-                own = regressors_out[child, i]
-                own.feature = regressors_out[parent, i].feature if i < size else node.feature
-                own.middle, own.scale = ranges.middles[own.feature], ranges.scales[own.feature]
-    return has_gaps
+def _survey_rows(values: Floats, counted: Flags, found_out: Floats) -> None:
+    below, above, gaps = found_out[0], found_out[1], found_out[2]
+    for row in range(len(values)):
+        for i in range(values.shape[1] * counted[row]):
+            value = values[row, i]
+            below[i] = -value if -value > below[i] else below[i]
+            above[i] = value if value > above[i] else above[i]
+            gaps[i] = gaps[i] if value == value else np.float32(1)
 
 
-# ---- Sums over the rows --------------------------------------------------------------------------
+# ---- Regressors ----------------------------------------------------------------------------------
 
 
-@RowLoop
-def _add_rows(
-    task: int,
-    thread: int,
-    rows: Rows,
-    start: int,
-    stop: int,
-    trees: Records,
-    nodes: Records,
-    categories: CategorySets | None,
-    regression: Regression,
-    only_means: bool,
-) -> None:
-    """`rows` are those from `start` to `stop` among this worker's."""
-    first_row = task * LANES
-    leaves = stack_array(LANES, np.uint32)[: stop - start - first_row]
-    find_leaves(trees[0], nodes, categories, rows, first_row, leaves)
-    if only_means:
-        _add_present(regression, thread, leaves, rows, first_row, start)
-    else:
-        _gather(regression, leaves, rows, first_row, regression.block_rows[thread])
-        _add_products(regression, thread, leaves, start + first_row)
+@brief_kernel
+def _lay_out(nodes: Records, features: Records, links_out: Longs, starts_out: Longs) -> int:
+    """Return the most regressors that a node has. `links_out` gets each one's parent and count."""
+    most = 0
+    for index in range(len(nodes)):
+        node, size = nodes[index], links_out[index, 1]
+        starts_out[index + 1, 0] = starts_out[index, 0] + size
+        starts_out[index + 1, 1] = starts_out[index, 1] + (size + 2) * (size + 1) + 1
+        most = max(most, size)
+        if node.left != NO_CHILD:
+            is_new, ancestor = node.category_count == 0 and features[node.feature].scale > 0, index
+            while ancestor:
+                ancestor = links_out[ancestor, 0]
+                is_new &= nodes[ancestor].feature != node.feature
+            links_out[node.left, 0] = links_out[node.right, 0] = index
+            links_out[node.left, 1] = links_out[node.right, 1] = size + is_new
+    return most
 
 
 @inline_kernel
-def _in_units(regression: Regression, row: int) -> tuple[float, float]:
-    """A row's g and h. One that is left out has neither, and a concave loss has no curvature."""
-    is_kept = regression.kept[row] if len(regression.kept) else True
-    gradient, hessian = regression.gradients[row], regression.hessians[row]
-    hessian = hessian if hessian > 0 else np.float32(0)
-    return gradient * (is_kept / regression.units[0]), hessian * (is_kept / regression.units[1])
+def _regressors_of(regression: Regression, node: int) -> Records:
+    return regression.regressors[regression.starts[node, 0] : regression.starts[node + 1, 0]]
+
+
+@brief_kernel
+def _list_regressors(regression_out: Regression) -> bool:
+    """Return whether any of them has missing values."""
+    has_gaps = False
+    for index in range(len(regression_out.nodes)):
+        node, inherited = regression_out.nodes[index], _regressors_of(regression_out, index)
+        for side in range(2 * (node.left != NO_CHILD)):
+            own = _regressors_of(regression_out, node.right if side else node.left)
+            for i in range(len(own)):
+                own[i].feature = inherited[i].feature if i < len(inherited) else node.feature
+                has_gaps |= regression_out.features[own[i].feature].has_gaps
+    return has_gaps
+
+
+# ---- Passes over the rows, a block at a time and within it a leaf at a time ----------------------
+
+
+@brief_parallel
+def _group_block(block: int, _: int, leaves: Ints, kept: Flags, groups_out: Groups) -> None:
+    """A counting sort. Each group's start moves up to the next one's as its rows are written."""
+    first, starts = block * groups_out.block_rows, groups_out.starts[block]
+    span = range(first, min(first + groups_out.block_rows, len(leaves)))
+    fill_zero(starts)
+    for row in span:
+        starts[2 * leaves[row] + (len(kept) > 0 and not kept[row]) + 2] += 1
+    starts[0] = starts[1] = first
+    for group in range(2, len(starts)):
+        starts[group] += starts[group - 1]
+    for row in span:
+        group = 2 * leaves[row] + (len(kept) > 0 and not kept[row]) + 1
+        groups_out.rows[starts[group]] = row
+        starts[group] += 1
+
+
+class _Table(NamedTuple):
+    """One node's moments."""
+
+    with_h: Doubles  # the rows for 1 and for each regressor, end to end
+    with_g: Doubles  # followed by the number of rows
+    width: int
+
+
+@inline_kernel
+def _table_of(regression: Regression, thread: int, node: int) -> _Table:
+    width = len(_regressors_of(regression, node)) + 1
+    moments = regression.moments[thread, regression.starts[node, 1] :]
+    return _Table(moments, moments[width * width :], width)
+
+
+@RowLoop
+def _add_moments(
+    task: int,
+    thread: int,
+    values: Rows,
+    first_row: int,
+    groups: Groups,
+    regression: Regression,
+    derivatives: tuple[Floats, Floats],
+    only_means: bool,
+    batches: Doubles,
+) -> None:
+    """With `only_means`, sum just h and h·z where each regressor with gaps has a value."""
+    starts, batch = groups.starts[first_row // groups.block_rows + task], batches[thread]
+    g, h, weighted, z = batch[0], batch[1], batch[2], batch[3:]
+    for leaf in range(len(regression.nodes)):
+        own, (with_h, with_g, width) = (
+            _regressors_of(regression, leaf),
+            _table_of(regression, thread, leaf),
+        )
+        for first in range(starts[2 * leaf], starts[2 * leaf + 1], _BATCH):
+            rows = groups.rows[first : min(first + _BATCH, starts[2 * leaf + 1])]
+            size = _gather_derivatives(derivatives, regression.units, rows, g, h, z[0])
+            for i in range(1, width):
+                feature = regression.features[own[i - 1].feature]
+                if feature.has_gaps or not only_means:
+                    fill = math.nan if only_means else _or_zero(own[i - 1].mean)
+                    _gather(values, first_row, rows, own[i - 1].feature, feature, fill, z[i])
+                if feature.has_gaps and only_means:
+                    _drop_missing(h[:size], z[i], weighted)
+                    with_h[i] += _dot(weighted, z[0], size)
+                    with_g[i] += _dot(weighted, z[i], size)
+            for i in range(0 if only_means else width):
+                for place in range(0, size, WORDS):
+                    store(weighted, place, load(h, place) * load(z[i], place))
+                for j in range(i + 1):
+                    with_h[i * width + j] += _dot(weighted, z[j], size)
+                with_g[i] += _dot(g, z[i], size)
+            with_g[width] += len(rows)
 
 
 @loop_kernel
-def _add_present(
-    regression: Regression, thread: int, leaves: Ints, rows: Rows, first_row: int, start: int
-) -> None:
-    for lane in range(len(leaves)):
-        own, sums = regression.regressors[leaves[lane]], regression.present[thread, leaves[lane]]
-        hessian = _in_units(regression, start + first_row + lane)[1]
-        for i in range(len(own)):
-            z = (value_at(rows, first_row + lane, own[i].feature) - own[i].middle) * own[i].scale
-            sums[i, 0] += (hessian if z == z else 0.0) + _ROUNDER - _ROUNDER
-            sums[i, 1] += (hessian * z if z == z else 0.0) + _ROUNDER - _ROUNDER
+def _gather_derivatives(
+    derivatives: tuple[Floats, Floats],
+    units: tuple[float, float],
+    rows: Ints,
+    g_out: Doubles,
+    h_out: Doubles,
+    ones_out: Doubles,
+) -> int:
+    """Return the number of rows, made up to whole vectors with rows of no weight."""
+    size, g_scale, h_scale = (len(rows) + WORDS - 1) & -WORDS, 1 / units[0], 1 / units[1]
+    store(g_out, size - WORDS, 0.0)
+    store(h_out, size - WORDS, 0.0)
+    for place in range(0, size, WORDS):
+        store(ones_out, place, 1.0)
+    for i in range(len(rows)):
+        hessian = derivatives[1][rows[i]] * h_scale
+        g_out[i], h_out[i] = derivatives[0][rows[i]] * g_scale, hessian if hessian > 0 else 0.0
+    return size
 
 
 @loop_kernel
 def _gather(
-    regression: Regression, leaves: Ints, rows: Rows, first_row: int, block_out: Doubles
+    values: Rows, first_row: int, rows: Ints, index: int, feature: Record, fill: float, out: Doubles
 ) -> None:
-    """Write all rows' regressors before any are read, since a vector waits for its scalars."""
-    step = _width(regression.regressors.shape[1])
-    for lane in range(len(leaves)):
-        own = regression.regressors[leaves[lane]]
-        block_out[lane * step] = 1
-        for i in range(len(own)):
-            z = (value_at(rows, first_row + lane, own[i].feature) - own[i].middle) * own[i].scale
-            mean = own[i].mean if own[i].mean == own[i].mean else 0.0
-            block_out[lane * step + 1 + i] = z if z == z else mean
+    for i in range(len(rows)):
+        out[i] = value_at(values, rows[i] - first_row, index)
+    middle, scale = feature.middle, feature.scale
+    for i in range(len(rows)):
+        out[i] = (out[i] - middle) * scale if out[i] == out[i] else fill
 
 
 @loop_kernel
-def _add_products(regression: Regression, thread: int, leaves: Ints, first_row: int) -> None:
-    most, block = regression.regressors.shape[1], regression.block_rows[thread]
-    moments, counts, step = regression.moments[thread], regression.counts[thread], _width(most)
-    for lane in range(len(leaves)):
-        leaf = leaves[lane]
-        gradient, hessian = _in_units(regression, first_row + lane)
-        start, width = regression.starts[leaf], _width(regression.sizes[leaf])
-        counts[leaf] += hessian > 0
-        for first in range(0, width, WORDS):
-            z = load(block, lane * step + first)
-            for i in range(first, min(width, most + 1)):
-                _add_rounded(
-                    moments, start + i * width + first, z * (hessian * block[lane * step + i])
-                )
-            _add_rounded(moments, start + width * width + first, z * gradient)
+def _drop_missing(hessians: Doubles, z_out: Doubles, hessians_out: Doubles) -> None:
+    for i in range(len(hessians)):
+        hessians_out[i], z_out[i] = hessians[i] if z_out[i] == z_out[i] else 0.0, _or_zero(z_out[i])
 
 
 @inline_kernel
-def _add_rounded(sums_out: Doubles, first: int, products: Doubles) -> None:
-    store(sums_out, first, load(sums_out, first) + (products + _ROUNDER + -_ROUNDER))
-
-
-# ---- From sums to slopes -------------------------------------------------------------------------
+def _or_zero(value: float) -> float:
+    return value if value == value else 0.0
 
 
 @inline_kernel
-def _block_of(regression: Regression, node: int) -> tuple[Doubles, Doubles, int]:
-    """Return a node's moments with h, those with g, and the length of a row of them."""
-    block, width = regression.moments[0, regression.starts[node] :], _width(regression.sizes[node])
-    return block, block[width * width :], width
+def _dot(first: Doubles, second: Doubles, size: int) -> float:
+    """Add up the products, each rounded to a whole number."""
+    sums, lanes = broadcast(0.0), stack_array(WORDS, np.float64)
+    for place in range(0, size, WORDS):
+        sums += load(first, place) * load(second, place) + _ROUNDER + -_ROUNDER
+    store(lanes, 0, sums)
+    halves = lanes[0] + lanes[4], lanes[1] + lanes[5], lanes[2] + lanes[6], lanes[3] + lanes[7]
+    return (halves[0] + halves[2]) + (halves[1] + halves[3])
+
+
+@brief_kernel
+def _take_means(regression_out: Regression) -> None:
+    """Keep what a pass for `only_means` found, and clear the moments."""
+    for node in range(len(regression_out.nodes)):
+        own, (weights, sums, _) = (
+            _regressors_of(regression_out, node),
+            _table_of(regression_out, 0, node),
+        )
+        for i in range(len(own)):
+            if regression_out.features[own[i].feature].has_gaps:
+                own[i].mean = sums[i + 1] / weights[i + 1] if weights[i + 1] else math.nan
+    fill_zero(regression_out.moments)
+
+
+@RowLoop
+def _add_leaves(
+    task: int,
+    _: int,
+    values: Rows,
+    first_row: int,
+    groups: Groups,
+    weights: Floats,
+    terms: Records,
+    term_starts: Longs,
+    margins_out: Floats,
+) -> None:
+    starts = groups.starts[first_row // groups.block_rows + task]
+    for leaf in range(len(weights)):
+        own = terms[term_starts[leaf] : term_starts[leaf + 1]]
+        for place in range(starts[2 * leaf], starts[2 * leaf + 2]):
+            row = groups.rows[place]
+            margins_out[row] += linear_value(weights[leaf], own, values, row - first_row)
+
+
+# ---- From moments to slopes ----------------------------------------------------------------------
 
 
 @kernel
-def _merge_upwards(nodes: Records, regression_out: Regression) -> None:
-    """Leave in each block H and G, and the other moments taken about the node's means."""
-    for node in range(len(regression_out.sizes) - 1, -1, -1):
-        if nodes[node].left < node:
-            _centre(regression_out, node)
+def _solve(
+    regression: Regression,
+    rules: Rules,
+    linear_lambda: float,
+    factors: Doubles,
+    output: int,
+    terms_out: Records,
+    starts_out: Longs,
+) -> None:
+    """Write the leaves' terms, and where each node's start. Children follow their parents."""
+    nodes = regression.nodes
+    for index in range(len(nodes) - 1, -1, -1):
+        if nodes[index].left == NO_CHILD:
+            _centre(regression, index)
         else:
-            _merge(regression_out, node, nodes[node].left)
+            _merge(regression, index)
+    for index in range(len(nodes)):
+        node, own, count = nodes[index], _regressors_of(regression, index), starts_out[index]
+        ridge_slopes(regression, index, rules.reg_lambda, linear_lambda, factors)
+        _limit_step(_table_of(regression, 0, index), rules.max_delta_step, own)
+        for i in range(len(own)):
+            if node.left != NO_CHILD:
+                _regressors_of(regression, node.left)[i].slope = own[i].slope
+                _regressors_of(regression, node.right)[i].slope = own[i].slope
+                continue
+            feature, term = regression.features[own[i].feature], terms_out[count]
+            term.leaf, term.output, term.feature = index, output, own[i].feature
+            term.centre = feature.middle + own[i].mean / feature.scale
+            term.slope = rules.learning_rate * own[i].slope * feature.scale
+            count += term.slope != 0
+        starts_out[index + 1] = count
 
 
 @kernel
 def _centre(regression: Regression, leaf: int) -> None:
-    (with_h, with_g, width), own = _block_of(regression, leaf), regression.regressors[leaf]
-    for i in range(1, regression.sizes[leaf] + 1):
+    """Take the moments about the means. H and G stay as they are."""
+    (with_h, with_g, width), own = _table_of(regression, 0, leaf), _regressors_of(regression, leaf)
+    for i in range(1, width):
         mean = with_h[i * width] / with_h[0] if with_h[0] > 0 else 0.0
         with_g[i] -= with_g[0] * mean
         for j in range(1, i + 1):
@@ -334,111 +466,66 @@ def _centre(regression: Regression, leaf: int) -> None:
 
 
 @kernel
-def _merge(regression: Regression, parent: int, left: int) -> None:
+def _merge(regression: Regression, parent: int) -> None:
     """Add the children's moments and those between their means (Chan, Golub and LeVeque, 1979)."""
-    with_h, with_g, width = _block_of(regression, parent)
-    left_h, left_g, child_width = _block_of(regression, left)
-    right_h, right_g, _ = _block_of(regression, left + 1)
-    with_h[0], with_g[0] = left_h[0] + right_h[0], left_g[0] + right_g[0]
-    regression.counts[0, parent] = regression.counts[0, left] + regression.counts[0, left + 1]
-    share = right_h[0] / with_h[0] if with_h[0] > 0 else 0.0
-    for i in range(1, regression.sizes[parent] + 1):
-        first, second = regression.regressors[left, i - 1], regression.regressors[left + 1, i - 1]
-        gap = with_h[i * width] = first.mean - second.mean if first.mean + second.mean > -4 else 0.0
-        mean = first.mean - share * gap if first.mean == first.mean else second.mean
-        regression.regressors[parent, i - 1].mean = mean
-        with_g[i] = left_g[i] + right_g[i] + gap * (left_g[0] * share - right_g[0] * (1 - share))
+    node, (with_h, with_g, width) = regression.nodes[parent], _table_of(regression, 0, parent)
+    left, right = _table_of(regression, 0, node.left), _table_of(regression, 0, node.right)
+    with_h[0], with_g[0] = left.with_h[0] + right.with_h[0], left.with_g[0] + right.with_g[0]
+    with_g[width] = left.with_g[left.width] + right.with_g[right.width]
+    share = right.with_h[0] / with_h[0] if with_h[0] > 0 else 0.0
+    imbalance = left.with_g[0] * share - right.with_g[0] * (1 - share)
+    for i in range(1, width):
+        first = _regressors_of(regression, node.left)[i - 1].mean
+        second = _regressors_of(regression, node.right)[i - 1].mean
+        gap = with_h[i * width] = _or_zero(first - second)  # kept for the rows below
+        _regressors_of(regression, parent)[i - 1].mean = (
+            first - share * gap if first == first else second
+        )
+        with_g[i] = left.with_g[i] + right.with_g[i] + gap * imbalance
         for j in range(1, i + 1):
-            within = left_h[i * child_width + j] + right_h[i * child_width + j]
-            with_h[i * width + j] = within + left_h[0] * share * gap * with_h[j * width]
-
-
-@kernel
-def _solve_downwards(
-    nodes: Records,
-    regression: Regression,
-    rules: Rules,
-    linear_lambda: float,
-    factors: Doubles,
-    slopes_out: Doubles,
-) -> None:
-    for node in range(len(slopes_out)):
-        slopes = slopes_out[node, : regression.sizes[node]]
-        ridge_slopes(regression, node, rules.reg_lambda, linear_lambda, factors, slopes)
-        _limit_step(regression, node, rules.max_delta_step, slopes)
-        for child in range(nodes[node].left, nodes[node].left + 2 * (nodes[node].left > node)):
-            for i in range(len(slopes)):
-                slopes_out[child, i] = slopes[i]
+            within = left.with_h[i * left.width + j] + right.with_h[i * right.width + j]
+            with_h[i * width + j] = within + left.with_h[0] * share * gap * with_h[j * width]
 
 
 @kernel
 def ridge_slopes(
-    regression: Regression,
-    node: int,
-    reg_lambda: float,
-    linear_lambda: float,
-    factors: Doubles,
-    slopes_out: Doubles,
+    regression: Regression, node: int, reg_lambda: float, linear_lambda: float, factors: Doubles
 ) -> None:
     """Replace the parent's slopes β₀ by the β that solve (A + P + Λ)·β = P·β₀ − b, through L·D·Lᵀ.
 
     A regressor that has no value, or that nothing tells apart from those before it, gets none.
     """
-    (with_h, with_g, width), own = _block_of(regression, node), regression.regressors[node]
-    (g_unit, h_unit), size, pull = regression.units, len(slopes_out), reg_lambda * _SPREAD * _SPREAD
-    noise = _NOISE * size * regression.counts[0, node] * h_unit
-    for i in range(size):
-        pivot = (
-            with_h[(i + 1) * (width + 1)] * h_unit
-            + pull
-            + linear_lambda * own[i].scale * own[i].scale
-        )
-        target = pull * slopes_out[i] - with_g[i + 1] * g_unit
+    (with_h, with_g, width), own = _table_of(regression, 0, node), _regressors_of(regression, node)
+    (g_unit, h_unit), pull = regression.units, reg_lambda * _SPREAD * _SPREAD
+    noise = _NOISE * len(own) * with_g[width] * h_unit
+    for i in range(len(own)):
+        scale, moments = regression.features[own[i].feature].scale, with_h[(i + 1) * width + 1 :]
+        pivot = moments[i] * h_unit + pull + linear_lambda * scale * scale
+        target = pull * own[i].slope - with_g[i + 1] * g_unit
         for j in range(i):
-            entry = with_h[(i + 1) * width + j + 1] * h_unit
+            entry = moments[j] * h_unit
             for k in range(j):
                 entry -= factors[i, k] * factors[j, k] * factors[k, k]
             factors[i, j] = entry / factors[j, j] if factors[j, j] else 0.0
             pivot -= factors[i, j] * entry
-            target -= factors[i, j] * slopes_out[j]
+            target -= factors[i, j] * own[j].slope
         is_known = pivot > noise and own[i].mean == own[i].mean
-        factors[i, i], slopes_out[i] = pivot * is_known, target
-    for i in range(size - 1, -1, -1):
-        slope = slopes_out[i] / factors[i, i] if factors[i, i] else 0.0
-        for j in range(i + 1, size):
-            slope -= factors[j, i] * slopes_out[j]
-        slopes_out[i] = slope
+        factors[i, i], own[i].slope = pivot if is_known else 0.0, target
+    for i in range(len(own) - 1, -1, -1):
+        own[i].slope = own[i].slope / factors[i, i] if factors[i, i] else 0.0
+        for j in range(i + 1, len(own)):
+            own[i].slope -= factors[j, i] * own[j].slope
 
 
 @kernel
-def _limit_step(regression: Regression, node: int, limit: float, slopes_out: Doubles) -> None:
+def _limit_step(table: _Table, limit: float, regressors_out: Records) -> None:
     """Hold the root mean square of what the slopes add within `max_delta_step`."""
-    (with_h, _, width), squares = _block_of(regression, node), 0.0
-    for i in range(len(slopes_out)):
+    squares = 0.0
+    for i in range(len(regressors_out)):
+        moments = table.with_h[(i + 1) * table.width + 1 :]
         for j in range(i + 1):
-            product = slopes_out[i] * slopes_out[j] * with_h[(i + 1) * width + j + 1]
+            product = regressors_out[i].slope * regressors_out[j].slope * moments[j]
             squares += product if i == j else 2 * product
-    if squares > limit * limit * with_h[0]:
-        for i in range(len(slopes_out)):
-            slopes_out[i] *= limit * math.sqrt(with_h[0] / squares)
-
-
-@kernel
-def _write_terms(
-    nodes: Records,
-    node_ids: Ints,
-    regression: Regression,
-    rules: Rules,
-    slopes: Doubles,
-    terms_out: Records,
-) -> int:
-    """Write the leaves' slopes in the features' own units, times η. Return how many are not 0."""
-    count = 0
-    for node in range(len(slopes)):
-        for i in range(regression.sizes[node] if nodes[node].left < node else 0):
-            own, term = regression.regressors[node, i], terms_out[count]
-            term.leaf, term.feature = node_ids[node], own.feature
-            term.centre = own.middle + own.mean / own.scale
-            term.slope = rules.learning_rate * slopes[node, i] * own.scale
-            count += term.slope != 0
-    return count
+    if squares > limit * limit * table.with_h[0]:
+        for i in range(len(regressors_out)):
+            regressors_out[i].slope *= limit * math.sqrt(table.with_h[0] / squares)

@@ -92,6 +92,20 @@ class ExactGrower(Grower):
     def grow(
         self, gradients: Floats, hessians: Floats, margins: Floats, key: TreeKey, params: Params
     ) -> Tree:
+        tree, heirs = self._grow(gradients, hessians, key, params)
+        add_leaf_values(self._growth, tree.values[heirs], margins[0])
+        return tree
+
+    def grow_with_leaves(
+        self, gradients: Floats, hessians: Floats, key: TreeKey, params: Params
+    ) -> tuple[Tree, Ints]:
+        tree, heirs = self._grow(gradients, hessians, key, params)
+        return tree, heirs[self._growth.node_of_row]
+
+    def _grow(
+        self, gradients: Floats, hessians: Floats, key: TreeKey, params: Params
+    ) -> tuple[Tree, Ints]:
+        """Return the tree, and the node that has each grown one's rows after pruning."""
         growth, team = self._growth, get_team(self._n_threads)
         if params is not self._params:
             self._adopt(params)
@@ -109,7 +123,9 @@ class ExactGrower(Grower):
                 break
             move_rows(team, growth)
             growth.first, growth.stop = growth.stop, n_nodes
-        return self._finish(_to_tree(growth), margins[0], params)
+        if "prune" in params.updater and params.min_split_loss:
+            return prune(_to_tree(growth), params)
+        return _to_tree(growth), np.arange(growth.stop, dtype=np.int32)
 
     def _adopt(self, params: Params) -> None:
         growth = self._growth
@@ -139,14 +155,6 @@ class ExactGrower(Grower):
         per_call = max(_ENTRIES_PER_CALL // (per_task * self._mean_length), self._n_threads)
         for first in range(0, max(n_tasks, 1), per_call):  # even no feature needs `best` cleared
             search_level(team, self._growth, first, min(per_call, n_tasks - first), per_task)
-
-    def _finish(self, tree: Tree, margins: Floats, params: Params) -> Tree:
-        values = tree.values
-        if "prune" in params.updater and params.min_split_loss:
-            tree, heirs = prune(tree, params)
-            values = tree.values[heirs]
-        add_leaf_values(self._growth, values, margins)
-        return tree
 
 
 def _check_supported(dataset: Dataset) -> None:

@@ -22,29 +22,27 @@ from lumenboost._types import Longs
 @kernel
 def search_categories(growth: Growth, extras: Extras, search: Search) -> None:
     n_categories = growth.coding.features[search.feature].n_bins
-    entries = extras.rankings[search.thread, 0, :n_categories]
+    codes = _common_codes(growth, extras, search, extras.rankings[search.thread, 0, :n_categories])
     if n_categories < extras.max_cat_to_onehot:
-        for code in range(n_categories):
-            entries[code] = code
-        _search_singles(growth, extras, search, _drop_rare(growth, extras, search, entries))
+        _search_singles(growth, extras, search, codes)
     else:
-        _rank_categories(growth, extras, search, entries)
-        _search_runs(growth, extras, search, _drop_rare(growth, extras, search, entries))
+        _rank_categories(growth, extras, search, codes)
+        _search_runs(growth, extras, search, codes)
 
 
 @loop_kernel
-def _drop_rare(growth: Growth, extras: Extras, search: Search, entries: Longs) -> Longs:
-    """Given an entry for each code, keep those of the categories that may be listed."""
-    if extras.fewest_category_rows == 0:
-        return entries
-    cells, n_kept = cells_of(growth, search.node, search.feature, 0), 0
-    for code in range(len(entries)):
-        g, h, entries[n_kept] = cells[code, 0], cells[code, 1], entries[code]
-        if extras.fewest_category_rows == 1:
-            n_kept += g | h != 0
-        else:
-            n_kept += rows_in(g, h, growth.rows_per_hessian) >= extras.fewest_category_rows
-    return entries[:n_kept]
+def _common_codes(growth: Growth, extras: Extras, search: Search, codes_out: Longs) -> Longs:
+    """Return the categories that may be listed."""
+    cells, fewest = cells_of(growth, search.node, search.feature, 0), extras.fewest_category_rows
+    count, rows_per_hessian = 0, growth.rows_per_hessian
+    if fewest == 0:
+        for code in range(len(codes_out)):
+            codes_out[code] = code
+        return codes_out
+    for code in range(len(codes_out)):
+        g, h, codes_out[count] = cells[code, 0], cells[code, 1], code
+        count += g | h != 0 if fewest == 1 else rows_in(g, h, rows_per_hessian) >= fewest
+    return codes_out[:count]
 
 
 @kernel
@@ -97,9 +95,10 @@ def _search_runs(growth: Growth, extras: Extras, search: Search, entries: Longs)
 
 
 @loop_kernel
-def _rank_categories(growth: Growth, extras: Extras, search: Search, entries_out: Longs) -> None:
+def _rank_categories(growth: Growth, extras: Extras, search: Search, codes_out: Longs) -> None:
     """Pack each code under its weight, or under how far its vector goes along the node's."""
-    n_outputs, ranks = len(growth.units), view_as(entries_out, np.float64)
+    n_outputs = len(growth.units)
+    ranks = view_as(extras.rankings[search.thread, 1, : len(codes_out)], np.float64)
     n_rows = max(rows_of_node(growth, search.node), 1)  # meaningless, and unused, unless smoothing
     fill_zero(ranks)
     for output in range(n_outputs):
@@ -108,12 +107,13 @@ def _rank_categories(growth: Growth, extras: Extras, search: Search, entries_out
         total = growth.nodes.sums[search.node, output]
         g, h = to_real(growth, output, total[0], total[1])
         average_row = g / n_rows, h / n_rows
-        for code in range(len(ranks)):
+        for i in range(len(ranks)):
+            code = i if len(ranks) == len(cells) else codes_out[i]  # the first vectorises
             sums = to_real(growth, output, cells[code, 0], cells[code, 1])
             gradients, hessians = smoothed(sums, average_row, extras.cat_smooth)
-            ranks[code] += along * leaf_weight(growth.rules, gradients, hessians)
-    for code in range(len(ranks)):
-        entries_out[code] = ranked(ranks[code], code)
+            ranks[i] += along * leaf_weight(growth.rules, gradients, hessians)
+    for i in range(len(ranks)):
+        codes_out[i] = ranked(ranks[i], codes_out[i])
 
 
 @loop_kernel

@@ -37,10 +37,11 @@ from lumenboost._trees.hist.nodes import (
     start_root,
 )
 from lumenboost._trees.hist.partition import (
-    add_leaf_values,
+    LeafIds,
     apply_splits,
     count_shards,
     new_page_rows,
+    reach_leaves,
     start_partition,
 )
 from lumenboost._trees.hist.splitting import find_splits, make_screen
@@ -71,12 +72,13 @@ from lumenboost._trees.sampling import (
     stream_of,
     varies_by_node,
 )
-from lumenboost._types import Flags, Floats, Longs
+from lumenboost._types import Flags, Floats, Ints, Longs
 
 _VALUES_WORTH_SHARING = 1 << 12
 _MOST_SHARED_ROOT_ROWS = 1 << 19  # four outputs' cells are held at once
 # Python can see Ctrl-C only between calls, so a call stops after this many cells: about 0.3 s.
 _CELLS_PER_CALL = 1 << 28
+_NO_MARGINS = np.empty((0, 0), np.float32)
 
 
 class HistGrower(Grower):
@@ -103,6 +105,16 @@ class HistGrower(Grower):
         self._choose_features(params, key)
         cells = self._quantize(self._quantizers[0], sample)
         return self._grow_from(cells, sample.kept, margins, NOT_READY)
+
+    def grow_with_leaves(
+        self, gradients: Floats, hessians: Floats, key: TreeKey, params: Params
+    ) -> tuple[Tree, Ints]:
+        tree = self.grow(gradients, hessians, _NO_MARGINS, key, params)
+        ids = LeafIds(
+            np.argsort(self._sources).astype(np.int32), np.empty(len(hessians[0]), np.int32)
+        )
+        self._loop.reach_leaves(ids)
+        return tree, ids.of_rows
 
     def grow_each(
         self,
@@ -169,7 +181,8 @@ class HistGrower(Grower):
         growth.units[:], growth.nodes.sums[0] = cells.units, cells.totals
         growth.rows_per_hessian = cells.rows_per_hessian
         self._loop.grow(self._extras, self._tiles, kept, margins)
-        return export_tree(growth)
+        tree, self._sources = export_tree(growth)
+        return tree
 
     def _adopt(self, binned: Bins, params: Params) -> None:
         """Follow a change of parameters. Usually only the rules differ: nothing is allocated."""
@@ -245,6 +258,10 @@ class InMemory:
             if growth.nodes.count + 2 > len(growth.nodes.records):
                 double_room(growth, extras, [self._page_rows])
 
+    def reach_leaves(self, out: LeafIds) -> None:
+        team, rows = get_team(self._n_threads), self._page_rows
+        reach_leaves(team, count_shards(rows), self._growth, self._page, rows, out)
+
     def build_roots(self, tiles: Tiles, narrow_cells: list[Longs], kept: Flags) -> list[Longs]:
         """Return the root histograms of up to four outputs. The next call overwrites them."""
         assert isinstance(self._page, DensePage)
@@ -296,7 +313,8 @@ def grow_in_memory(
         decide(team, growth, extras)
         apply_splits(team, growth, page, page_rows)
         plan_jobs(growth, page_rows)
-    add_leaf_values(team, count_shards(page_rows), growth, page, page_rows, margins_out)
+    if len(margins_out):
+        reach_leaves(team, count_shards(page_rows), growth, page, page_rows, margins_out)
     return True
 
 
@@ -363,10 +381,15 @@ class Paged:
                 double_room(growth, extras, self._page_rows)
             decide(team, growth, extras)
             plan_jobs(growth, None)
-        records = nodes.records[: nodes.count]
+        if len(margins_out):
+            self.reach_leaves(margins_out)
+
+    def reach_leaves(self, out: Floats | LeafIds) -> None:
+        growth, team = self._growth, get_team(self._n_threads)
+        records = growth.nodes.records[: growth.nodes.count]
         unapplied = np.flatnonzero((records["left"] != NONE) & ~records["is_partitioned"])
         for page, rows in self._sweep(unapplied, whole_rows=False):
-            add_leaf_values(team, count_shards(rows), growth, page, rows, margins_out)
+            reach_leaves(team, count_shards(rows), growth, page, rows, out)
 
     def _sweep(self, split_nodes: Longs, whole_rows: bool) -> Iterator[tuple[Page, PageRows]]:
         binned = self._binned

@@ -157,17 +157,18 @@ def _add_node(growth: Growth, parent: int, depth: int, key: int) -> None:
 _NO_CATEGORIES = np.empty(0, np.int32)
 
 
-def export_tree(growth: Growth) -> Tree:
+def export_tree(growth: Growth) -> tuple[Tree, Longs]:
+    """Return the tree, and which grown node each of its own is."""
     count, n_outputs = growth.nodes.count, len(growth.units)
     nodes, sources = np.zeros(count, NODE), np.empty(count, np.int64)
     values = np.empty((count, n_outputs), np.float32)
     base_weights = np.empty((count, n_outputs), np.float32)
     n_categories = _write_nodes(growth, sources, nodes, values, base_weights)
     if n_categories == 0:
-        return Tree(nodes, values, base_weights, _NO_CATEGORIES)
+        return Tree(nodes, values, base_weights, _NO_CATEGORIES), sources
     categories = np.empty(n_categories, np.int32)
     _write_categories(growth, sources, nodes, categories)
-    return Tree(nodes, values, base_weights, categories)
+    return Tree(nodes, values, base_weights, categories), sources
 
 
 @brief_kernel

@@ -123,13 +123,28 @@ def partition_block(rows: Rows, goes_right: Bytes, left_out: Rows, right_out: Ro
     return n_left
 
 
+class LeafIds(NamedTuple):
+    """Where to note each row's leaf, in place of adding its value to the margins."""
+
+    of_nodes: Ints  # what to call each
+    of_rows: Ints
+
+
+class _Arrivals(NamedTuple):
+    """Rows of a page, and the leaves that they end in."""
+
+    first_row: int  # of the page
+    rows: Rows
+    goes_right: Bytes
+    leaves: tuple[int, int]
+
+
 @parallel
-def add_leaf_values(
-    shard: int, thread: int, growth: Growth, page: Page, page_rows: PageRows, margins_out: Floats
+def reach_leaves(
+    shard: int, thread: int, growth: Growth, page: Page, page_rows: PageRows, out: Floats | LeafIds
 ) -> None:
     """Update a shard's margins. The last split on a path is applied here, with no partition."""
-    nodes = growth.nodes
-    goes_right, values = growth.row_goes_right[thread], growth.leaf_values[thread]
+    nodes, goes_right = growth.nodes, growth.row_goes_right[thread]
     for node in range(nodes.count):
         record = nodes.records[node]
         if record.is_partitioned or (node > 0 and not nodes.records[record.parent].is_partitioned):
@@ -143,12 +158,32 @@ def add_leaf_values(
                 rows = page_rows.rows[first : min(first + BLOCK, stop)]
                 if is_split:
                     _route(page, nodes.splits.records[node].feature, is_right, rows, goes_right)
-                for output in range(len(margins_out)):
-                    margins = margins_out[output][page_rows.first_row :]
-                    for side in range(2):
-                        weight = nodes.weights[left + side * is_split, output]
-                        values[side] = leaf_value(growth.rules, weight)
-                    _add_values(rows, goes_right, values, margins)
+                arrivals = _Arrivals(page_rows.first_row, rows, goes_right, (left, left + is_split))
+                _arrive(out, growth, thread, arrivals)
+
+
+@kernel
+def _add_leaf_values(margins_out: Floats, growth: Growth, thread: int, arrivals: _Arrivals) -> None:
+    values, (first_row, rows, goes_right, leaves) = growth.leaf_values[thread], arrivals
+    for output in range(len(margins_out)):
+        for side in range(2):
+            values[side] = leaf_value(growth.rules, growth.nodes.weights[leaves[side], output])
+        _add_values(rows, goes_right, values, margins_out[output][first_row:])
+
+
+@loop_kernel
+def _note_leaves(ids_out: LeafIds, growth: Growth, thread: int, arrivals: _Arrivals) -> None:
+    first_row, rows, goes_right, (left, right) = arrivals
+    on_left, on_right, by_row = (
+        ids_out.of_nodes[left],
+        ids_out.of_nodes[right],
+        ids_out.of_rows[first_row:],
+    )
+    for i in range(len(rows)):
+        by_row[rows[i]] = on_left + (on_right - on_left) * goes_right[i]
+
+
+_arrive = by_first_argument({np.ndarray: _add_leaf_values, LeafIds: _note_leaves})
 
 
 @loop_kernel
