@@ -91,12 +91,9 @@ def _pack(
 
 
 @inline_kernel
-def linear_value(value: np.float32, terms: Records, rows: Rows, row: int) -> np.float32:
-    """What a leaf with this value and these terms adds to a row's margin: w + β·(x − x̄)."""
-    for i in range(len(terms)):
-        offset = value_at(rows, row, terms[i].feature) - terms[i].centre
-        value += terms[i].slope * (offset if abs(offset) < np.float32(np.inf) else np.float32(0))
-    return value
+def term_value(slope: np.float32, centre: np.float32, x: np.float32) -> np.float32:
+    offset = x - centre
+    return slope * (offset if abs(offset) < np.float32(np.inf) else np.float32(0))
 
 
 @RowLoop
@@ -120,6 +117,8 @@ def _add_leaves(
         for column in range(tree.leaf_size):
             for lane in range(len(leaves)):
                 owner, row = (leaves[lane] - tree.root) * tree.leaf_size + column, first_row + lane
-                terms = own_terms[owner * width : (owner + 1) * width]
-                value = linear_value(own_values[owner], terms, rows, row)
+                value = own_values[owner]
+                for place in range(owner * width, (owner + 1) * width):
+                    term = own_terms[place]
+                    value += term_value(term.slope, term.centre, value_at(rows, row, term.feature))
                 margins[row, tree.output + column] += weight * value

@@ -26,7 +26,7 @@ import numpy as np
 
 from lumenboost._data.dataset import Dataset
 from lumenboost._data.tables.features import DenseFeatures, Features, SparseFeatures
-from lumenboost._inference.linear_leaves import linear_value
+from lumenboost._inference.linear_leaves import term_value
 from lumenboost._inference.rows import RowLoop, Rows, row_runs
 from lumenboost._inference.walk import value_at
 from lumenboost._model.tree import NO_CHILD, TERM, Tree
@@ -43,7 +43,7 @@ from lumenboost._runtime import (
 from lumenboost._runtime.arrays import aligned_zeros
 from lumenboost._runtime.communicator import current_communicator
 from lumenboost._runtime.intrinsics import fill_zero
-from lumenboost._runtime.vectors import WORDS, broadcast, load, stack_array, store
+from lumenboost._runtime.vectors import LANES, WORDS, broadcast, load, stack_array, store
 from lumenboost._trees.exact.splitting import weighed_rows
 from lumenboost._trees.fixed_point import Quantizer
 from lumenboost._trees.grower import TreeKey
@@ -301,6 +301,7 @@ def _add_moments(
     """With `only_means`, sum just h and h·z where each regressor with gaps has a value."""
     starts, batch = groups.starts[first_row // groups.block_rows + task], batches[thread]
     g, h, weighted, z = batch[0], batch[1], batch[2], batch[3:]
+    x = stack_array(_BATCH, np.float32)
     for leaf in range(len(regression.nodes)):
         own, (with_h, with_g, width) = (
             _regressors_of(regression, leaf),
@@ -313,7 +314,8 @@ def _add_moments(
                 feature = regression.features[own[i - 1].feature]
                 if feature.has_gaps or not only_means:
                     fill = math.nan if only_means else _or_zero(own[i - 1].mean)
-                    _gather(values, first_row, rows, own[i - 1].feature, feature, fill, z[i])
+                    _gather(values, first_row, rows, own[i - 1].feature, x)
+                    _scale(x[: len(rows)], feature, fill, z[i])
                 if feature.has_gaps and only_means:
                     _drop_missing(h[:size], z[i], weighted)
                     with_h[i] += _dot(weighted, z[0], size)
@@ -349,14 +351,16 @@ def _gather_derivatives(
 
 
 @loop_kernel
-def _gather(
-    values: Rows, first_row: int, rows: Ints, index: int, feature: Record, fill: float, out: Doubles
-) -> None:
+def _gather(values: Rows, first_row: int, rows: Ints, feature: int, x_out: Floats) -> None:
     for i in range(len(rows)):
-        out[i] = value_at(values, rows[i] - first_row, index)
+        x_out[i] = value_at(values, rows[i] - first_row, feature)
+
+
+@loop_kernel
+def _scale(x: Floats, feature: Record, fill: float, z_out: Doubles) -> None:
     middle, scale = feature.middle, feature.scale
-    for i in range(len(rows)):
-        out[i] = (out[i] - middle) * scale if out[i] == out[i] else fill
+    for i in range(len(x)):
+        z_out[i] = (x[i] - middle) * scale if x[i] == x[i] else fill
 
 
 @loop_kernel
@@ -408,11 +412,19 @@ def _add_leaves(
     margins_out: Floats,
 ) -> None:
     starts = groups.starts[first_row // groups.block_rows + task]
+    x, sums = stack_array(_BATCH, np.float32), stack_array(_BATCH, np.float32)
     for leaf in range(len(weights)):
-        own = terms[term_starts[leaf] : term_starts[leaf + 1]]
-        for place in range(starts[2 * leaf], starts[2 * leaf + 2]):
-            row = groups.rows[place]
-            margins_out[row] += linear_value(weights[leaf], own, values, row - first_row)
+        for first in range(starts[2 * leaf], starts[2 * leaf + 2], _BATCH):
+            rows = groups.rows[first : min(first + _BATCH, starts[2 * leaf + 2])]
+            for place in range(0, len(rows), LANES):
+                store(sums, place, weights[leaf])
+            for index in range(term_starts[leaf], term_starts[leaf + 1]):
+                slope, centre = terms[index].slope, terms[index].centre
+                _gather(values, first_row, rows, terms[index].feature, x)
+                for i in range(len(rows)):
+                    sums[i] += term_value(slope, centre, x[i])
+            for i in range(len(rows)):
+                margins_out[rows[i]] += sums[i]
 
 
 # ---- From moments to slopes ----------------------------------------------------------------------
