@@ -22,6 +22,7 @@ from lumenboost import dask as dxgb
 from lumenboost.callback import EarlyStopping, LearningRateScheduler, TrainingCallback
 from lumenboost.core import XGBoostError
 from tests.support.big_jobs import (
+    BEYOND_XGBOOST,
     SAMPLED,
     assert_same_model,
     awkward_table,
@@ -123,6 +124,19 @@ def test_other_ways_of_growing(client, params):
     label = Y if params["objective"] == "binary:logistic" else SIGNAL
     trained = dxgb.train(client, params, matrix_of(client, X, label=label), 2)
     assert_same_model(trained["booster"], in_memory(params, X, 2, label=label))
+
+
+@pytest.mark.parametrize("options", BEYOND_XGBOOST, ids=str)
+def test_the_tree_options_that_xgboost_lacks(client, options):
+    (frame, signal), params = drifting_frame(), SAMPLED | options
+    for data, label in (X, Y), (frame, pd.Series(signal > 0)):
+        trained = dxgb.train(client, params, matrix_of(client, data, label=label), 3)
+        same_trees(trained["booster"], in_memory(params, data, 3, label=label))
+    model = dxgb.DaskXGBRegressor(n_estimators=2, **options)
+    model.client = client
+    model.fit(spread(client, X), spread(client, SIGNAL))
+    expected = in_memory(options, X, 2, label=SIGNAL).inplace_predict(X)
+    np.testing.assert_array_equal(model.predict(spread(client, X)).compute(), expected)
 
 
 def test_sparse_partitions(client):

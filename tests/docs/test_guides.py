@@ -74,6 +74,11 @@ def check_objectives(low, median, high, **_):
     assert np.all((low <= median) & (median <= high) & (low < high))
 
 
+def check_tree_options(biases, smallest, **_):
+    assert biases == [pytest.approx(-5, abs=1), pytest.approx(0, abs=1)]
+    assert smallest == 50
+
+
 def check_scale(prices, **_):
     assert np.corrcoef(prices, pl.read_parquet("sales")["price"])[0, 1] > 0.9
 
@@ -96,6 +101,7 @@ CHECKS = {
     "autoboost.md": check_autoboost,
     "data.md": check_data,
     "objectives.md": check_objectives,
+    "tree-options.md": check_tree_options,
     "scale.md": check_scale,
     "deployment.md": check_deployment,
 }

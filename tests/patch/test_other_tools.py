@@ -99,6 +99,19 @@ def test_a_patched_classifier_runs_in_onnxruntime():
     """)
 
 
+@needs("shap", "onnxmltools")
+def test_no_tool_takes_linear_leaves_for_constants():
+    run_patched("""
+        import onnxmltools, pytest, shap
+        from onnxmltools.convert.common.data_types import FloatTensorType
+        model = xgboost.XGBClassifier(n_estimators=5, linear_tree=True).fit(X, y)
+        with pytest.raises(KeyError):
+            shap.TreeExplainer(model, X[:20])
+        with pytest.raises(KeyError):
+            onnxmltools.convert_xgboost(model, initial_types=[("x", FloatTensorType([None, 4]))])
+    """)
+
+
 def test_a_tool_that_wraps_train_sees_every_fit():
     """This is how MLflow's autologging attaches itself."""
     run_patched("""

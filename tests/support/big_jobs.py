@@ -15,6 +15,13 @@ SAMPLED = {
     "seed": 3,
 }
 
+BEYOND_XGBOOST = [
+    {"linear_tree": True, "linear_lambda": 0.1},
+    {"extra_trees": True},
+    {"min_child_samples": 40, "cat_smooth": 5, "min_data_per_group": 8},
+    {"min_child_samples": 40, "cat_smooth": 5, "objective": "reg:squarederror"},
+]
+
 
 def awkward_table(n_rows=3000, seed=0):
     """Return features of every shape that matters to cuts, and a continuous target."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +60,7 @@ _GROWTH: list[dict[str, Any]] = [
     {"objective": "multi:softprob", "num_class": 3},
     {"objective": "multi:softprob", "num_class": 3, "multi_strategy": "multi_output_tree"},
     {"rate_drop": 0.5, "one_drop": True},
+    {"objective": "binary:logistic", "min_child_samples": 5, "cat_smooth": 2, "extra_trees": True},
 ]
 _GROWTH_ON_NUMBERS: list[dict[str, Any]] = [
     {"tree_method": "exact", "gamma": 0.1},
@@ -114,6 +116,7 @@ def jobs() -> Iterator[Callable[[], object]]:
         yield partial(_revisit, table)
         yield partial(_at_scale, table)
         yield partial(_from_pages, table)
+        yield partial(_with_linear_leaves, table)
     for params in ({}, {"colsample_bynode": 0.5}):
         yield partial(_fit_many_cells, params)
     yield _read_every_dtype
@@ -187,16 +190,27 @@ def _from_pages(table: _Table) -> None:
         train(params, matrix, 2).predict(matrix)
 
 
+def _with_linear_leaves(table: _Table) -> None:
+    params, dense = {"linear_tree": True, "verbosity": 0}, table.values()
+    with TemporaryDirectory() as folder:
+        train(params, DMatrix(_OneBatch(table, folder)), 1)
+    booster = train(params, table.matrix(), 2, evals=[(table.matrix(), "t")], verbose_eval=False)
+    for features in (dense, dense[:1], np.asfortranarray(dense), csr_matrix(dense)):
+        booster.inplace_predict(features)
+    train(params, DMatrix(np.asfortranarray(dense), _labels()), 1)
+
+
 def _fit_many_cells(params: dict[str, Any]) -> None:
     """A sparse table of very many bins numbers them in four bytes, not two."""
     table = _Table(is_sparse=True, has_categories=False, n_empty_columns=1 << 16)
     for matrix in (table.matrix(), ExtMemQuantileDMatrix(_OneBatch(table))):
         train(params, matrix, 1)
+    train({"linear_tree": True}, table.matrix(), 1)
 
 
 class _OneBatch(DataIter):
-    def __init__(self, table: _Table) -> None:
-        super().__init__()
+    def __init__(self, table: _Table, folder: str | None = None) -> None:
+        super().__init__(cache_prefix=folder)
         self._table, self._is_spent = table, False
 
     def reset(self) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -248,16 +249,18 @@ def test_constant_and_linear_rounds_mix():
 )
 def test_damaged_terms_are_refused(key, value, message):
     document = json.loads(train(*make_table(6), 1, max_depth=2).save_raw("json"))
-    document["learner"]["gradient_booster"]["model"]["trees"][0][key][-1] = value
+    document["learner"]["gradient_booster"]["linear_leaves_v1"]["trees"][0][key][-1] = value
     with pytest.raises(XGBoostError, match=message):
         xgb.Booster(model_file=bytearray(json.dumps(document).encode()))
 
 
-def test_terms_are_not_dropped_in_silence_under_another_name():
-    document = json.loads(train(*make_table(6), 2).save_raw("json"))
-    document["learner"]["gradient_booster"]["name"] = "gbtree"
-    with pytest.raises(XGBoostError, match="have linear leaves"):
-        xgb.Booster(model_file=bytearray(json.dumps(document).encode()))
+def test_the_first_format_still_loads():
+    """The file has a categorical split, gaps, vector leaves and DART's weights."""
+    folder = Path(__file__).parents[1] / "model" / "fixtures"
+    stored = json.loads((folder / "linear-leaves-1.expected.json").read_text())
+    booster = xgb.Booster(model_file=folder / "linear-leaves-1.json")
+    found = booster.inplace_predict(np.array(stored["rows"], float))
+    np.testing.assert_array_equal(found, np.float32(stored["predictions"]))
 
 
 def test_dumps_and_the_table_show_the_slopes():

@@ -16,8 +16,10 @@ EXTRAS_VERSION = 1
 # Of AutoBoost's entry there. Version 2 is written only for a model with an `Intercept`.
 AUTO_VERSION = 2
 
-# The booster's name if any leaf is linear. XGBoost and our earlier releases refuse and quote it.
+# A forest with linear leaves must not be taken for its constants. XGBoost and our earlier releases
+# refuse and quote this name. Tools that skip the name miss their "model", which lies under the key.
 LINEAR_LEAVES_BOOSTER = "gbtree with linear leaves (only lumenboost reads these)"
+LINEAR_LEAVES_KEY = "linear_leaves_v1"
 
 UNSET_COUNT = "4294967295"  # how XGBoost writes the default lambdarank_num_pair_per_sample
 OBJECTIVE_STATE = ("ti+", "tj-")

@@ -23,6 +23,7 @@ from lumenboost._model.layout import (
     EXTRAS_VERSION,
     LAST_WITH_UNSORTED_QUANTILES,
     LINEAR_LEAVES_BOOSTER,
+    LINEAR_LEAVES_KEY,
     OBJECTIVE_STATE,
     XGBOOST_VERSION,
 )
@@ -207,8 +208,10 @@ def _booster(
         return _linear(section.child("model"), n_features, n_outputs), ()
     if name not in ("gbtree", "dart", LINEAR_LEAVES_BOOSTER):
         raise section.fault("name", f"is {name!r:.40}, not gbtree, dart or gblinear")
-    fields = (section.child("gbtree") if name == "dart" else section).child("model")
-    forest = _forest(fields, n_features, n_outputs, name == LINEAR_LEAVES_BOOSTER)
+    is_linear = name == LINEAR_LEAVES_BOOSTER
+    gbtree = section.child("gbtree") if name == "dart" else section
+    fields = gbtree.child(LINEAR_LEAVES_KEY if is_linear else "model")
+    forest = _forest(fields, n_features, n_outputs, is_linear)
     # DART's weights lie beside the trees up to XGBoost 3.3, and among them from 3.4.
     holder = fields if "weight_drop" in fields else section
     if name == "dart" or "weight_drop" in holder:
@@ -232,8 +235,6 @@ def _forest(fields: Section, n_features: int, n_outputs: int, is_linear: bool) -
     trees = read_trees(sections, n_features, n_outputs)
     if is_linear:
         trees = [read_terms(*pair, n_features) for pair in zip(sections, trees, strict=True)]
-    elif trees and "linear_slope" in sections[-1]:
-        raise fields.fault("trees", "have linear leaves, which the booster's name denies")
     for index, (tree, output) in enumerate(zip(trees, outputs, strict=True)):
         if not 0 <= output <= n_outputs - tree.values.shape[1]:
             problem = f"gives tree {index} output {output}, out of range for {n_outputs} outputs"

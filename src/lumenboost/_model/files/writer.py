@@ -20,6 +20,7 @@ from lumenboost._model.layout import (
     EXTRAS_VERSION,
     LAST_WITH_UNSORTED_QUANTILES,
     LINEAR_LEAVES_BOOSTER,
+    LINEAR_LEAVES_KEY,
     OBJECTIVE_STATE,
     XGBOOST_VERSION,
     float_text,
@@ -133,7 +134,7 @@ def _forest(forest: Forest, schema: Schema, needs_3_1: bool) -> dict[str, Any]:
         for own, tree in zip(trees, forest.trees, strict=True):
             own |= write_terms(tree)
         weights = {} if forest.tree_weights is None else {"weight_drop": forest.tree_weights}
-        return {"model": fields | weights, "name": LINEAR_LEAVES_BOOSTER}
+        return {LINEAR_LEAVES_KEY: fields | weights, "name": LINEAR_LEAVES_BOOSTER}
     gbtree = {"model": fields, "name": "gbtree"}
     if forest.tree_weights is None:
         return gbtree
