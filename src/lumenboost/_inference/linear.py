@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from lumenboost._data.tables.features import Features, SparseRows
+from lumenboost._data.tables.features import Features, SparseRows, compress
 from lumenboost._inference.rows import RowLoop, Rows, by_layout, check_shapes, task_rows
 from lumenboost._model.model import LinearModel
 from lumenboost._runtime import inline_kernel, kernel
-from lumenboost._types import Floats
+from lumenboost._types import Doubles, Floats
 
 _ROWS_PER_TASK = 256
 _CYCLES_PER_TERM = 3
@@ -23,6 +23,14 @@ def write_linear_terms(
 ) -> None:
     """Write value × weight into [n_rows, n_outputs, n_features or more], which holds zeros."""
     _run(_write_terms, model, features, terms_out, n_threads)
+
+
+def sum_linear_terms(model: LinearModel, features: Features, row_weights: Doubles) -> Doubles:
+    """Return the weighted sum over rows of value × weight: [n_outputs, n_features]."""
+    starts, columns, values = compress(features)
+    weighted = np.repeat(row_weights, np.diff(starts)) * values
+    sums = np.bincount(columns, weighted, len(model.weights))
+    return np.where(model.weights.T == 0, 0, sums) * model.weights.T
 
 
 def _run(

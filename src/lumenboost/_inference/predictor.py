@@ -7,7 +7,7 @@ import math
 import operator
 from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,9 @@ from lumenboost._objectives.links import LOG
 from lumenboost._params import Params
 from lumenboost._runtime import resolve_threads
 from lumenboost._types import Floats, Longs
+
+if TYPE_CHECKING:
+    from lumenboost._inference.shap import Background
 
 _ROWS_EXAMINED = 256  # for signs that data is read otherwise than in training
 _CSR = ("csr_matrix", "csr_array")
@@ -194,6 +197,28 @@ class Predictor:
         bias = self._with_intercept(values[..., -1:])
         effects = credit_to_sources(values[..., :-1].astype(bias.dtype), self.derived)
         return np.concatenate([effects, bias], axis=-1)
+
+    def background(self, rows: Rows, weights: Floats | None = None) -> "Background":
+        """Digest a table for `contributions_against`. Its base margins play no part."""
+        from lumenboost._inference.shap import Background
+
+        self._require_first_round()
+        model, n_rows = self.model, rows.features.n_rows
+        shares = np.ones(n_rows) if weights is None else weights.astype(np.float64)
+        if not shares.any():
+            problem = "every row has a weight of 0" if n_rows else "it has no rows"
+            raise XGBoostError(f"There is nothing to compare with: {problem}.")
+        shares /= shares.sum()
+        sources = np.array([*range(self.schema.n_features), *(c.column for c in self.derived)])
+        arguments = self.derive(rows), shares, sources, model.n_outputs, self.rounds
+        return Background(model.booster, *arguments, self.n_threads)
+
+    def contributions_against(self, background: "Background", rows: Rows) -> np.ndarray:
+        """Return interventional SHAP values, in the form of `contributions`."""
+        start = self._starting_margins(rows.base_margin, rows.features.n_rows)
+        values = background.contributions(self.derive(rows), start)
+        bias = self._with_intercept(values[..., -1:])
+        return values if self.intercept is None else np.concatenate([values[..., :-1], bias], -1)
 
     def leaves(self, rows: Rows) -> Floats:
         """Return the id of the leaf that each row reaches in each tree: [n_rows, n_trees]."""
