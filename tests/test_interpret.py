@@ -58,8 +58,6 @@ def test_frames_are_read_as_predict_reads_them():
 
 
 def test_what_cannot_be_done_is_refused(booster):
-    with pytest.raises(NotImplementedError, match="X_background"):
-        shap_values(booster, X, X_background=X)
     with pytest.raises(ValueError, match="missing"):
         shap_values(booster, lumenboost.DMatrix(X), missing=0)
     with pytest.raises(TypeError, match=r"`model` must be .* got builtins\.str"):

@@ -5,7 +5,13 @@ from math import comb
 import numpy as np
 import pytest
 
-from lumenboost._inference import shap, shap_background, shap_interventional
+from lumenboost._inference import (
+    leaf_patterns,
+    shap,
+    shap_background,
+    shap_effects,
+    shap_interventional,
+)
 from lumenboost._model.forest import Forest
 from lumenboost._model.model import LinearModel
 from lumenboost._model.tree import NO_CHILD
@@ -82,10 +88,9 @@ def by_pairs(tree, table, background):
     return values / len(background)
 
 
-@pytest.fixture(params=["subsets where cheaper", "comparing only"])
+@pytest.fixture(params=[0, np.inf], ids=["pairs", "subsets"])
 def either_method(request, monkeypatch):
-    if request.param == "comparing only":
-        monkeypatch.setattr(shap_interventional, "_MOST_SUBSET_LANES", 0)
+    monkeypatch.setattr(shap_effects, "_SUBSETS_PER_PATTERN", request.param)
 
 
 @pytest.mark.usefixtures("either_method")
@@ -101,10 +106,10 @@ def test_values_are_shapleys(n_background, layout):
     np.testing.assert_allclose(found, expected, **TOLERANCE)
 
 
+@pytest.mark.usefixtures("either_method")
 @pytest.mark.parametrize("n_features", [7, 8, 9, 15, 16, 17, 33, 70])
-def test_paths_of_many_features(n_features, monkeypatch):
+def test_paths_of_many_features(n_features):
     """Around each width at which a pattern, or the sums of a subset, take more room."""
-    monkeypatch.setattr(shap_interventional, "_PATTERNS_EXPECTED", np.inf)
     rng = np.random.default_rng(n_features)
     tree = chain(rng, n_features + 9, n_features)
     table, background = (random_table(rng, n, n_features, missing=0.85) for n in (12, 40))
@@ -161,11 +166,12 @@ def test_leaves_may_be_taken_a_few_at_a_time(monkeypatch):
     expected = explain(forest, table, background, 2)
     monkeypatch.setattr(shap_background, "_BATCH_BYTES", 10_000)
     monkeypatch.setattr(shap_background, "_KEPT_BYTES", 0)
-    monkeypatch.setattr(shap_background, "SCRATCH_BYTES", 0)
+    monkeypatch.setattr(leaf_patterns, "_SCRATCH_VECTORS", 0)
     monkeypatch.setattr(shap_interventional, "CYCLES_PER_CALL", 100)
     np.testing.assert_allclose(explain(forest, table, background, 2), expected, **TOLERANCE)
 
 
+@pytest.mark.usefixtures("either_method")
 def test_threads_and_neighbouring_rows_change_no_bit():
     rng = np.random.default_rng(1)
     forest = forest_of([*mixed_forest(rng).trees, chain(rng, 25, 20)])

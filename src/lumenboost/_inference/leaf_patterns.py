@@ -7,26 +7,37 @@ the path at any split on that player, and its *pattern* has a bit for each lane 
     path      age < 60  →  debt ≥ 5  →  age ≥ 30        age 20, debt 9:   01
     lane         0            1            0            age 70, debt 2:   11
 
-A pattern takes as many 16-bit *words* as its lanes need. Only the patterns that occur are kept, so
-memory follows the rows and never 2^depth.
+A pattern is written with lane 0 last, and takes as many 16-bit *words* as its lanes need. Only the
+patterns that occur are kept, so memory follows the rows and never 2^depth.
 """
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lumenboost._inference.packing import PackedTrees, value_index
-from lumenboost._inference.row_sets import BLOCK_ROWS, GROUPS, SplitSets
+from lumenboost._inference.row_sets import BLOCK_ROWS, GROUPS, SetIndex, SplitSets
 from lumenboost._runtime import Struct, inline_kernel, kernel, loop_kernel
 from lumenboost._runtime.intrinsics import fill_zero
-from lumenboost._runtime.vectors import LANES, WORDS, broadcast, load, store, view_as
+from lumenboost._runtime.vectors import (
+    LANES,
+    WORDS,
+    broadcast,
+    choose,
+    load,
+    stack_array,
+    store,
+    view_as,
+)
 from lumenboost._types import Floats, Ints, Longs, Record, Records
 
 Words: TypeAlias = NDArray[np.uint16]
 
 NO_PARENT = -1
-_LOW_BIT_OF_EACH_WORD = 0x0001_0001_0001_0001
+MOST_BLOCKS = 8  # of rows that meet a leaf together
+MOST_ROWS = MOST_BLOCKS * BLOCK_ROWS
+_SCRATCH_VECTORS = 1 << 19  # 32 MiB for each thread, unless a single block needs more
 _HASH_FACTOR = 0x2545_F491_4F6C_DD1D
 
 # The step that leads to a node from its parent.
@@ -103,7 +114,13 @@ def _choose_lane(step_out: Record, steps: Records) -> None:
     step_out.n_lanes = max(n_lanes, step_out.lane + 1)
 
 
-def count_words(n_lanes: int | Longs) -> int | Longs:
+def rows_that_fit(index: SetIndex, vectors_per_row: int) -> int:
+    """Return how many rows, in whole blocks, may meet a leaf together. No result depends on it."""
+    n_blocks = _SCRATCH_VECTORS // (index.n_sets + vectors_per_row * BLOCK_ROWS)
+    return min(max(n_blocks, 1), MOST_BLOCKS) * BLOCK_ROWS
+
+
+def count_words(n_lanes: Any) -> Any:
     return (n_lanes + LANES - 1) // LANES
 
 
@@ -111,61 +128,45 @@ words_of = inline_kernel(count_words)  # in a kernel
 
 
 @inline_kernel
-def most_patterns(n_lanes: int, n_rows: int) -> int:
-    return min(1 << min(n_lanes, 62), n_rows)
+def count_blocks(n_rows: int) -> int:
+    return (n_rows + BLOCK_ROWS - 1) // BLOCK_ROWS
 
 
-@inline_kernel
-def count_buckets(n_patterns: int) -> int:
-    """Return the power of two that leaves a hash table at least half empty."""
-    n_buckets = 2
-    while n_buckets < 2 * n_patterns:
-        n_buckets *= 2
-    return n_buckets
-
-
-@kernel
+@loop_kernel
 def find_patterns(
-    steps: Records, leaf: Record, sets: Longs, n_rows: int, failing: Longs, patterns_out: Words
+    steps: Records, leaf: Record, sets: Longs, n_rows: int, failing_out: Longs, patterns_out: Ints
 ) -> None:
-    """Fill [n_blocks, n_words, BLOCK_ROWS] from the sets of each block. `pattern_at` reads it.
-
-    `failing` is scratch, with room for a set of rows for each lane.
-    """
-    n_words, out = words_of(leaf.n_lanes), view_as(patterns_out, np.int64)
-    for block in range((n_rows + BLOCK_ROWS - 1) // BLOCK_ROWS):
-        fill_zero(failing[: leaf.n_lanes * WORDS])
-        step, own = steps[leaf.node], sets[block]
-        while step.parent != NO_PARENT:
-            right = load(own, step.present * WORDS) | load(own, step.missing * WORDS)
-            turning_off = right ^ -step.goes_right
-            store(failing, step.lane * WORDS, load(failing, step.lane * WORDS) | turning_off)
-            step = steps[step.parent]
-        for word in range(n_words):
-            lanes = failing[word * LANES * WORDS : leaf.n_lanes * WORDS][: LANES * WORDS]
-            for bit in range(min(LANES, n_rows - block * BLOCK_ROWS)):
-                first = ((block * n_words + word) * LANES + bit) * WORDS
-                store(out, first, _transposed(lanes, bit))
+    """Fill [n_words, n_rows] patterns and, for each block, the set of rows that fail each lane."""
+    places = stack_array(LANES, np.int32)
+    for place in range(LANES):
+        places[place] = place
+    for block in range(count_blocks(n_rows)):
+        failing = failing_out[block][: leaf.n_lanes * WORDS]
+        _find_failing(steps, leaf.node, sets[block], failing)
+        bits, start = view_as(failing, np.uint16), block * BLOCK_ROWS
+        for word in range(words_of(leaf.n_lanes)):
+            for group in range(min(GROUPS, (n_rows - start + LANES - 1) // LANES)):
+                words = broadcast(np.int32(0))
+                for lane in range(min(leaf.n_lanes, (word + 1) * LANES) - 1, word * LANES - 1, -1):
+                    own = broadcast(np.int32(bits[lane * GROUPS + group])) >> load(places, 0)
+                    words = words << 1 | own & 1
+                store(patterns_out[word], start + group * LANES, words)
 
 
 @inline_kernel
-def _transposed(lanes: Longs, bit: int) -> Longs:
-    """Return a word for every sixteenth row from `bit` on, with that row's bit of each set."""
-    words = broadcast(0)
-    for lane in range(len(lanes) // WORDS):
-        words |= ((load(lanes, lane * WORDS) >> bit) & _LOW_BIT_OF_EACH_WORD) << lane
-    return words
-
-
-@inline_kernel
-def pattern_at(patterns: Words, n_words: int, row: int, word: int) -> int:
-    block, bit = row // BLOCK_ROWS, row % BLOCK_ROWS
-    return patterns[(block * n_words + word) * BLOCK_ROWS + bit % LANES * GROUPS + bit // LANES]
+def _find_failing(steps: Records, node: int, sets: Longs, failing_out: Longs) -> None:
+    fill_zero(failing_out)
+    step = steps[node]
+    while step.parent != NO_PARENT:
+        right = load(sets, step.present * WORDS) | load(sets, step.missing * WORDS)
+        turning_off, first = right ^ -step.goes_right, step.lane * WORDS
+        store(failing_out, first, load(failing_out, first) | turning_off)
+        step = steps[step.parent]
 
 
 @loop_kernel
 def number_patterns(
-    patterns: Words,
+    patterns: Ints,
     n_lanes: int,
     n_known: int,
     known_out: Words,
@@ -176,39 +177,45 @@ def number_patterns(
 
     The list is [n_patterns, n_words]. Its hash table holds 1 + each place, and 0 where empty.
     """
-    if n_lanes <= LANES:  # with a constant count, the loops over words vanish
-        return _number(patterns, 1, n_lanes, n_known, known_out, buckets_out, numbers_out)
-    n_words = words_of(n_lanes)
-    return _number(patterns, n_words, n_lanes, n_known, known_out, buckets_out, numbers_out)
+    if n_lanes > LANES or 1 << n_lanes > len(buckets_out):
+        n_words = words_of(n_lanes)
+        if n_words == 1:  # with a constant count, the loops over words vanish
+            return _number_by_hash(patterns, 1, n_known, known_out, buckets_out, numbers_out)
+        return _number_by_hash(patterns, n_words, n_known, known_out, buckets_out, numbers_out)
+    for row in range(len(numbers_out)):  # every pattern has a bucket to itself
+        pattern = patterns[0, row]
+        is_new = buckets_out[pattern] == 0
+        n_known += is_new
+        number = choose(is_new, n_known, buckets_out[pattern]) - 1
+        buckets_out[pattern], known_out[number], numbers_out[row] = number + 1, pattern, number
+    return n_known
 
 
 @inline_kernel
-def _number(
-    patterns: Words,
+def _number_by_hash(
+    patterns: Ints,
     n_words: int,
-    n_lanes: int,
     n_known: int,
     known_out: Words,
     buckets_out: Ints,
     numbers_out: Ints,
 ) -> int:
     mask = len(buckets_out) - 1
-    is_own_hash = n_words == 1 and 1 << n_lanes <= len(buckets_out)
     for row in range(len(numbers_out)):
         mixed = 0
         for word in range(n_words):
-            mixed = (mixed + pattern_at(patterns, n_words, row, word)) * _HASH_FACTOR
-        bucket = pattern_at(patterns, 1, row, 0) if is_own_hash else (mixed >> 32) & mask
+            mixed = (mixed + patterns[word, row]) * _HASH_FACTOR
+        bucket = mixed >> 32 & mask
         while buckets_out[bucket]:
             first, difference = (buckets_out[bucket] - 1) * n_words, 0
             for word in range(n_words):
-                difference |= known_out[first + word] ^ pattern_at(patterns, n_words, row, word)
+                difference |= known_out[first + word] ^ patterns[word, row]
             if not difference:
                 break
             bucket = (bucket + 1) & mask
         if not buckets_out[bucket]:
             for word in range(n_words):
-                known_out[n_known * n_words + word] = pattern_at(patterns, n_words, row, word)
+                known_out[n_known * n_words + word] = patterns[word, row]
             n_known += 1
             buckets_out[bucket] = n_known
         numbers_out[row] = buckets_out[bucket] - 1

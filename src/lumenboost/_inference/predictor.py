@@ -51,14 +51,16 @@ class Rows(NamedTuple):
 
     features: Features
     base_margin: Floats | None = None  # [n_outputs, n_rows]
+    weights: Floats | None = None  # which count only in a background
 
     def take(self, rows: Longs) -> "Rows":
-        features, base_margin = self
+        features, base_margin, weights = self
         if isinstance(features, SparseFeatures):
             features = select_rows(features, rows)
         else:
             features = ArrayFeatures(dense_rows(features)[rows])
-        return Rows(features, None if base_margin is None else base_margin[:, rows])
+        base_margin = None if base_margin is None else base_margin[:, rows]
+        return Rows(features, base_margin, None if weights is None else weights[rows])
 
 
 class Predictor:
@@ -97,9 +99,10 @@ class Predictor:
     def align(
         self, data: Any, missing: float = math.nan, by_name: bool = True, base_margin: Any = None
     ) -> Rows:
-        """Read any table. A `Dataset` brings its own `missing` and `base_margin`."""
+        """Read any table. A `Dataset` brings its own `missing`, `base_margin` and weights."""
         if isinstance(data, Dataset):
-            rows = Rows(data.features_for(self.schema, by_name), data.targets.base_margin)
+            features, targets = data.features_for(self.schema, by_name), data.targets
+            rows = Rows(features, targets.base_margin, targets.row_weights())
             missing, is_sparse = data.missing, data.was_sparse
         else:
             features, _ = adapt(data, missing, self.schema, by_name, self.n_threads)
@@ -198,13 +201,12 @@ class Predictor:
         effects = credit_to_sources(values[..., :-1].astype(bias.dtype), self.derived)
         return np.concatenate([effects, bias], axis=-1)
 
-    def background(self, rows: Rows, weights: Floats | None = None) -> "Background":
-        """Digest a table for `contributions_against`. Its base margins play no part."""
+    def background(self, rows: Rows) -> "Background":
+        """Digest a table for `shap_values`. Its base margins play no part."""
         from lumenboost._inference.shap import Background
 
-        self._require_first_round()
         model, n_rows = self.model, rows.features.n_rows
-        shares = np.ones(n_rows) if weights is None else weights.astype(np.float64)
+        shares = np.ones(n_rows) if rows.weights is None else rows.weights.astype(np.float64)
         if not shares.any():
             problem = "every row has a weight of 0" if n_rows else "it has no rows"
             raise XGBoostError(f"There is nothing to compare with: {problem}.")
@@ -213,8 +215,11 @@ class Predictor:
         arguments = self.derive(rows), shares, sources, model.n_outputs, self.rounds
         return Background(model.booster, *arguments, self.n_threads)
 
-    def contributions_against(self, background: "Background", rows: Rows) -> np.ndarray:
-        """Return interventional SHAP values, in the form of `contributions`."""
+    def shap_values(self, rows: Rows, background: "Background | None") -> np.ndarray:
+        """Return `contributions` or, given a background, interventional values in their form."""
+        if background is None:
+            return self.contributions(rows)
+        self._require_first_round()
         start = self._starting_margins(rows.base_margin, rows.features.n_rows)
         values = background.contributions(self.derive(rows), start)
         bias = self._with_intercept(values[..., -1:])

@@ -17,16 +17,15 @@ from lumenboost._inference.leaf_patterns import (
     count_words,
     find_patterns,
     number_patterns,
+    rows_that_fit,
 )
 from lumenboost._inference.row_sets import BLOCK_ROWS, SetIndex, fill_sets
 from lumenboost._inference.rows import RowLoop, Rows, task_rows
 from lumenboost._runtime import Struct, get_team, parallel
 from lumenboost._runtime.arrays import aligned_zeros, per_thread
-from lumenboost._runtime.vectors import VECTOR_BYTES, WORDS
+from lumenboost._runtime.vectors import WORDS
 from lumenboost._types import Doubles, Ints, Longs, Records
 
-MOST_BLOCKS = 8  # of rows that meet a leaf together
-SCRATCH_BYTES = 1 << 25  # for each thread, unless a single block needs more
 _BATCH_BYTES, _KEPT_BYTES = 1 << 25, 1 << 28
 _LEAST_LEAF_BYTES = 1 << 10  # so that a batch has few enough leaves for Ctrl-C to be seen
 _LEAVES_PER_TASK = 32
@@ -53,7 +52,7 @@ class _Scratch(NamedTuple):
     """Each array has a row for every thread."""
 
     failing: Longs
-    patterns: Words
+    patterns: Ints
     numbers: Ints
 
 
@@ -75,7 +74,9 @@ class Tallies:
 
     def _tally(self, batch: slice) -> Tally:
         leaves, features, n_threads = self.paths.leaves[batch], self._features, self._n_threads
-        capacities = n_patterns, n_words, n_buckets = _capacities(leaves["n_lanes"], features.n_rows)
+        capacities = n_patterns, n_words, n_buckets = _capacities(
+            leaves["n_lanes"], features.n_rows
+        )
         lists = np.zeros(len(leaves), _LIST)
         lists["n_buckets"] = n_buckets
         for name, sizes in zip(("weight", "word", "bucket"), capacities, strict=True):
@@ -84,12 +85,12 @@ class Tallies:
         tally = Tally(leaves=leaves, lists=lists, patterns=patterns, weights=weights)
         buckets = np.zeros(n_buckets.sum(), np.int32)
 
-        n_blocks = np.clip(SCRATCH_BYTES // (self.index.n_sets * VECTOR_BYTES), 1, MOST_BLOCKS)
-        step, n_lanes = int(n_blocks) * BLOCK_ROWS, int(leaves["n_lanes"].max())
+        step, n_lanes = rows_that_fit(self.index, 0), int(leaves["n_lanes"].max())
+        n_blocks = step // BLOCK_ROWS
         sets = aligned_zeros((n_blocks, self.index.n_sets * WORDS), np.int64)
         space = _Scratch(
-            per_thread(n_threads, n_lanes * WORDS, np.int64),
-            per_thread(n_threads, count_words(n_lanes) * step, np.uint16),
+            aligned_zeros((n_threads, n_blocks, n_lanes * WORDS), np.int64),
+            aligned_zeros((n_threads, count_words(n_lanes), step), np.int32),
             per_thread(n_threads, step, np.int32),
         )
         team, n_tasks = get_team(n_threads), -(-len(leaves) // _LEAVES_PER_TASK)
@@ -102,7 +103,7 @@ class Tallies:
 
 
 def split_by_cost(costs: np.ndarray, limit: float) -> list[slice]:
-    """Cut items into consecutive runs, none of which passes the limit by more than its last item."""
+    """Cut items into consecutive runs, which pass the limit by at most their last item."""
     starts = np.flatnonzero(np.diff((np.cumsum(costs) - costs) // limit, prepend=-1))
     return [slice(*ends) for ends in pairwise([*starts.tolist(), len(costs)])]
 
