@@ -13,6 +13,7 @@ from sklearn import metrics
 import lumenboost
 from lumenboost.cli._saved_model import SavedModel
 from lumenboost.cli._tables import table
+from lumenboost.interpret import reasons
 from tests.support import houses
 
 FEATURES = houses.NAMES[1:-1]
@@ -284,6 +285,64 @@ def test_reasons_are_for_the_predicted_class_or_the_one_asked_for(shell, n_class
         margins.append((rows["base"] + rows["effect_1"] + rows["other_effects"]).to_numpy())
     odds = np.exp(np.array(margins) / (2 if n_classes == 2 else 1))
     np.testing.assert_allclose(odds[0] / odds.sum(axis=0), rows["probability_high"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("direction", ["up", "down"])
+@pytest.mark.parametrize("background", ["", "--background t.csv"])
+def test_reasons_in_one_direction_are_those_of_python(shell, direction, background):
+    bands = with_bands().filter(pl.col("price") != "mid")
+    shell.write("t.csv", bands)
+    shell.run("train t.csv -t price --id ref -o m.json -n 5")
+    booster, features = lumenboost.Booster(model_file=shell.folder / "m.json"), bands[FEATURES]
+    options = {"top": 2, "of": "high", "X_background": features if background else None}
+    expected = reasons(booster, features, direction=direction, **options)
+    is_reason = expected.features != None  # noqa: E711
+    assert is_reason.any() and not is_reason.all()
+    command = f"explain m.json t.csv --top 2 --of high --direction {direction} {background}"
+    rows = shell.run(command).table()
+    for rank in (1, 2):
+        assert rows[f"feature_{rank}"].to_list() == expected.features[:, rank - 1].tolist()
+        empty = rows.filter(~is_reason[:, rank - 1])
+        assert empty[f"value_{rank}"].is_null().all() and empty[f"effect_{rank}"].is_null().all()
+    effects = pl.col("effect_1", "effect_2").cast(pl.Float64)
+    total = rows.select(pl.sum_horizontal("base", effects, "other_effects")).to_series()
+    np.testing.assert_allclose(1 / (1 + np.exp(-total)), rows["probability_high"], rtol=1e-5)
+    listed = [row["reasons"] for row in shell.run(f"{command} --json").json()]
+    names = [[name for name in row if name] for row in expected.features]
+    assert [[reason["feature"] for reason in row] for row in listed] == names
+
+
+def test_a_background_needs_no_ids_and_its_weights_count(shell):
+    weighted = houses.frame().with_columns(count=pl.int_range(60) % 3)
+    shell.write("t.csv", weighted)
+    shell.run("train t.csv -t price --id ref --weight count -o m.json -n 5")
+    shell.write("b.csv", weighted[:20].drop("ref", "price"))
+    rows = shell.run("explain m.json t.csv --id ref --background b.csv").table()
+    mean = np.average(rows["prediction"][:20], weights=weighted["count"][:20])
+    np.testing.assert_allclose(rows["base"], mean, rtol=1e-5)
+    shell.write("b.csv", weighted[:20].drop("count"))
+    result = shell.run("explain m.json t.csv --background b.csv")
+    assert "count alike" in result.err
+    np.testing.assert_allclose(result.table()["base"], rows["prediction"][:20].mean(), rtol=1e-5)
+    for weight, message in (
+        (-1, "a weight must be"),
+        (None, "a weight must be"),
+        (0, "weight of 0"),
+    ):
+        shell.write("b.csv", weighted.with_columns(count=weight))
+        shell.fails("explain m.json t.csv --background b.csv", 3, "b.csv", message)
+
+
+def test_mistakes_in_asking_for_reasons(shell):
+    command = "explain model.json houses.csv"
+    shell.fails(f"{command} --direction left", 2, "'up', 'down'")
+    shell.fails(f"{command} --background absent.csv", 3, "absent.csv")
+    shell.fails("explain model.json - --background -", 2, "both be standard input")
+    shell.write("b.csv", houses.frame().drop(FEATURES[0]))
+    shell.fails(f"{command} --background b.csv", 3, "b.csv lacks", FEATURES[0])
+    shell.fails(f"{command} --background b.csv --output b.csv", 2, "would overwrite")
+    shell.write("b.csv", houses.frame()[:0])
+    shell.fails(f"{command} --background b.csv", 3, "b.csv")
 
 
 def test_inspect(shell):

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from lumenboost._errors import XGBoostError
+from lumenboost._inference.reasons import Direction
 from lumenboost._version import __version__
 from lumenboost.cli import _console
 from lumenboost.cli._console import console, say
@@ -35,7 +36,7 @@ from lumenboost.cli._options import (
     with_flag_groups,
 )
 from lumenboost.cli._parameters import given_parameters, list_parameters
-from lumenboost.cli._read_options import ReadOptions
+from lumenboost.cli._read_options import ReadOptions, one_of
 
 app = typer.Typer(
     help="Gradient-boosted trees, from a spreadsheet to predictions. Try: lumenboost demo",
@@ -190,6 +191,18 @@ def explain(
         str | None,
         typer.Option(metavar="CLASS", help="The class to explain, or the output counted from 1."),
     ] = None,
+    direction: Annotated[
+        Direction | None,
+        typer.Option(
+            metavar="up|down",
+            parser=one_of(Direction),
+            help="Give only the reasons that raised, or that lowered, what is explained.",
+        ),
+    ] = None,
+    background: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Explain how each row differs from this table's rows."),
+    ] = None,
     output: RowsOutput = None,
     formula_guard: FormulaGuard = True,
     as_json: AsJson = False,
@@ -198,12 +211,14 @@ def explain(
     """Give the reasons for each row's prediction (exact SHAP values), as CSV.
 
     lumenboost explain model.json new.csv --top 5
+
+    lumenboost explain loans.json refused.csv --of default --direction up --background approved.csv
     """
     from lumenboost.cli._apply import Explainer, run_explain
     from lumenboost.cli._saved_model import SavedModel
 
-    explainer = Explainer(SavedModel.load(model, nthread), top, of)
-    run_explain(explainer, file, reading, columns, output, as_json, formula_guard)
+    explainer = Explainer(SavedModel.load(model, nthread), top, of, direction)
+    run_explain(explainer, file, background, reading, columns, output, as_json, formula_guard)
 
 
 @_command

@@ -2,21 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
 from lumenboost._errors import did_you_mean
+from lumenboost._inference.reasons import Direction, Ranking, rank_reasons, values_of
 from lumenboost._types import Floats, Longs
 from lumenboost.cli._console import counted, listed, note, say, show_json
-from lumenboost.cli._failures import UsageError
-from lumenboost.cli._model_table import Rows, open_rows, read_examples
+from lumenboost.cli._failures import DataError, UsageError, blame
+from lumenboost.cli._model_table import Rows, open_rows, read_background, read_examples
 from lumenboost.cli._options import RowColumns, TargetColumns
 from lumenboost.cli._output import beside_ids, check_destination, write_rows
 from lumenboost.cli._read_options import ReadOptions
 from lumenboost.cli._saved_model import SavedModel
 from lumenboost.cli._scores import describe_baseline, score, scores_as_json, show_scores
+
+if TYPE_CHECKING:
+    from lumenboost._inference.shap import Background
 
 
 def run_predict(
@@ -58,9 +62,10 @@ _VALUES_AT_ONCE = 500_000
 class Explainer:
     """Splits each row's margin into a base, its largest effects, and the rest of them."""
 
-    def __init__(self, model: SavedModel, top: int, of: str | None) -> None:
-        self.model = model
-        self._top = min(top or model.schema.n_features, model.schema.n_features)
+    def __init__(
+        self, model: SavedModel, top: int, of: str | None, direction: Direction | None
+    ) -> None:
+        self.model, self._top, self._direction = model, top, direction
         self._output = None if of is None else self._find_output(of)
 
     def _find_output(self, wanted: str) -> int:
@@ -71,54 +76,48 @@ class Explainer:
         advice = did_you_mean(wanted, names) or f" It has {listed(names, 12)}."
         raise UsageError(f"--of: the model has no class or output {wanted!r}.{advice}")
 
-    def explain(self, rows: Rows, nested: bool) -> Iterator[pl.DataFrame]:
-        width = self.model.n_outputs * (self.model.schema.n_features + 1)
+    def explain(
+        self, rows: Rows, background: "Background | None", nested: bool
+    ) -> Iterator[pl.DataFrame]:
+        model, has_classes = self.model, self.model.classes is not None
+        width = model.n_outputs * (model.schema.n_features + 1)
         for part in rows.in_parts(max(1, _VALUES_AT_ONCE // width)):
-            predictor, aligned = self.model.predictor, self.model.rows(part.features)
-            predictions = self.model.answers(predictor.margins(aligned))
-            outputs, effects = self._effects(predictor.contributions(aligned), predictions)
-            columns = _prediction_columns(self.model, predictions)
-            if len(self.model.output_names) > 1:
-                columns.append(pl.Series("explained", self.model.output_names).gather(outputs))
-            columns += self._reason_columns(part.features, effects, nested)
+            predictor, aligned = model.predictor, model.rows(part.features)
+            predictions = model.answers(predictor.margins(aligned))
+            outputs = np.full(len(part), self._output or 0)
+            if has_classes and self._output is None:
+                outputs = predictor.class_codes(predictions)
+            values = values_of(predictor.shap_values(aligned, background), outputs, has_classes)
+            ranking = rank_reasons(values, self._top, self._direction)
+            columns = _prediction_columns(model, predictions)
+            if len(model.output_names) > 1:
+                columns.append(pl.Series("explained", model.output_names).gather(outputs))
+            columns += self._reason_columns(part.features, ranking, nested)
             yield beside_ids(part.ids, columns)
 
-    def _effects(self, contributions: Floats, predictions: Floats) -> tuple[Longs, Floats]:
-        """Return what is explained in each row (by default its predicted class), and its values."""
-        model, n_rows = self.model, len(predictions)
-        outputs = np.full(n_rows, self._output or 0)
-        if self._output is None and model.classes is not None:
-            outputs = model.predictor.class_codes(predictions)
-        if model.classes is not None and model.n_outputs == 1:
-            # The log-odds of the first of two classes are minus those of the second.
-            return outputs, contributions[:, 0] * np.float32(2 * outputs[:, None] - 1) + 0
-        return outputs, contributions[np.arange(n_rows), outputs]
-
-    def _reason_columns(self, features: Any, effects: Floats, nested: bool) -> list[pl.Series]:
-        rows, names = np.arange(len(effects)), pl.Series(self.model.feature_names)
-        order = np.argsort(-np.abs(effects[:, :-1]), axis=1, kind="stable")
+    def _reason_columns(self, features: Any, ranking: Ranking, nested: bool) -> list[pl.Series]:
+        rows, names = np.arange(len(ranking.base)), pl.Series(self.model.feature_names)
         values = _ValueFinder(features)
         reasons = [
             pl.DataFrame(
-                {
-                    "feature": names.gather(chosen),
-                    "value": values.at(rows, chosen),
-                    "effect": effects[rows, chosen],
-                }
+                {"feature": names.gather(chosen), "value": values.at(rows, chosen), "effect": sizes}
             )
-            for chosen in order[:, : self._top].T
+            for chosen, sizes in zip(ranking.columns.T, ranking.effects.T, strict=True)
         ]
-        rest = np.take_along_axis(effects, order[:, self._top :], axis=1).sum(axis=1)
         if nested:
-            structs = [reason.to_struct() for reason in reasons]
-            middle = [pl.select(reasons=pl.concat_list(structs)).to_series()]
+            lists = pl.concat_list([reason.to_struct() for reason in reasons])
+            counts = pl.lit(pl.Series(ranking.is_reason.sum(axis=1)))
+            middle = [pl.select(reasons=lists.list.head(counts)).to_series()]
         else:
             middle = [
-                column.alias(f"{column.name}_{rank}")
-                for rank, reason in enumerate(reasons, 1)
+                column.scatter(np.flatnonzero(~is_reason), None).alias(f"{column.name}_{rank}")
+                for rank, (reason, is_reason) in enumerate(
+                    zip(reasons, ranking.is_reason.T, strict=True), 1
+                )
                 for column in reason.iter_columns()
             ]
-        return [pl.Series("base", effects[:, -1]), *middle, pl.Series("other_effects", rest)]
+        rest = pl.Series("other_effects", ranking.other_effects)
+        return [pl.Series("base", ranking.base), *middle, rest]
 
 
 class _ValueFinder:
@@ -150,6 +149,7 @@ def _as_text(column: pl.Series) -> pl.Series:
 def run_explain(
     explainer: Explainer,
     file: Path,
+    background_file: Path | None,
     reading: ReadOptions,
     columns: RowColumns,
     output: Path | None,
@@ -157,10 +157,17 @@ def run_explain(
     formula_guard: bool,
 ) -> None:
     model = explainer.model
-    check_destination(output, "--output", file, Path(model.name))
+    check_destination(output, "--output", file, background_file, Path(model.name))
+    background = None
+    if background_file is not None:
+        if str(file) == str(background_file) == "-":
+            raise UsageError("FILE and --background cannot both be standard input.")
+        table = read_background(model, background_file, reading, columns)
+        with blame(DataError, background_file):
+            background = model.predictor.background(table)
     nested = as_json or (output is not None and output.suffix.lower() == ".json")
     with open_rows(model, file, reading, columns) as batches:
-        frames = (frame for rows in batches for frame in explainer.explain(rows, nested))
+        frames = (each for rows in batches for each in explainer.explain(rows, background, nested))
         write_rows(frames, output, as_json, formula_guard)
     note(f"In each row, the base and the effects add up to the {model.objective.margin_name}.")
 
