@@ -182,6 +182,20 @@ def test_autoboosts_players_are_the_users_own_columns(offset):
     assert list(ranked.features[:, 0]) == list(SHOPS.columns[abs(found[:, 0, :-1]).argmax(axis=1)])
 
 
+def test_a_model_trained_on_dask():
+    distributed, da = pytest.importorskip("distributed"), pytest.importorskip("dask.array")
+    from lumenboost.dask import DaskXGBRegressor
+
+    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with distributed.Client(processes=False, n_workers=1, **local):
+        model = DaskXGBRegressor(n_estimators=3).fit(
+            da.from_array(X, (200, 4)), da.from_array(Y, 200)
+        )
+    expected = brute_force(margins_of(model.get_booster()), ROWS, BACKGROUND)
+    found = joined(shap_values(model, ROWS, X_background=BACKGROUND))
+    np.testing.assert_allclose(found, expected, **TOLERANCE)
+
+
 def test_shap_agrees(booster):
     pytest.importorskip("xgboost")
     explainer = pytest.importorskip("shap").TreeExplainer(booster.to_xgboost(), BACKGROUND)

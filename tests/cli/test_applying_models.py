@@ -328,9 +328,24 @@ def test_a_background_needs_no_ids_and_its_weights_count(shell):
         (-1, "a weight must be"),
         (None, "a weight must be"),
         (0, "weight of 0"),
+        (1e39, "count"),
     ):
         shell.write("b.csv", weighted.with_columns(count=weight))
         shell.fails("explain m.json t.csv --background b.csv", 3, "b.csv", message)
+
+
+def test_a_background_for_a_model_without_names(shell):
+    rng = np.random.default_rng(0)
+    X = rng.integers(1, 9, (30, 2))
+    booster = lumenboost.train({}, lumenboost.DMatrix(X, X[:, 0] * X[:, 1]), 3)
+    booster.save_model(shell.folder / "m.json")
+    shell.write("t.csv", pl.DataFrame(X, ["a", "b"]).with_row_index("ref").with_columns(note=1))
+    shell.write("b.libsvm", "".join(f"0 0:{a} 1:{b}\n" for a, b in X[:9]))
+    predicted = booster.inplace_predict(X)
+    rows = shell.run("explain m.json t.csv --id ref --drop note --background t.csv").table()
+    np.testing.assert_allclose(rows["base"], predicted.mean(), rtol=1e-5)
+    rows = shell.run("explain m.json b.libsvm --background b.libsvm").table()
+    np.testing.assert_allclose(rows["base"], predicted[:9].mean(), rtol=1e-5)
 
 
 def test_mistakes_in_asking_for_reasons(shell):

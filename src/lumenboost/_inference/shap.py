@@ -71,7 +71,7 @@ def interactions(
 
 
 class Background:
-    """A table that rows are compared with, digested once for any number of them.
+    """A table that rows are compared with, digested for any number of them.
 
     `weights` sum to 1. `sources` has the user's column for each of the booster's features: those of
     one source are a single player, which is known or unknown as a whole.

@@ -1,7 +1,7 @@
 """Exact interventional SHAP values, in which an unknown feature takes a background row's value.
 
 At a leaf, a row and a background row matter only by their patterns, as Nadel and Wettenstein (2026)
-observe. So the background is read once, and then up to 4,096 rows go through each leaf together:
+observe. So the background is tallied first, and then up to 4,096 rows meet each leaf together:
 
 1. Find each row's pattern (`leaf_patterns`, which has the terms).
 2. Work out the effects of each distinct pattern (`shap_effects`), from the weights of the
