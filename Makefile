@@ -12,6 +12,7 @@ KERNEL_TESTS := tests/compiler tests/runtime tests/trees/test_hist.py tests/tree
 	tests/trees/test_fixed_point.py tests/faults/test_degenerate_jobs.py tests/data/bins/test_binning.py \
 	tests/data/bins/test_sorted_columns.py \
 	tests/inference/test_margins.py tests/inference/test_shap.py tests/boosting/test_linear.py \
+	tests/inference/test_background_shap.py \
 	tests/objectives/test_derivatives.py tests/metrics/test_metric_values.py \
 	tests/model/files/test_fuzzing.py
 # The tests that lean hardest on other packages.

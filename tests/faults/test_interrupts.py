@@ -7,11 +7,13 @@ import os
 import signal
 import threading
 import time
+from functools import partial
 
 import numpy as np
 import pytest
 
 import lumenboost
+from lumenboost.interpret import shap_values
 from tests.support.processes import isolated, linux_only
 
 pytestmark = linux_only
@@ -129,3 +131,14 @@ def test_inside_prediction_and_shap():
         expected = ask(short)
         interrupt(lambda: ask(long))  # noqa: B023
         np.testing.assert_array_equal(ask(short), expected)
+
+
+@isolated
+def test_inside_background_shap():
+    X, y = noise(20_000, 20)
+    booster = train({"num_parallel_tree": 5, "max_depth": 20, "subsample": 0.5}, X, y)
+    endless = np.broadcast_to(X[0], (2_000_000, 20))
+    expected = shap_values(booster, X[:2], X_background=X[:9])
+    for rows, background in ((np.tile(X, (5, 1)), X[:50]), (X[:2], endless)):
+        interrupt(partial(shap_values, booster, rows, X_background=background), head_start=0.5)
+    np.testing.assert_array_equal(shap_values(booster, X[:2], X_background=X[:9])[0], expected[0])

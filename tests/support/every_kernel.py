@@ -12,6 +12,7 @@ from scipy.sparse import csr_matrix, hstack
 from lumenboost._data.tables.features import KERNEL_CELLS
 from lumenboost._params.table import OBJECTIVES
 from lumenboost.core import Booster, DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
+from lumenboost.interpret import shap_values
 from lumenboost.training import train
 
 _ROWS, _MANY_ROWS, _COLUMNS = 600, 40_000, 8
@@ -140,6 +141,7 @@ def _fit_and_apply(table: _Table, params: dict[str, Any]) -> None:
             for approximate in (False, True):
                 booster.predict(rows, pred_contribs=True, approx_contribs=approximate)
                 booster.predict(rows, pred_interactions=True, approx_contribs=approximate)
+            shap_values(booster, rows, X_background=rows)
 
 
 def _fit_loss(params: dict[str, Any], weighted: bool) -> None:

@@ -88,15 +88,21 @@ def check_answers(task: Task | None, table: Table, batch: Batch, answers: Answer
     """Add the faults of the weights and the groups to the table's."""
     known, weights, groups = answers.labels.is_not_null(), answers.weights, answers.groups
     if weights is not None:
-        # A cell that was refused is null too.
-        is_absent = weights.is_null() & (not table.faults.has(weights.name))
-        is_bad = known & (is_absent | (weights < 0))
-        _refuse_any(table, batch, weights.name, is_bad, "a weight must be a number, 0 or more")
+        check_weights(table, batch, weights, known)
     if groups is not None:
         _refuse_any(table, batch, groups.name, known & groups.is_null(), "the group is missing")
     if task == "ranking" and weights is not None and groups is not None:
         differs = pl.select(weights != pl.lit(weights).first().over(groups)).to_series()
         _refuse_any(table, batch, weights.name, differs, "a query's rows must share one weight")
+
+
+def check_weights(
+    table: Table, batch: Batch, weights: pl.Series, used: pl.Series | bool = True
+) -> None:
+    # A cell that was refused is null too.
+    is_absent = weights.is_null() & (not table.faults.has(weights.name))
+    is_bad = (is_absent | (weights < 0)) & used
+    _refuse_any(table, batch, weights.name, is_bad, "a weight must be a number, 0 or more")
 
 
 def gather(task: Task, table: Table, batch: Batch, features: Any, answers: Answers) -> Examples:

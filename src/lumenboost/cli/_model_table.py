@@ -10,8 +10,9 @@ from typing import Any
 import polars as pl
 
 from lumenboost._errors import did_you_mean
+from lumenboost._inference import predictor
 from lumenboost.cli._console import counted, listed, warning
-from lumenboost.cli._examples import Examples, check_answers, gather
+from lumenboost.cli._examples import Examples, check_answers, check_weights, gather
 from lumenboost.cli._failures import DataError, UsageError
 from lumenboost.cli._options import RowColumns, TargetColumns
 from lumenboost.cli._read_options import ReadOptions
@@ -61,6 +62,28 @@ def open_rows(
             table.faults.raise_any()
 
         yield rows()
+
+
+def read_background(
+    model: SavedModel, path: Path, reading: ReadOptions, columns: RowColumns
+) -> predictor.Rows:
+    """Read a whole table to compare rows with. It needs no ids, and its weights count."""
+    with open_table(path, reading, model.schema.names or (), model.recipe.file) as table:
+        recipe = model.recipe
+        weight = table.find(recipe.weight) if recipe.weight else None
+        if weight is None and recipe.weight is not None:
+            warning(f"{table.name} has no {recipe.weight!r}, so all its rows count alike.")
+        others = [columns.id or recipe.id, recipe.target or libsvm.LABEL, weight]
+        found = [name and table.find(name) for name in others]
+        dropped = None if model.schema.names else columns.drop
+        types = {} if weight is None else {weight: ColumnType("number")}
+        batch = table.read_all()
+        features, frame = _FeatureReader(model, table, found, dropped, types).read(batch)
+        if weight is not None:
+            check_weights(table, batch, frame[weight])
+        table.faults.raise_any()
+    weights = None if weight is None else frame[weight].cast(pl.Float32).to_numpy()
+    return model.rows(features)._replace(weights=weights)
 
 
 def read_examples(
