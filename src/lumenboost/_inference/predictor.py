@@ -7,7 +7,7 @@ import math
 import operator
 from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -39,6 +39,9 @@ from lumenboost._params import Params
 from lumenboost._runtime import resolve_threads
 from lumenboost._types import Floats, Longs
 
+if TYPE_CHECKING:
+    from lumenboost._inference.shap import Background
+
 _ROWS_EXAMINED = 256  # for signs that data is read otherwise than in training
 _CSR = ("csr_matrix", "csr_array")
 
@@ -48,14 +51,16 @@ class Rows(NamedTuple):
 
     features: Features
     base_margin: Floats | None = None  # [n_outputs, n_rows]
+    weights: Floats | None = None  # which count only in a background
 
     def take(self, rows: Longs) -> "Rows":
-        features, base_margin = self
+        features, base_margin, weights = self
         if isinstance(features, SparseFeatures):
             features = select_rows(features, rows)
         else:
             features = ArrayFeatures(dense_rows(features)[rows])
-        return Rows(features, None if base_margin is None else base_margin[:, rows])
+        base_margin = None if base_margin is None else base_margin[:, rows]
+        return Rows(features, base_margin, None if weights is None else weights[rows])
 
 
 class Predictor:
@@ -94,9 +99,10 @@ class Predictor:
     def align(
         self, data: Any, missing: float = math.nan, by_name: bool = True, base_margin: Any = None
     ) -> Rows:
-        """Read any table. A `Dataset` brings its own `missing` and `base_margin`."""
+        """Read any table. A `Dataset` brings its own `missing`, `base_margin` and weights."""
         if isinstance(data, Dataset):
-            rows = Rows(data.features_for(self.schema, by_name), data.targets.base_margin)
+            features, targets = data.features_for(self.schema, by_name), data.targets
+            rows = Rows(features, targets.base_margin, targets.row_weights())
             missing, is_sparse = data.missing, data.was_sparse
         else:
             features, _ = adapt(data, missing, self.schema, by_name, self.n_threads)
@@ -194,6 +200,30 @@ class Predictor:
         bias = self._with_intercept(values[..., -1:])
         effects = credit_to_sources(values[..., :-1].astype(bias.dtype), self.derived)
         return np.concatenate([effects, bias], axis=-1)
+
+    def background(self, rows: Rows) -> "Background":
+        """Digest a table for `shap_values`. Its base margins play no part."""
+        from lumenboost._inference.shap import Background
+
+        model, n_rows = self.model, rows.features.n_rows
+        shares = np.ones(n_rows) if rows.weights is None else rows.weights.astype(np.float64)
+        if not shares.any():
+            problem = "every row has a weight of 0" if n_rows else "it has no rows"
+            raise XGBoostError(f"There is nothing to compare with: {problem}.")
+        shares /= shares.sum()
+        sources = np.array([*range(self.schema.n_features), *(c.column for c in self.derived)])
+        arguments = self.derive(rows), shares, sources, model.n_outputs, self.rounds
+        return Background(model.booster, *arguments, self.n_threads)
+
+    def shap_values(self, rows: Rows, background: "Background | None") -> np.ndarray:
+        """Return `contributions` or, given a background, interventional values in their form."""
+        if background is None:
+            return self.contributions(rows)
+        self._require_first_round()
+        start = self._starting_margins(rows.base_margin, rows.features.n_rows)
+        values = background.contributions(self.derive(rows), start)
+        bias = self._with_intercept(values[..., -1:])
+        return values if self.intercept is None else np.concatenate([values[..., :-1], bias], -1)
 
     def leaves(self, rows: Rows) -> Floats:
         """Return the id of the leaf that each row reaches in each tree: [n_rows, n_trees]."""
