@@ -101,6 +101,8 @@ class Predictor:
     ) -> Rows:
         """Read any table. A `Dataset` brings its own `missing`, `base_margin` and weights."""
         if isinstance(data, Dataset):
+            if self.model.has_linear_leaves:
+                data.require_values()
             features, targets = data.features_for(self.schema, by_name), data.targets
             rows = Rows(features, targets.base_margin, targets.row_weights())
             missing, is_sparse = data.missing, data.was_sparse

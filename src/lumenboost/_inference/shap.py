@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from lumenboost._data.tables.features import Features, slice_rows
+from lumenboost._errors import XGBoostError
 from lumenboost._inference.leaf_patterns import trace_paths
 from lumenboost._inference.linear import sum_linear_terms, write_linear_terms
 from lumenboost._inference.margins import PreparedTrees, add_margins, prepare
@@ -133,5 +134,9 @@ def _explained_trees(
 ) -> PreparedTrees | None:
     """Every kind of SHAP value gets its trees here, which refuses what it could not explain."""
     if trees := prepare(forest, rounds):
+        if trees.linear is not None:
+            raise XGBoostError(
+                "SHAP values are not available for a model with linear leaves (linear_tree)."
+            )
         check_shapes(features, trees.packed.n_features, margins, trees.packed.n_outputs)
     return trees
