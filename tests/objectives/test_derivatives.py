@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 from lumenboost._params.table import OBJECTIVES as OBJECTIVE_NAMES
-from tests.support.losses import OBJECTIVES, is_as_in_xgboost, make_case, oracle_gradients
+from tests.support.losses import ALL_OBJECTIVES, OBJECTIVES, is_as_in_xgboost, make_case, oracle_gradients
 
 STEP = 1e-4
 
@@ -136,7 +136,7 @@ LOSSES = {
     "survival:cox": (partial_likelihood, None),
     "survival:aft": (failure_time, None),
 }
-# Ranking has test_ranking.py.
+# Ranking has test_ranking.py, and reg:normal has test_normal.py.
 SMOOTH = [name for name, (settings, _) in OBJECTIVES.items() if settings["objective"] in LOSSES]
 both_weightings = pytest.mark.parametrize("weighted", [False, True], ids=["plain", "weighted"])
 like_the_oracle = pytest.mark.parametrize(
@@ -146,8 +146,9 @@ like_the_oracle = pytest.mark.parametrize(
 
 
 def test_every_objective_has_a_case():
-    assert {settings["objective"] for settings, _ in OBJECTIVES.values()} == set(OBJECTIVE_NAMES)
-    assert {name for name in OBJECTIVE_NAMES if not name.startswith("rank:")} == set(LOSSES)
+    named = {settings["objective"] for settings, _ in ALL_OBJECTIVES.values()}
+    assert named == set(OBJECTIVE_NAMES)
+    assert {name for name in named if not name.startswith("rank:")} == {*LOSSES, "reg:normal"}
 
 
 @pytest.mark.parametrize("name", SMOOTH)

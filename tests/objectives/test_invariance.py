@@ -127,7 +127,7 @@ def test_unit_of_the_weights_only_scales_the_derivatives(name, unit):
     rescaled = replace(case, info={**case.info, "weight": case.info["weight"] * unit})
     learnt, derivatives, scores = outcome(name, rescaled, margins)
     expected = outcome(name, case, margins)
-    factor = 1 if "group" in case.info else unit  # group weights are relative
+    factor = 1 if "group" in case.info or name == "normal" else unit  # their weights are relative
     np.testing.assert_array_equal(learnt, expected[0])
     np.testing.assert_allclose(derivatives / factor, expected[1], rtol=1e-6, atol=1e-30)
     np.testing.assert_allclose(scores, expected[2], rtol=1e-12)

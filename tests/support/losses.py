@@ -77,7 +77,10 @@ RANDOM_PAIRS = {
     ),
 }
 
-ALL_OBJECTIVES = OBJECTIVES | RANDOM_PAIRS
+# XGBoost 3.4 lacks this one: see test_normal.py.
+DISTRIBUTIONS = {"normal": ({"objective": "reg:normal"}, "real")}
+
+ALL_OBJECTIVES = OBJECTIVES | RANDOM_PAIRS | DISTRIBUTIONS
 
 
 def is_as_in_xgboost(name, weighted):

@@ -16,6 +16,7 @@ _CLASSES = {
     "mphe": ("regression", "MeanPseudoHuberError"),
     "quantile": ("regression", "PinballLoss"),
     "expectile": ("regression", "ExpectileLoss"),
+    "normal-nloglik": ("regression", "NormalLoss"),
     "poisson-nloglik": ("regression", "PoissonLoss"),
     "gamma-nloglik": ("regression", "GammaLoss"),
     "gamma-deviance": ("regression", "GammaDeviance"),

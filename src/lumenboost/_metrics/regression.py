@@ -6,14 +6,18 @@ import numpy as np
 
 from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import XGBoostError
+from lumenboost._metrics.base import Metric
 from lumenboost._metrics.pointwise import PointwiseMetric, Term, mean_term
 from lumenboost._model.layout import list_text
+from lumenboost._objectives import Objective
 from lumenboost._objectives.elementary import (
     EPSILON,
     ONE,
     SMALLEST,
     at_least,
+    at_most,
     exp,
+    exp_double,
     log,
     log1p,
     log_gamma,
@@ -24,12 +28,14 @@ from lumenboost._objectives.targets import (
     NOT_NEGATIVE,
     labels_of,
     once_per_targets,
+    single_label,
 )
 from lumenboost._params import Params
 from lumenboost._runtime import inline_kernel, kernel
 from lumenboost._types import Floats
 
 _LOWEST_PREDICTION = float(EPSILON - ONE)  # where squared log error holds its margins
+_LN_2PI = 1.8378770664093453
 
 
 @inline_kernel
@@ -141,6 +147,38 @@ class ExpectileLoss(_LevelsMetric):
 
     def term(self, targets: Targets, output: int) -> Term:
         return _asymmetric_square, (self.level(output),)
+
+
+@inline_kernel
+def _normal(log_variance: float, residual: float) -> float:
+    z = residual * exp_double(at_most(-0.5 * log_variance, 700.0))
+    return 0.5 * (_LN_2PI + log_variance + z * z)
+
+
+class NormalLoss(Metric):
+    """The negative log likelihood of a mean and a log variance for each row."""
+
+    best_is_zero = False
+
+    def scores(self, margins: Floats, objective: Objective, n_threads: int) -> Floats:
+        # Two bare margins may also be a custom objective's, which goes by the default name.
+        is_bare = objective.has_constant_hessian and len(margins) == 2
+        if not (objective.predicts_distribution or is_bare):
+            raise XGBoostError(
+                f"The metric {self.name} needs a mean and a log variance for each row, which "
+                f"{objective.name} does not give. Use objective='reg:normal'."
+            )
+        return margins
+
+    def measure(self, scores: Floats, targets: Targets, n_threads: int) -> float:
+        if len(scores) != 2:
+            raise XGBoostError(
+                f"The metric {self.name} needs a mean and a log variance for each row, "
+                f"but the model gives {len(scores)} prediction(s)."
+            )
+        with np.errstate(over="ignore"):  # the loss is then infinite, unless the row has no weight
+            residuals = scores[0] - single_label(targets, self.name)
+        return mean_term((_normal, ()), scores[1], residuals, targets, n_threads)
 
 
 # ---- Likelihoods and deviances of counts and amounts ---------------------------------------------

@@ -15,6 +15,7 @@ _CLASSES = {
     "reg:pseudohubererror": ("robust", "PseudoHuber"),
     "reg:quantileerror": ("robust", "Quantile"),
     "reg:expectileerror": ("expectile", "Expectile"),
+    "reg:normal": ("normal", "Normal"),
     "count:poisson": ("regression", "Poisson"),
     "reg:gamma": ("regression", "Gamma"),
     "reg:tweedie": ("regression", "Tweedie"),

@@ -20,7 +20,7 @@ from lumenboost._objectives.targets import (
     total_weight,
 )
 from lumenboost._params import PARAMETERS, Params
-from lumenboost._types import Floats
+from lumenboost._types import Doubles, Floats
 
 Problem: TypeAlias = Literal["regression", "classification", "ranking"]
 
@@ -34,6 +34,8 @@ class Objective(ABC):
     task: Problem = "regression"
     is_multiclass = False  # with one output for each class
     levels: Sequence[float] = ()  # the quantile or expectile that each output aims at
+    output_names: tuple[str, ...] = ()  # if the outputs differ in kind
+    predicts_distribution = False  # whose parameters are the outputs, the mean first
 
     link_function: Link = IDENTITY
     margin_name = "prediction"  # what trees add up to, and SHAP values too
@@ -107,8 +109,11 @@ class Objective(ABC):
         gradients_out: Floats,
         hessians_out: Floats,
         n_threads: int,
-    ) -> None:
-        """Write each row's weighted derivatives: all finite, and zero where the weight is."""
+    ) -> Floats | None:
+        """Write each row's weighted derivatives: all finite, and zero where the weight is.
+
+        A loss may differentiate in each margin divided by a unit, and then returns the units.
+        """
 
     def transform(self, margins: Floats, n_threads: int) -> Floats:
         """Turn margins [n_rows, n_outputs], which may be overwritten, into predictions."""
@@ -121,6 +126,13 @@ class Objective(ABC):
     def scores(self, margins: Floats, n_threads: int) -> Floats:
         """Turn margins [n_outputs, n_rows], which are left alone, into what metrics judge."""
         return self.link_function.to_predictions(margins, n_threads)
+
+    def quantiles(self, predictions: Floats, levels: Sequence[float]) -> Doubles:
+        """Return [n_rows, n_levels] quantiles of the distributions that `transform` describes."""
+        raise XGBoostError(
+            f"A model of {self.name} predicts no distribution to take quantiles or intervals from. "
+            "Fit with objective='reg:normal'."
+        )
 
     def saved_params(self) -> dict[str, dict[str, str]]:
         """Return its section of a model file, if it has one."""

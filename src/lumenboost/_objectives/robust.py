@@ -12,7 +12,7 @@ from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import XGBoostError
 from lumenboost._model.layout import list_text
 from lumenboost._model.model import Model
-from lumenboost._objectives.blocks import BLOCK, block_weights, count_blocks
+from lumenboost._objectives.blocks import BLOCK, count_blocks, mean_over_rows
 from lumenboost._objectives.elementary import (
     HALF,
     ONE,
@@ -20,14 +20,10 @@ from lumenboost._objectives.elementary import (
     Single,
     at_least,
     at_most,
-    is_finite,
     tanh,
 )
 from lumenboost._objectives.pointwise import Derivatives, PointwiseObjective
 from lumenboost._objectives.targets import (
-    count,
-    count_rows,
-    fixed_point_scale,
     labels_of,
     once_per_targets,
     quantiles,
@@ -38,8 +34,7 @@ from lumenboost._objectives.targets import (
 )
 from lumenboost._params import Params
 from lumenboost._runtime import get_team, inline_kernel, parallel
-from lumenboost._runtime.intrinsics import bits_double, double_bits
-from lumenboost._types import Doubles, Floats, Longs
+from lumenboost._types import Doubles, Floats
 
 # Labels this many times the 5%–95% range beyond that range would set s and the mean on their own.
 _OUTLIER_DISTANCE = 1000.0
@@ -63,40 +58,15 @@ def _tamed_labels(targets: Targets) -> Floats:
     return np.clip(labels, (low - reach)[:, None], (high + reach)[:, None]).astype(np.float32)
 
 
+@inline_kernel
+def _root_of_residual(margin: Single, label: Single) -> Single:
+    return np.sqrt(abs(margin - label))
+
+
 def _typical_residual(margins: Floats, targets: Targets, column: int, n_threads: int) -> float:
-    """Return s. One pass finds the largest term, and so the scale at which a second sums them."""
-    team, n_blocks = get_team(n_threads), count_blocks(len(margins))
-    data = margins, _tamed_labels(targets)[column], *block_weights(targets)
-    maxima, sums = np.empty(n_blocks), np.empty(n_blocks, np.int64)
-    _sum_roots(team, n_blocks, *data, 0.0, maxima, sums)
-    scale = fixed_point_scale(maxima, count_rows(targets))
-    _sum_roots(team, n_blocks, *data, scale, maxima, sums)
-    return (count(sum(sums.tolist())) / scale / (weight_sum(targets) or 1.0)) ** 2
-
-
-@parallel
-def _sum_roots(
-    block: int,
-    thread: int,
-    margins: Floats,
-    labels: Floats,
-    weights: Floats,
-    is_weighted: bool,
-    scale: float,
-    maxima_out: Doubles,
-    sums_out: Longs,
-) -> None:
-    """Reduce integers, which vectorises: the bits of positive floats are in the floats' order."""
-    start = block * BLOCK
-    first_weight = start if is_weighted else 0
-    maximum = total = 0
-    for i in range(min(BLOCK, len(margins) - start)):
-        weight = np.float64(weights[first_weight + i])
-        root = np.sqrt(abs(margins[start + i] - labels[start + i]))
-        term = root * weight if (weight > 0) & is_finite(root) else 0.0
-        maximum = max(maximum, double_bits(term))
-        total += double_bits(term * scale + 2.0**52) - double_bits(2.0**52)
-    maxima_out[block], sums_out[block] = bits_double(maximum), total
+    """Return s."""
+    labels = _tamed_labels(targets)[column]
+    return mean_over_rows(_root_of_residual, margins, labels, targets, n_threads) ** 2
 
 
 @inline_kernel
