@@ -201,7 +201,9 @@ def blocks_of(collection: Any, name: str, like: Any = None) -> list[Any]:
             chunks[0] = like.chunks[0]
         collection = collection.rechunk(chunks)
     # Optimising a dataframe may join its partitions, and those of its labels differently.
-    blocks = collection.to_delayed(optimize_graph=is_array(collection))
+    # Fusing an array's tasks with those of `dataframe.from_delayed` makes a cycle of them.
+    with dask.config.set({"optimization.fuse.active": False}):
+        blocks = collection.to_delayed(optimize_graph=is_array(collection))
     blocks = list(blocks.ravel() if isinstance(blocks, np.ndarray) else blocks)
     n_wanted = len(blocks) if like is None else len(blocks_of(like, "data"))
     if len(blocks) != n_wanted:
