@@ -6,6 +6,7 @@ from scipy import integrate, special, stats
 from sklearn import metrics
 
 from lumenboost._metrics import METRICS, make_metric
+from tests.support.distributions import as_scipy
 from tests.support.losses import ALL_OBJECTIVES, make_case
 
 NOISES = {"normal": stats.norm, "logistic": stats.logistic, "extreme": stats.gumbel_l}
@@ -178,8 +179,16 @@ CASES = [
     *(("aft-nloglik", f"AFT, {noise}", aft_loss) for noise in NOISES),
     ("interval-regression-accuracy", "AFT, normal", interval_accuracy),
 ]
-every_case = pytest.mark.parametrize(
-    ("name", "objective", "reference"), CASES, ids=[f"{m} of {o}" for m, o, _ in CASES]
+# XGBoost 3.4 lacks this objective.
+OUR_CASES = [
+    ("normal-nloglik", "normal", mean_of(lambda y, p: -as_scipy(p).logpdf(y.T).T)),
+    ("rmse", "normal", root_of(lambda y, p: (p[:, :1] - y) ** 2)),
+]
+every_case, every_shared_case = (
+    pytest.mark.parametrize(
+        ("name", "objective", "reference"), cases, ids=[f"{m} of {o}" for m, o, _ in cases]
+    )
+    for cases in (CASES + OUR_CASES, CASES)
 )
 both_weightings = pytest.mark.parametrize("weighted", [False, True], ids=["plain", "weighted"])
 
@@ -194,7 +203,7 @@ def case_for(name, objective, weighted, n_rows=200):
 
 
 def test_every_metric_has_a_case():
-    assert {name.partition("@")[0] for name, _, _ in CASES} == set(METRICS)
+    assert {name.partition("@")[0] for name, _, _ in CASES + OUR_CASES} == set(METRICS)
 
 
 @every_case
@@ -210,7 +219,7 @@ def test_metric_equals_an_independent_computation(name, objective, reference, we
     np.testing.assert_array_equal(margins, untouched)
 
 
-@every_case
+@every_shared_case
 @both_weightings
 def test_metric_equals_the_oracle(name, objective, reference, weighted):
     xgboost = pytest.importorskip("xgboost")

@@ -7,7 +7,13 @@ import pytest
 from scipy import special, stats
 
 from lumenboost._params.table import OBJECTIVES as OBJECTIVE_NAMES
-from tests.support.losses import ALL_OBJECTIVES, OBJECTIVES, is_as_in_xgboost, make_case, oracle_gradients
+from tests.support.losses import (
+    ALL_OBJECTIVES,
+    OBJECTIVES,
+    is_as_in_xgboost,
+    make_case,
+    oracle_gradients,
+)
 
 STEP = 1e-4
 

@@ -46,7 +46,9 @@ def test_derivatives_intercept_and_metric_are_those_of_the_likelihood(weighted):
     g, h = np.empty((2, *margins.shape), np.float32)
     units = case.objective().gradients(margins, case.targets(), 0, g, h, 1)
     mean, log_variance = start = margins.astype(float)
-    np.testing.assert_allclose(units, [np.average(np.exp(log_variance / 2), None, weights), 1], 1e-6)
+    np.testing.assert_allclose(
+        units, [np.average(np.exp(log_variance / 2), None, weights), 1], 1e-6
+    )
 
     def loss(output, step):
         m = start + step * units[output] * np.eye(2)[:, [output]]
@@ -63,7 +65,9 @@ def test_derivatives_intercept_and_metric_are_those_of_the_likelihood(weighted):
 
     centre = np.average(y, weights=weights)
     intercept = centre, np.log(np.average((y - centre) ** 2, weights=weights))
-    np.testing.assert_allclose(case.objective().estimate_base_score(case.targets(), 1), intercept, 1e-6)
+    np.testing.assert_allclose(
+        case.objective().estimate_base_score(case.targets(), 1), intercept, 1e-6
+    )
     expected = np.average(loss(0, 0), weights=weights)
     assert case.metric("normal-nloglik", margins) == pytest.approx(expected, rel=1e-7)
     expected = np.average(np.abs(mean - y), weights=weights)
@@ -135,7 +139,12 @@ def test_gamma_grows_with_the_features_unless_it_is_given():
     def least_gain(settings, n_features):
         features = np.random.default_rng(0).normal(size=(len(Y), n_features))
         features[:, :4] = X
-        return fit(Y, settings, 20, features).trees_to_dataframe().query("Feature != 'Leaf'").Gain.min()
+        return (
+            fit(Y, settings, 20, features)
+            .trees_to_dataframe()
+            .query("Feature != 'Leaf'")
+            .Gain.min()
+        )
 
     assert 4 <= least_gain({}, 4) < 4.5
     assert 2 * np.log(60) <= least_gain({}, 60) < 9
@@ -145,7 +154,9 @@ def test_gamma_grows_with_the_features_unless_it_is_given():
 def test_missing_values_and_categories_carry_both_parameters():
     rng = np.random.default_rng(0)
     kind, is_missing = rng.integers(0, 3, 6000), rng.random(6000) < 0.3
-    frame = pd.DataFrame({"kind": np.array(["a", "b", "c"])[kind], "x": np.where(is_missing, np.nan, 1)})
+    frame = pd.DataFrame(
+        {"kind": np.array(["a", "b", "c"])[kind], "x": np.where(is_missing, np.nan, 1)}
+    )
     truth = np.c_[10.0 * (kind == 1) - 5 * is_missing, 2.0 * kind + is_missing]
     labels = rng.normal(truth[:, 0], np.exp(truth[:, 1] / 2))
     predictions = fit(labels, features=frame).inplace_predict(frame)
@@ -225,7 +236,9 @@ def test_senseless_labels_and_metrics_are_refused():
     matrix, levels = DMatrix(X, Y), {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.9]}
     for settings in ({}, levels):
         with pytest.raises(XGBoostError, match="needs a mean and a log variance"):
-            lumenboost.train(settings | {"eval_metric": "normal-nloglik"}, matrix, evals=[(matrix, "own")])
+            lumenboost.train(
+                settings | {"eval_metric": "normal-nloglik"}, matrix, evals=[(matrix, "own")]
+            )
 
 
 def test_weights_too_uneven_to_learn_from_are_reported():

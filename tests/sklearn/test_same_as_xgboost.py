@@ -15,7 +15,10 @@ xgboost = pytest.importorskip("xgboost")
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 NAMES = lumenboost.sklearn.__all__
-OUR_ADDITIONS = {"validation_fraction", "class_weight", "to_xgboost"}
+OUR_ADDITIONS = {
+    *("validation_fraction", "class_weight", "to_xgboost", "min_child_samples", "linear_tree"),
+    *("linear_lambda", "extra_trees", "cat_smooth", "min_data_per_group"),
+}
 
 X, Y = tables.regression()
 TWO, FOUR = tables.classification(2, noise=1)[1], tables.classification(4, noise=1)[1]

@@ -191,3 +191,12 @@ def test_damaged_attributes_of_an_old_estimator_are_refused(stored):
     booster.set_attr(scikit_learn=stored)
     with pytest.raises(ValueError, match="scikit_learn attribute is damaged"):
         XGBRegressor().load_model(booster.save_raw())
+
+
+def test_pickled_kwargs_that_have_become_arguments_move_there():
+    state = XGBRegressor(max_depth=2).__getstate__() | {"kwargs": {"cat_smooth": 5, "eta": 0.1}}
+    del state["cat_smooth"], state["extra_trees"]
+    model = XGBRegressor.__new__(XGBRegressor)
+    model.__setstate__(state)
+    assert (model.cat_smooth, model.extra_trees, model.kwargs) == (5, None, {"eta": 0.1})
+    assert model.set_params(cat_smooth=7).get_params()["cat_smooth"] == 7

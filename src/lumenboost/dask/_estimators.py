@@ -1,7 +1,7 @@
 """The scikit-learn estimators, for Dask collections."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -122,6 +122,19 @@ def _call(method: Callable[..., np.ndarray], block: Any, margin: Any) -> np.ndar
 class DaskXGBRegressor(OnCluster, XGBRegressor):
     """`XGBRegressor` for Dask arrays and dataframes."""
 
+    def predict_quantiles(
+        self,
+        X: Any,
+        quantiles: float | Sequence[float],
+        *,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: Rounds = None,
+    ) -> Any:
+        """Return a Dask array of each row's quantiles, under `objective="reg:normal"`."""
+        options = {"validate_features": validate_features, "iteration_range": iteration_range}
+        return self._map("predict_quantiles", X, base_margin, quantiles=quantiles, **options)
+
 
 class DaskXGBClassifier(OnCluster, XGBClassifier):
     """`XGBClassifier` for Dask arrays and dataframes."""
@@ -131,7 +144,7 @@ class DaskXGBClassifier(OnCluster, XGBClassifier):
         found, totals = _tally_labels(
             self.client, y, None if self.class_weight is None else weights
         )
-        codes, classes = _classes.encode_training_labels(found, job.earlier_model)
+        codes, classes = self._settle_classes(job, found)
         encode = partial(_encode, classes)
 
         def encoded(sample: Sample, is_training: bool) -> Sample:
@@ -143,8 +156,6 @@ class DaskXGBClassifier(OnCluster, XGBClassifier):
             by_class = _classes.class_weights(self.class_weight, classes, codes, totals)
             weights = _map_labels(partial(_weigh, classes, by_class), y, weights)
             job.training = job.training._replace(weight=weights)
-        self._settle_objective(job, len(classes))
-        job.classes = _classes.as_stored(classes)
 
     def predict_proba(
         self,

@@ -20,6 +20,7 @@ from lumenboost._export.importance import importances
 from lumenboost._inference.predictor import Predictor
 from lumenboost._keywords import tolerates_positional
 from lumenboost._model.model import LinearModel, Model
+from lumenboost._objectives import objective_class
 from lumenboost._params import BY_ANY_NAME, PARAMETERS
 from lumenboost._types import Doubles, Floats
 from lumenboost._version import __version__
@@ -28,6 +29,7 @@ from lumenboost.config import get_config
 from lumenboost.core import Booster
 from lumenboost.core._booster import rows_of, shaped
 from lumenboost.core._matrix import read_missing
+from lumenboost.sklearn._batches import require_same_objective, resumed
 from lumenboost.sklearn._job import (
     Job,
     Sample,
@@ -51,6 +53,11 @@ _DEFAULT_PATIENCE = 10
 _PICKLE_VERSION_KEY, _PICKLE_VERSION = "_lumenboost_pickle_version", 1
 # These follow from the data, or from other parameters.
 _DERIVED_PARAMS = ("num_class", "num_target", "boost_from_average")
+# `get_xgb_params` lists these only once they are set, since tools hand its result to XGBoost.
+_BEYOND_XGBOOST = (
+    *("min_child_samples", "linear_tree", "linear_lambda"),
+    *("extra_trees", "cat_smooth", "min_data_per_group"),
+)
 
 
 class XGBModel(BaseEstimator):
@@ -97,6 +104,7 @@ class XGBModel(BaseEstimator):
     _Booster: Booster  # XGBoost's name for it, which other packages read and assign
     # Always there, since onnxmltools asks `get_xgb_params` only of estimators that have it.
     kwargs: Mapping[str, Any] = MappingProxyType({})
+    _rounds_per_batch: int | None = None  # for a model that `partial_fit` has made
 
     def __init__(
         self,
@@ -145,6 +153,12 @@ class XGBModel(BaseEstimator):
         early_stopping_rounds: int | None = None,
         callbacks: Sequence[TrainingCallback] | None = None,
         validation_fraction: float | None = None,
+        min_child_samples: int | None = None,
+        linear_tree: bool | None = None,
+        linear_lambda: float | None = None,
+        extra_trees: bool | None = None,
+        cat_smooth: float | None = None,
+        min_data_per_group: int | None = None,
         **kwargs: Any,
     ) -> None:
         self.max_depth = max_depth
@@ -188,6 +202,12 @@ class XGBModel(BaseEstimator):
         self.early_stopping_rounds = early_stopping_rounds
         self.callbacks = callbacks
         self.validation_fraction = validation_fraction
+        self.min_child_samples = min_child_samples
+        self.linear_tree = linear_tree
+        self.linear_lambda = linear_lambda
+        self.extra_trees = extra_trees
+        self.cat_smooth = cat_smooth
+        self.min_data_per_group = min_data_per_group
         # scikit-learn allows a constructor no attribute that is not one of its parameters.
         if kwargs:
             self.kwargs = kwargs
@@ -220,7 +240,8 @@ class XGBModel(BaseEstimator):
         params = {
             name: value
             for name, value in self.get_params(deep=False).items()
-            if (name in BY_ANY_NAME or name in self.kwargs) and not callable(value)
+            if (name in BY_ANY_NAME or name in self.kwargs)
+            and not (callable(value) or (value is None and name in _BEYOND_XGBOOST))
         }
         metric_names, metric_functions = split_metrics(params.get("eval_metric"))
         if metric_functions:
@@ -309,6 +330,43 @@ class XGBModel(BaseEstimator):
         training = Sample(X, y, sample_weight, base_margin)
         return self._fit(training, evaluation, verbose, xgb_model, feature_weights)
 
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        base_margin: Any = None,
+        eval_set: Sequence[tuple[Any, Any]] | None = None,
+        verbose: bool | int | None = True,
+        sample_weight_eval_set: Sequence[Any] | None = None,
+        base_margin_eval_set: Sequence[Any] | None = None,
+    ) -> Self:
+        """Add `n_estimators` rounds, fitted to these rows, to the model; or begin one.
+
+        After early stopping, the new rounds follow the best one. If the call fails or is
+        interrupted, the estimator is left as it was. The arguments are those of `fit`.
+        """
+        evaluation = evaluation_samples(
+            eval_set,
+            sample_weight_eval_set=sample_weight_eval_set,
+            base_margin_eval_set=base_margin_eval_set,
+        )
+        return self._fit_batch(Sample(X, y, sample_weight, base_margin), evaluation, verbose)
+
+    def _fit_batch(
+        self,
+        training: Sample,
+        evaluation: list[Sample],
+        verbose: bool | int | None,
+        classes: np.ndarray | None = None,
+    ) -> Self:
+        is_fitted = self.__sklearn_is_fitted__()
+        earlier = resumed(self._Booster, self.get_params(deep=False)) if is_fitted else None
+        return self._fit(
+            training, evaluation, verbose, earlier, None, is_batch=True, classes=classes
+        )
+
     def _fit(
         self,
         training: Sample,
@@ -316,14 +374,17 @@ class XGBModel(BaseEstimator):
         verbose: bool | int | None,
         xgb_model: ModelSource | None,
         feature_weights: Any,
+        **of_a_batch: Any,
     ) -> Self:
         if training.label is None:
             name = type(self).__name__
             raise XGBoostError(f"{name} requires y to be passed, but the target y is None.")
         self._check_own_params()
         settings = {key: value for key, value in self.get_xgb_params().items() if value is not None}
-        job = self._job_type(training, evaluation, settings, _as_booster(xgb_model))
+        job = self._job_type(training, evaluation, settings, _as_booster(xgb_model), **of_a_batch)
         self._prepare(job)
+        if job.is_batch and job.earlier is not None:
+            require_same_objective(job.earlier, job.settings)
         patience = self._patience(job)
         matrix, watched = job.matrices(
             self.validation_fraction,
@@ -348,6 +409,7 @@ class XGBModel(BaseEstimator):
             callbacks=[_AddClasses(job.classes), *(self.callbacks or ())],
         )
         self._adopt(booster, history)
+        self._rounds_per_batch = self._n_estimators() if job.is_batch else None
         return self
 
     def _train(self, *arguments: Any, **options: Any) -> Booster:
@@ -537,7 +599,7 @@ class XGBModel(BaseEstimator):
         The file keeps class labels, categories, the best round and the training parameters.
         """
         booster = self.get_booster().copy()
-        write_metadata(booster, self._kind)
+        write_metadata(booster, self._kind, self._rounds_per_batch)
         booster.save_model(fname)
 
     def load_model(self, fname: str | os.PathLike[str] | bytearray) -> None:
@@ -554,6 +616,7 @@ class XGBModel(BaseEstimator):
         self._forget_inherited_params()
         self._inherit_params(self._saved_params(booster) | params)
         self._adopt(booster, history)
+        self._rounds_per_batch = params.get("n_estimators")
 
     def _check_loaded(self, booster: Booster) -> None:
         """Raise if the booster cannot be this estimator's. Nothing has been changed yet."""
@@ -569,7 +632,8 @@ class XGBModel(BaseEstimator):
         params["booster"] = booster._params.booster
         if not model.boost_from_average:
             scores = model.base_score.tolist()
-            params["base_score"] = scores if len(set(scores)) > 1 else scores[0]
+            differ = len(set(scores)) > 1 or objective_class(model.objective).output_names
+            params["base_score"] = scores if differ else scores[0]
         if booster.feature_types is not None:
             params["feature_types"] = booster.feature_types
         if (missing := model.training.missing) is not None:  # XGBoost 2 and later lack it
@@ -621,9 +685,12 @@ class XGBModel(BaseEstimator):
             raise XGBoostError(
                 f"This estimator was pickled by a later lumenboost than {__version__}: upgrade."
             )
-        # Parameters that were added after the pickle was made take their defaults.
+        # Arguments that were added after the pickle was made take their defaults, or its kwargs.
         defaults = _parameter_defaults(type(self)).items()
         added = {name: value for name, value in defaults if value is not inspect.Parameter.empty}
+        if moved := added.keys() & (kwargs := state.get("kwargs", {})):
+            state |= {name: kwargs[name] for name in moved}
+            state["kwargs"] = {name: value for name, value in kwargs.items() if name not in moved}
         super().__setstate__(added | state)
 
     def to_xgboost(self) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -34,11 +34,31 @@ def are_codes(classes: np.ndarray) -> bool:
     return classes.dtype.kind in "iuf" and np.array_equal(classes, np.arange(len(classes)))
 
 
-def encode_training_labels(y: Any, earlier: Model | None) -> tuple[np.ndarray, np.ndarray]:
+def declared_classes(classes: Any, known: np.ndarray | None) -> np.ndarray | None:
+    """Return the classes of a call of `partial_fit`, given those of the model so far."""
+    if classes is None:
+        return known
+    classes = list(classes) if isinstance(classes, Set) else classes
+    if np.ndim(classes) != 1 or len(set(classes)) < 2:
+        raise XGBoostError(f"classes must list two labels or more, not {classes!r}.")
+    found = encode_labels(as_array(classes, "classes"))[1]
+    if known is not None and found.tolist() != known.tolist():
+        raise XGBoostError(
+            f"classes is {found.tolist()[:20]}, but the model's are {known.tolist()[:20]}. "
+            "Call fit to start afresh."
+        )
+    return _choose_classes(found, None) if known is None else known
+
+
+def encode_training_labels(
+    y: Any, earlier: Model | None, declared: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Return (codes, classes). The codes have two dimensions if y is multi-label."""
     labels = _as_labels(y)
     if labels.ndim == 2:
         return labels, _indicator_classes(labels)
+    if declared is not None:
+        return encode_labels(labels, declared)
     codes, found = encode_labels(labels)
     classes = _choose_classes(found, earlier)
     if classes.tolist() != found.tolist():
@@ -53,6 +73,10 @@ def encode_evaluation_labels(y: Any, classes: np.ndarray) -> np.ndarray:
         _indicator_classes(labels)
         return labels
     return encode_labels(labels, classes)[0]
+
+
+def is_multi_label(y: Any) -> bool:
+    return _as_labels(y).ndim == 2
 
 
 def _as_labels(y: Any) -> np.ndarray:

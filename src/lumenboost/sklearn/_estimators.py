@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import r2_score
 
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._keywords import tolerates_positional
 from lumenboost._metrics import make_metric
 from lumenboost._objectives import built_in_objective, usual_objective
-from lumenboost._types import Floats
+from lumenboost._types import Doubles, Floats
 from lumenboost.core import Booster, DMatrix
 from lumenboost.core._booster import shaped
 from lumenboost.objective import Objective
-from lumenboost.sklearn import _classes
+from lumenboost.sklearn import _batches, _classes
 from lumenboost.sklearn._base import ModelSource, XGBModel
 from lumenboost.sklearn._job import Job, Sample, evaluation_samples, score_groups, split_metrics
 from lumenboost.sklearn._metadata import History
@@ -50,6 +52,64 @@ class XGBRegressor(RegressorMixin, XGBModel):
 
     def _more_tags(self) -> dict[str, Any]:
         return {"multioutput": True}
+
+    def predict_quantiles(
+        self,
+        X: Any,
+        quantiles: float | Sequence[float],
+        *,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: tuple[int, int] | None = None,
+    ) -> Doubles:
+        """Return quantiles of each row's distribution, under `objective="reg:normal"`.
+
+        The shape is (n_rows, n_quantiles), or (n_rows,) for a single number. Each of `quantiles`
+        lies between 0 and 1. The other arguments are those of `predict`.
+        """
+        levels = _levels(quantiles)
+        predictor = self._predictor(iteration_range)
+        predictions = predictor.link(self._margins(predictor, X, validate_features, base_margin))
+        values = predictor.objective.quantiles(predictions, levels)
+        return values if np.ndim(quantiles) else values[:, 0]
+
+    def predict_interval(
+        self,
+        X: Any,
+        coverage: float = 0.9,
+        *,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: tuple[int, int] | None = None,
+    ) -> Doubles:
+        """Return (n_rows, 2) bounds on the central `coverage` of each row's distribution.
+
+        This needs `objective="reg:normal"`. The other arguments are those of `predict`.
+        """
+        if not isinstance(coverage, Real) or not 0 < float(coverage) < 1:
+            raise XGBoostError(f"coverage must be a number between 0 and 1, not {coverage!r}.")
+        tail = (1 - float(coverage)) / 2
+        return self.predict_quantiles(
+            X,
+            (tail, 1 - tail),
+            validate_features=validate_features,
+            base_margin=base_margin,
+            iteration_range=iteration_range,
+        )
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R² of the predictions; for a distribution, of its mean."""
+        predictions = self.predict(X)
+        if self._predictor().objective.predicts_distribution:
+            predictions = predictions[:, 0]
+        return r2_score(y, predictions, sample_weight=sample_weight)
+
+
+def _levels(quantiles: Any) -> list[float]:
+    levels = np.atleast_1d(np.asarray(quantiles, object)).tolist()
+    if not levels or not all(isinstance(level, Real) and 0 < float(level) < 1 for level in levels):
+        raise XGBoostError(f"quantiles must be numbers between 0 and 1, not {quantiles!r}.")
+    return list(map(float, levels))
 
 
 class XGBClassifier(ClassifierMixin, XGBModel):
@@ -116,8 +176,55 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         fitted = self.__sklearn_is_fitted__()
         return fitted and self._model.num_class > 2 and not _is_multi_class(self.objective)
 
+    def partial_fit(  # type: ignore[override]  # scikit-learn puts `classes` third
+        self,
+        X: Any,
+        y: Any,
+        classes: Any = None,
+        sample_weight: Any = None,
+        *,
+        base_margin: Any = None,
+        eval_set: Sequence[tuple[Any, Any]] | None = None,
+        verbose: bool | int | None = True,
+        sample_weight_eval_set: Sequence[Any] | None = None,
+        base_margin_eval_set: Sequence[Any] | None = None,
+    ) -> Self:
+        """Like `XGBModel.partial_fit`. A batch may lack some of the classes.
+
+        Parameters
+        ----------
+        classes : array of shape (n_classes,)
+            Every label that any batch will have. The first call needs it, unless y is multi-label.
+        """
+        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
+            raise XGBoostError(
+                'class_weight="balanced" cannot be used with partial_fit, which sees only one '
+                "batch's shares. Give a dict of weights by label."
+            )
+        known = self.classes_ if self.__sklearn_is_fitted__() else None
+        evaluation = evaluation_samples(
+            eval_set,
+            sample_weight_eval_set=sample_weight_eval_set,
+            base_margin_eval_set=base_margin_eval_set,
+        )
+        training = Sample(X, y, sample_weight, base_margin)
+        return self._fit_batch(
+            training, evaluation, verbose, _classes.declared_classes(classes, known)
+        )
+
+    def _settle_classes(self, job: Job, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Fit the job's settings to the labels, and return (codes, classes)."""
+        if job.is_batch and job.classes is None and not _classes.is_multi_label(y):
+            raise XGBoostError("classes must be passed on the first call to partial_fit.")
+        codes, classes = _classes.encode_training_labels(y, job.earlier_model, job.classes)
+        if job.is_batch and _batches.lacks_a_class(codes, len(classes)):
+            _batches.allow_for_absent_classes(job.settings, is_first=job.earlier is None)
+        self._settle_objective(job, len(classes))
+        job.classes = _classes.as_stored(classes)
+        return codes, classes
+
     def _prepare(self, job: Job) -> None:
-        codes, classes = _classes.encode_training_labels(job.training.label, job.earlier_model)
+        codes, classes = self._settle_classes(job, job.training.label)
 
         def encode(sample: Sample, is_training: bool) -> Sample:
             if is_training:
@@ -128,14 +235,14 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         if self.class_weight is not None:
             weights = _classes.row_weights(self.class_weight, classes, codes, job.training.weight)
             job.training = job.training._replace(weight=weights)
-        self._settle_objective(job, len(classes))
         job.stratified = True
-        job.classes = _classes.as_stored(classes)
 
     def _settle_objective(self, job: Job, n_classes: int) -> None:
         # What the last fit needed says nothing about this one.
         asked = self.objective if self._objective_was_widened() else job.settings.get("objective")
         objective = asked if isinstance(asked, str) else _BINARY
+        if _is_distribution(objective):
+            raise XGBoostError(f"objective={objective!r} is for numbers: use XGBRegressor.")
         if n_classes > 2 and not _is_multi_class(objective):
             if objective != _BINARY:
                 self._note(
@@ -201,6 +308,11 @@ class XGBClassifier(ClassifierMixin, XGBModel):
 
 def _is_multi_class(objective: Any) -> bool:
     return (built_in := built_in_objective(objective)) is not None and built_in.is_multiclass
+
+
+def _is_distribution(objective: Any) -> bool:
+    built_in = built_in_objective(objective)
+    return built_in is not None and built_in.predicts_distribution
 
 
 class XGBRanker(XGBModel):
@@ -274,6 +386,33 @@ class XGBRanker(XGBModel):
         )
         training = Sample(X, y, sample_weight, base_margin, group, qid)
         return self._fit(training, evaluation, verbose, xgb_model, feature_weights)
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        group: Any = None,
+        qid: Any = None,
+        base_margin: Any = None,
+        eval_set: Sequence[tuple[Any, Any]] | None = None,
+        eval_group: Sequence[Any] | None = None,
+        eval_qid: Sequence[Any] | None = None,
+        verbose: bool | int | None = True,
+        sample_weight_eval_set: Sequence[Any] | None = None,
+        base_margin_eval_set: Sequence[Any] | None = None,
+    ) -> Self:
+        """Like `XGBModel.partial_fit`, with the arguments of `fit`. Give whole query groups."""
+        evaluation = evaluation_samples(
+            eval_set,
+            sample_weight_eval_set=sample_weight_eval_set,
+            base_margin_eval_set=base_margin_eval_set,
+            eval_group=eval_group,
+            eval_qid=eval_qid,
+        )
+        training = Sample(X, y, sample_weight, base_margin, group, qid)
+        return self._fit_batch(training, evaluation, verbose)
 
     def _prepare(self, job: Job) -> None:
         self._check_objective()
@@ -360,8 +499,20 @@ class _OneRound(XGBModel):
         """Return 1: a forest's trees are all grown in one round."""
         return 1
 
+    @property
+    def partial_fit(self) -> NoReturn:
+        """Absent: a forest has a single round."""
+        raise AttributeError(
+            f"{type(self).__name__} has no partial_fit: a forest is grown in a single round."
+        )
+
     def _prepare(self, job: Job) -> None:
         self._refuse_round_controls()
+        if _is_distribution(self.objective):
+            raise XGBoostError(
+                f"{type(self).__name__} cannot use objective={self.objective!r}: the variance is "
+                "learned from the residuals of earlier rounds, and a forest has only one."
+            )
         if self.num_parallel_tree not in (None, self._n_estimators()):
             self._note("num_parallel_tree is not used: a forest has n_estimators trees.")
         super()._prepare(job)

@@ -18,6 +18,7 @@ from lumenboost._params import Params
 from lumenboost._types import Floats, Longs
 from lumenboost.core import Booster, DMatrix, QuantileDMatrix
 from lumenboost.objective import Objective
+from lumenboost.sklearn._batches import introduce
 from lumenboost.training._cv import take_rows
 
 
@@ -45,7 +46,8 @@ class Job:
     earlier: Booster | None  # the model to continue
     ranks: bool = False  # so a custom metric is called on each query group
     stratified: bool = False
-    classes: np.ndarray | None = None  # to keep in the model
+    classes: np.ndarray | None = None  # to keep in the model; `partial_fit` knows them beforehand
+    is_batch: bool = False  # of `partial_fit`, so `earlier` is a copy that may be changed
 
     @property
     def earlier_model(self) -> Model | None:
@@ -69,7 +71,7 @@ class Job:
         options["nthread"] = params.given.get("nthread")  # None leaves it to `set_config`
         arguments = self.training._asdict() | options | {"feature_weights": feature_weights}
         if validation_fraction is not None:
-            whole = DMatrix(**arguments)
+            whole = self._plain_matrix(arguments)
             training, held_out = _held_out(whole, validation_fraction, params.seed, self.stratified)
             del whole
             evaluation = [_beside(training, sample, options) for sample in self.evaluation]
@@ -77,11 +79,17 @@ class Job:
         if self._needs_only_bins(params):
             training = QuantileDMatrix(**arguments, max_bin=params.max_bin)
         else:
-            training = DMatrix(**arguments)
+            training = self._plain_matrix(arguments)
         return training, [
             training if sample.is_same(self.training) else _beside(training, sample, options)
             for sample in self.evaluation
         ]
+
+    def _plain_matrix(self, arguments: dict[str, Any]) -> DMatrix:
+        matrix = DMatrix(**arguments)
+        if self.is_batch and self.earlier is not None:
+            introduce(self.earlier, matrix)
+        return matrix
 
     def _needs_only_bins(self, params: Params) -> bool:
         # An earlier model's thresholds may fall inside the new bins, so it must see raw values.

@@ -32,10 +32,12 @@ class Metadata(NamedTuple):
     history: History
 
 
-def write_metadata(booster: Booster, kind: str | None) -> None:
+def write_metadata(booster: Booster, kind: str | None, rounds_per_batch: int | None) -> None:
     stored: dict[str, Any] = {_KIND: kind}
     if (marker := booster._model.training.marker) is not None:
         stored["missing"] = marker  # or XGBoost 1.7 would take it for a value
+    if rounds_per_batch is not None:  # or each load and `partial_fit` would double the model
+        stored["n_estimators"] = int(rounds_per_batch)
     booster.set_attr(**{_ATTRIBUTE: json.dumps(stored)})
 
 
