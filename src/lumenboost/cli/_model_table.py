@@ -117,7 +117,8 @@ def _roles(model: SavedModel, table: Table, columns: TargetColumns) -> Recipe:
 
 
 def _target_type(model: SavedModel) -> ColumnType:
-    if model.predictor.model.num_target > 1 and not model.objective.levels:
+    shares_a_target = model.objective.levels or model.objective.predicts_distribution
+    if model.predictor.model.num_target > 1 and not shares_a_target:
         raise UsageError(f"{model.name} predicts several targets, which only Python can score.")
     if model.classes is not None and isinstance(model.classes[0], str):
         return ColumnType("category", is_label=True, categories=model.classes)

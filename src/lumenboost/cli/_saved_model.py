@@ -150,13 +150,13 @@ class SavedModel:
 
     @cached_property
     def output_names(self) -> list[str]:
-        """The classes, the quantiles, or else the outputs counted from 1."""
+        """The classes, the objective's own names, the quantiles, or else numbers from 1."""
         if self.classes is not None:
             return [
                 str(label).lower() if isinstance(label, bool) else str(label)
                 for label in self.classes
             ]
-        names = [f"{level:g}" for level in self.objective.levels]
+        names = [*self.objective.output_names] or [f"{level:g}" for level in self.objective.levels]
         is_distinct = len(set(names)) == self.n_outputs
         return names if is_distinct else [str(index + 1) for index in range(self.n_outputs)]
 

@@ -19,6 +19,7 @@ class Score(NamedTuple):
     model: float
     baseline: float
     higher_is_better: bool
+    best_is_zero: bool = True  # if not, a share of the baseline means nothing
 
     @property
     def gain(self) -> float:
@@ -28,9 +29,12 @@ class Score(NamedTuple):
         gain = self.gain
         if not gain > 0:
             return "" if np.isnan(gain) else "no better than the baseline"
-        if self.higher_is_better or min(self.model, self.baseline) < 0:
+        if self.higher_is_better or not self.best_is_zero or min(self.model, self.baseline) < 0:
             return f"{gain:.3g} {'higher' if self.higher_is_better else 'lower'}"
         return f"{min(gain / self.baseline, 0.99 if self.model else 1):.0%} lower"
+
+    def as_json(self) -> dict[str, float]:
+        return {name: getattr(self, name) for name in ("model", "baseline", "higher_is_better")}
 
 
 def score(
@@ -61,7 +65,7 @@ def score(
         if name == "accuracy":
             scores[name] = Score(1 - ours, 1 - theirs, True)
         else:
-            scores[metric.name] = Score(ours, theirs, metric.maximize)
+            scores[metric.name] = Score(ours, theirs, metric.maximize, metric.best_is_zero)
     return scores
 
 
@@ -87,13 +91,15 @@ def describe_baseline(model: SavedModel) -> str:
         return "puts each query's rows in a random order"
     if model.task == "classification":
         return "gives every row the classes' shares in training"
+    if model.objective.predicts_distribution:
+        return "gives every row the training mean and variance"
     if model.objective.has_constant_hessian:
         return "predicts the training mean for every row"
     return "predicts one value for every row"
 
 
 def scores_as_json(scores: dict[str, Score]) -> dict[str, dict[str, float]]:
-    return {name: score._asdict() for name, score in scores.items()}
+    return {name: score.as_json() for name, score in scores.items()}
 
 
 def show_scores(title: str, scores: dict[str, Score]) -> None:

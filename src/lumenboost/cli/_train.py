@@ -91,7 +91,7 @@ def run_cv(job: Job, n_folds: int, as_json: bool) -> None:
     spreads = {name: float(np.std(values)) for name, values in folds.items()}
     if as_json:
         scores = {
-            name: {**mean._asdict(), "std": spreads[name], "folds": folds[name]}
+            name: {**mean.as_json(), "std": spreads[name], "folds": folds[name]}
             for name, mean in means.items()
         }
         about = {
@@ -112,5 +112,5 @@ def run_cv(job: Job, n_folds: int, as_json: bool) -> None:
 
 
 def _mean(scores: list[Score]) -> Score:
-    model, baseline, _ = np.mean(scores, axis=0).tolist()
-    return Score(model, baseline, scores[0].higher_is_better)
+    model, baseline, *_ = np.mean(scores, axis=0).tolist()
+    return scores[0]._replace(model=model, baseline=baseline)

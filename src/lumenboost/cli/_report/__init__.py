@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from lumenboost._params import PARAMETERS
-from lumenboost._types import Doubles, Longs
+from lumenboost._params import Params
+from lumenboost._types import Doubles, Floats, Longs
 from lumenboost._version import __version__
 from lumenboost.cli._console import counted, format_value, listed
 from lumenboost.cli._examples import Examples
@@ -41,6 +41,7 @@ _HEAD = """<meta charset="utf-8">
 
 _MOST_FEATURES, _MOST_CLASSES, _MOST_POSITIONS = 12, 12, 20
 _SHAP_ROWS, _SHAP_VALUES, _SCATTER_ROWS = 600, 20_000_000, 2500
+_COVERAGES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
 def render_report(outcome: Outcome) -> str:
@@ -104,6 +105,8 @@ def _shap_panel(model: SavedModel, examples: Examples) -> str:
     values = model.predictor.contributions(model.rows(sample.features))[:, :, :-1]
     # Of several classes or outputs, show the one that the columns move most.
     output = int(np.abs(values).sum(axis=(0, 2)).argmax())
+    if model.objective.predicts_distribution:  # whose outputs have no common unit
+        output = 0
     effects = values[:, output].T.astype(np.float64)
     shown = np.argsort(-np.abs(effects).mean(axis=1), kind="stable")[:_MOST_FEATURES].tolist()
     shades = np.array([_shades(sample.features, index) for index in shown])
@@ -153,10 +156,12 @@ def _fit_panels(trial: Trial) -> Iterator[str]:
         yield _confusion_panel(model, rows, model.predictor.class_codes(predictions))
     elif model.objective.predicts_labels:
         yield from _residual_panels(model, rows, predictions.astype(np.float64))
+        if model.objective.predicts_distribution:
+            yield _coverage_panel(model, rows, predictions)
 
 
 def _residual_panels(model: SavedModel, rows: Examples, predictions: Doubles) -> Iterator[str]:
-    output = model.n_outputs // 2
+    output = 0 if model.objective.predicts_distribution else model.n_outputs // 2
     predicted, target = predictions[:, output], model.recipe.target
     title = f"predicted {target}" + (f" ({model.output_names[output]})" if output else "")
     chart = charts.agreement(predicted, rows.labels, (title, f"actual {target}"), joined=False)
@@ -166,6 +171,18 @@ def _residual_panels(model: SavedModel, rows: Examples, predictions: Doubles) ->
     yield _panel("Predicted and actual", caption, chart)
     caption = "The errors in the same rows. A slope or a curve here is something the model missed."
     yield _panel("Residuals", caption, charts.residuals(predicted, rows.labels, title))
+
+
+def _coverage_panel(model: SavedModel, rows: Examples, predictions: Floats) -> str:
+    claimed, labels = np.array(_COVERAGES), rows.labels[:, None]
+    low, high = (
+        model.objective.quantiles(predictions, levels.tolist())
+        for levels in ((1 - claimed) / 2, (1 + claimed) / 2)
+    )
+    observed = np.average((low <= labels) & (labels <= high), axis=0, weights=rows.weights)
+    titles = ("coverage of the predicted interval", "share observed")
+    caption = "On the dashed line, the central 90% intervals hold 90% of the held-out rows."
+    return _panel("Intervals", caption, charts.agreement(claimed, observed, titles, joined=True))
 
 
 def _calibration_panel(model: SavedModel, rows: Examples, probabilities: Doubles) -> str:
@@ -238,7 +255,9 @@ def _settings_panel(outcome: Outcome) -> str:
     model, recipe = outcome.saved, outcome.saved.recipe
     settings = {"file": outcome.table.name, "objective": model.objective.name}
     roles = {"weights": recipe.weight, "groups": recipe.group, "id": recipe.id}
-    main = {} if model.is_linear else {name: PARAMETERS[name].default for name in _MAIN_PARAMETERS}
+    defaults = Params.parse({"objective": model.objective.name})
+    names = () if model.is_linear else _MAIN_PARAMETERS
+    main = {name: f"{getattr(defaults, name):g}" for name in names}
     rows = (settings | roles | main | parameters_of(model)).items()
     shown = [(name, str(value)) for name, value in rows if value is not None]
     caption = f"{outcome.describe_fit()}. Other parameters have their defaults."
