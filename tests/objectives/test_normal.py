@@ -118,7 +118,18 @@ def test_rows_without_noise_do_not_starve_the_others():
     predictions = fit(labels).inplace_predict(X_NEW)
     truth = log_loss(TRUTH_NEW[is_noisy], Y_NEW[is_noisy])
     assert log_loss(predictions[is_noisy], Y_NEW[is_noisy]) < truth + 0.2
-    assert np.median(predictions[X_NEW[:, 3] > 0, 1]) < -8
+    assert np.median(predictions[X_NEW[:, 3] > 0, 1]) < -3
+
+
+@pytest.mark.parametrize("kind", ["counts", "two values", "amounts or zero"])
+def test_variance_does_not_collapse_where_labels_are_tied(kind):
+    def tied(features, y):
+        counts = np.random.default_rng(0).poisson(np.exp(features[:, 0] - 1))
+        return {"counts": counts, "two values": y > 2, "amounts or zero": np.maximum(y, 0)}[kind]
+
+    labels, new_labels = tied(X, Y).astype(float), tied(X_NEW, Y_NEW).astype(float)
+    one_for_all = log_loss([[labels.mean(), np.log(labels.var())]], new_labels)
+    assert log_loss(fit(labels).inplace_predict(X_NEW), new_labels) < one_for_all
 
 
 @pytest.mark.parametrize("distraction", ["columns", "categories", "rounds", "heavy weights"])

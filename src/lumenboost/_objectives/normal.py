@@ -23,6 +23,7 @@ from lumenboost._objectives.targets import (
     count,
     count_rows,
     once_per_targets,
+    quantiles,
     row_weights,
     single_label,
     total,
@@ -35,6 +36,8 @@ from lumenboost._types import Doubles, Flags, Floats
 _THIRD = np.float32(1 / 3)
 _FLOAT32_PRECISION = 2.0**-24
 _FINEST_RESOLUTION = 1e-37  # for labels that are all 0; float32 holds its inverse too
+_PERCENTILES = tuple(percent / 100 for percent in range(101))  # a label at two of them is common
+_SHARE_OF_DISTANCE = 0.05  # from a common label to the others: a miss then costs about 200 nats
 
 
 class Normal(Objective):
@@ -74,10 +77,10 @@ class Normal(Objective):
             )
 
     def estimate_base_score(self, targets: Targets, n_threads: int) -> Floats:
-        labels = single_label(targets, self.name).astype(np.float64)
-        mean = weighted_mean(labels, targets)
-        variance = weighted_mean(np.square(labels - mean), targets) + _resolution(targets) ** 2
-        return np.array([mean, math.log(variance)], np.float32)
+        mean, deviation = _moments(targets)
+        return np.array(
+            [mean, 2 * math.log(math.hypot(deviation, _resolution(targets)))], np.float32
+        )
 
     def gradients(
         self,
@@ -97,8 +100,10 @@ class Normal(Objective):
             count_blocks(targets.n_rows),
             margins,
             labels,
+            _least_deviations(targets),
             *block_weights(targets),
-            (_weight_scale(targets), unit, _resolution(targets)),
+            _weight_scale(targets),
+            unit,
             gradients_out,
             hessians_out,
             overflowed,
@@ -117,11 +122,33 @@ class Normal(Objective):
 
 
 @once_per_targets
-def _resolution(targets: Targets) -> float:
-    """Return how finely float32 holds these labels. No σ is fitted below it."""
+def _moments(targets: Targets) -> tuple[float, float]:
+    """Return the labels' mean and standard deviation."""
     labels = single_label(targets, "The loss").astype(np.float64)
-    size = math.sqrt(weighted_mean(np.square(labels), targets))
-    return max(_FLOAT32_PRECISION * size, _FINEST_RESOLUTION)
+    mean = weighted_mean(labels, targets)
+    return mean, math.sqrt(weighted_mean(np.square(labels - mean), targets))
+
+
+def _resolution(targets: Targets) -> float:
+    """Return how finely float32 holds these labels."""
+    return max(_FLOAT32_PRECISION * math.hypot(*_moments(targets)), _FINEST_RESOLUTION)
+
+
+@once_per_targets
+def _least_deviations(targets: Targets) -> Floats:
+    """Return the σ below which each row gains nothing.
+
+    Among rows that share one label, as zero counts do, the likelihood grows without end as σ
+    shrinks, and the first new row to differ is then all but impossible.
+    """
+    labels, resolution = single_label(targets, "The loss"), _resolution(targets)
+    least = np.full(len(labels), resolution, np.float32)
+    values, repeats = np.unique(quantiles(labels, _PERCENTILES, targets), return_counts=True)
+    for common in values[repeats > 1] if len(values) > 1 else ():
+        distance = np.median(np.abs(values[values != common] - common))
+        floor = min(_SHARE_OF_DISTANCE * distance, _moments(targets)[1] / 2)
+        least[labels == common] = max(floor, resolution)
+    return least
 
 
 @once_per_targets
@@ -139,7 +166,7 @@ def _deviation(log_variance: Single, label: Single) -> Single:
 
 @inline_kernel
 def _derivatives(
-    mean: Single, log_variance: Single, label: Single, unit: Single, resolution: Single
+    mean: Single, log_variance: Single, label: Single, floor: Single, unit: Single
 ) -> tuple[Single, Single, Single, Single]:
     """Return g and h in μ/unit, then in s.
 
@@ -147,7 +174,7 @@ def _derivatives(
     (1 + 2z²)/6 bounds them. Twice that averages 1, as the mean's does, and lets σ trail the mean.
     """
     inverse = exp(-HALF * log_variance)
-    z, relative, least = (mean - label) * inverse, unit * inverse, resolution * inverse
+    z, relative, least = (mean - label) * inverse, unit * inverse, floor * inverse
     square = z * z + least * least
     return z * relative, relative * relative, HALF * (ONE - square), _THIRD * (ONE + TWO * square)
 
@@ -158,21 +185,22 @@ def _write_gradients(
     thread: int,
     margins: Floats,
     labels: Floats,
+    floors: Floats,
     weights: Floats,
     is_weighted: bool,
-    constants: tuple[float, float, float],
+    weight_scale: float,
+    unit: float,
     gradients_out: Floats,
     hessians_out: Floats,
     overflowed_out: Flags,
 ) -> None:
-    weight_scale, unit, resolution = constants
     start = block * BLOCK
     first_weight = start if is_weighted else 0
     all_finite = True
     for i in range(min(BLOCK, len(labels) - start)):
         row, weight = start + i, np.float32(weights[first_weight + i] * weight_scale)
         g0, h0, g1, h1 = _derivatives(
-            margins[0, row], margins[1, row], labels[row], np.float32(unit), np.float32(resolution)
+            margins[0, row], margins[1, row], labels[row], floors[row], np.float32(unit)
         )
         g0, h0 = _weighted(g0, weight), _weighted(h0, weight)
         g1, h1 = _weighted(g1, weight), _weighted(h1, weight)
