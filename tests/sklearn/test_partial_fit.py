@@ -180,6 +180,8 @@ def test_first_call_needs_the_classes():
         model.partial_fit(X, LABELS)
     with pytest.raises(XGBoostError, match="'good' in row"):
         model.partial_fit(X, LABELS, GRADES[:2])
+    with pytest.raises(XGBoostError, match="multi-label, but the classes are"):
+        model.partial_fit(*tables.multi_label(), classes=range(3))
     assert not hasattr(model, "classes_")
 
 

@@ -56,6 +56,11 @@ def encode_training_labels(
     """Return (codes, classes). The codes have two dimensions if y is multi-label."""
     labels = _as_labels(y)
     if labels.ndim == 2:
+        if declared is not None and declared.tolist() != [0, 1]:
+            raise XGBoostError(
+                f"A y of several columns is multi-label, but the classes are {declared.tolist()[:20]}"
+                " and not 0 and 1."
+            )
         return labels, _indicator_classes(labels)
     if declared is not None:
         return encode_labels(labels, declared)
