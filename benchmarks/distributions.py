@@ -21,11 +21,13 @@ from benchmarks.tables import DEVELOPMENT, UNSEEN
 from benchmarks.timing import describe_machine, print_table
 
 TABLES = DEVELOPMENT | UNSEEN
-# The defaults of reg:normal were chosen on the first of these, and not on the second.
-CHOSEN_ON = ("diamonds", "lectures", "diabetes", "computers", "concrete", "wages", "medical")
-NOT_CHOSEN_ON = ("murders", "hotels", "chemistry", "colleges", "cars", "weather")
+# The defaults of reg:normal, and WITH_EARLY_STOPPING, were chosen on split 0 of the first of these.
+CHOSEN_ON = ("diamonds", "diabetes", "computers", "concrete", "medical", "cars", "weather")
+NOT_CHOSEN_ON = ("murders", "hotels", "chemistry", "colleges", "baseball")
+# As docs/objectives.md advises: the validation rows take over some of the work of gamma.
+WITH_EARLY_STOPPING = {"learning_rate": 0.1, "gamma": 2, "subsample": 0.6}
 VALIDATION_SHARE = 0.2
-MOST_ROUNDS, PATIENCE = 2000, 30
+MOST_ROUNDS, PATIENCE = 1000, 30
 WARM_UP_ROWS = 200
 
 Sample = tuple[pd.DataFrame, np.ndarray]
@@ -46,7 +48,7 @@ def fit_lumenboost(train: Sample, validation: Sample | None, n_threads: int) -> 
         model.fit(*train)
     else:
         model.set_params(n_estimators=MOST_ROUNDS, early_stopping_rounds=PATIENCE)
-        model.set_params(learning_rate=0.1).fit(*train, eval_set=[validation], verbose=False)
+        model.set_params(**WITH_EARLY_STOPPING).fit(*train, eval_set=[validation], verbose=False)
 
     def predict(X: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         mean, log_variance = model.predict(X).astype(np.float64).T
@@ -175,9 +177,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     numeric = [name for name, table in TABLES.items() if not table.classifies]
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(numeric))
-    parser.add_argument("--rows", type=int, default=5000, help="the most rows to train and stop on")
+    parser.add_argument("--rows", type=int, default=4000, help="the most rows to train and stop on")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--split", type=int, default=1, help="the seed; 0 chose the defaults")
+    parser.add_argument("--split", type=int, default=1, help="the seed of the split")
     options = parser.parse_args()
     peers = list(LIBRARIES)[1:]
     header = ["Table", "Rows", "Loss", *(f"Less {peer}'s" for peer in peers), "90% intervals hold"]
