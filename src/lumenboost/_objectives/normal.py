@@ -144,10 +144,13 @@ def _least_deviations(targets: Targets) -> Floats:
     labels, resolution = single_label(targets, "The loss"), _resolution(targets)
     least = np.full(len(labels), resolution, np.float32)
     values, repeats = np.unique(quantiles(labels, _PERCENTILES, targets), return_counts=True)
-    for common in values[repeats > 1] if len(values) > 1 else ():
-        distance = np.median(np.abs(values[values != common] - common))
-        floor = min(_SHARE_OF_DISTANCE * distance, _moments(targets)[1] / 2)
-        least[labels == common] = max(floor, resolution)
+    common = values[repeats > 1] if len(values) > 1 else values[:0]
+    for label in common:
+        distance = np.median(np.abs(values[values != label] - label))
+        # The floor stays within the labels' spread, and the error of rounding to their grid.
+        grid = np.abs(common[common != label] - label).min(initial=math.inf)
+        floor = min(_SHARE_OF_DISTANCE * distance, _moments(targets)[1] / 2, grid / math.sqrt(12))
+        least[labels == label] = max(floor, resolution)
     return least
 
 

@@ -58,8 +58,8 @@ def encode_training_labels(
     if labels.ndim == 2:
         if declared is not None and declared.tolist() != [0, 1]:
             raise XGBoostError(
-                f"A y of several columns is multi-label, but the classes are {declared.tolist()[:20]}"
-                " and not 0 and 1."
+                "A y of several columns is multi-label, but the classes are "
+                f"{declared.tolist()[:20]} and not 0 and 1."
             )
         return labels, _indicator_classes(labels)
     if declared is not None:
