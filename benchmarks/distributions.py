@@ -23,6 +23,7 @@ from benchmarks.timing import describe_machine, print_table
 TABLES = DEVELOPMENT | UNSEEN
 # The defaults of reg:normal, and WITH_EARLY_STOPPING, were chosen on split 0 of the first of these.
 CHOSEN_ON = ("diamonds", "diabetes", "computers", "concrete", "medical", "cars", "weather")
+# Of the second, chemistry and baseball showed the need for a floor on tied labels.
 NOT_CHOSEN_ON = ("murders", "hotels", "chemistry", "colleges", "baseball")
 # As docs/objectives.md advises: the validation rows take over some of the work of gamma.
 WITH_EARLY_STOPPING = {"learning_rate": 0.1, "gamma": 2, "subsample": 0.6}
