@@ -374,6 +374,8 @@ class _Training:
         # Growers add their leaves to the margins. Where those leaves are not final, the cache
         # is left alone, and catches up from the finished trees.
         leaves_are_final = not (dropout or derivatives.summary or "refresh" in params.updater)
+        if derivatives.units is not None and params.num_parallel_tree > 1:
+            leaves_are_final = False  # a sum of leaves times the unit rounds otherwise than each
         if leaves_are_final:
             cache.holds(None)
         else:

@@ -25,6 +25,7 @@ def update_tree(
     hessians: Floats,
     params: Params,
     n_threads: int,
+    unit: Floats | float = 1.0,
 ) -> Tree:
     """Apply each `refresh` and `prune` that params.updater names, in order."""
     for step in params.updater:
@@ -33,6 +34,8 @@ def update_tree(
             sums = node_sums(tree, leaves, gradients, hessians, n_threads)
             tree = Tree._make(array.copy() for array in tree)
             _refresh(make_rules(params), sums, params.refresh_leaf, tree)
+            tree.base_weights[:] *= unit
+            tree.values[:] *= unit if params.refresh_leaf else 1.0
         elif step == "prune":
             tree, _ = prune(tree, params)
     return tree

@@ -29,6 +29,8 @@ class Derivatives(NamedTuple):
     hessians: Floats
     # Fewer outputs that stand in for these while splits are chosen.
     summary: Derivatives | None = None
+    # For each output, if the derivatives are in the margin divided by a unit.
+    units: Floats | None = None
 
 
 # Turns [n_outputs, n_rows] margins, which it leaves alone, into their derivatives.
@@ -58,15 +60,17 @@ class Trainer:
         """Return a built-in objective's derivatives, in buffers that the next call overwrites."""
         if (buffers := self._buffers) is None:
             buffers = self._buffers = Derivatives(np.empty_like(margins), np.empty_like(margins))
-        gradients, hessians, _ = buffers
-        objective.gradients(margins, self._targets, round, gradients, hessians, n_threads)
-        return buffers
+        gradients, hessians, *_ = buffers
+        units = objective.gradients(margins, self._targets, round, gradients, hessians, n_threads)
+        return buffers if units is None else buffers._replace(units=units)
 
     def grow(
         self, derivatives: Derivatives, margins_out: Floats, round: int, params: Params
     ) -> Round:
         """Grow a round's trees. Their leaves, as first grown, are added to the margins."""
-        (gradients, hessians, summary), n_outputs = derivatives, len(margins_out)
+        (gradients, hessians, summary, units), n_outputs = derivatives, len(margins_out)
+        if units is not None:
+            return self._grow_in_units(derivatives, units, margins_out, round, params)
         leaf_size = n_outputs if params.multi_strategy == "multi_output_tree" else 1
         if summary is not None and leaf_size != n_outputs:
             raise XGBoostError("split_grad needs multi_strategy='multi_output_tree'.")
@@ -97,15 +101,16 @@ class Trainer:
 
     def revise(self, old: Round, derivatives: Derivatives, round: int, params: Params) -> Round:
         """Refresh or prune a round's trees."""
-        (gradients, hessians, _), trees = derivatives, []
+        (gradients, hessians, _, units), trees = derivatives, []
         for tree, output in zip(*old, strict=True):
             rows = slice(output, output + tree.values.shape[1])
-            trees.append(self._edited(tree, gradients[rows], hessians[rows], params))
+            unit = 1.0 if units is None else units[rows]
+            trees.append(self._edited(tree, gradients[rows], hessians[rows], params, unit))
         return _checked(Round(trees, old.outputs), round)
 
     def descend(self, linear: LinearModel, derivatives: Derivatives, params: Params) -> LinearModel:
         """Take one step of the linear booster."""
-        (gradients, hessians, _), round = derivatives, linear.n_rounds
+        (gradients, hessians, *_), round = derivatives, linear.n_rounds
         stepped = LinearModel(linear.weights.copy(), linear.bias.copy(), round + 1)
         self._linear_updater.update(stepped, gradients, hessians, round, params)
         if params.tolerance:
@@ -113,6 +118,25 @@ class Trainer:
             if float(np.abs(moves).max()) <= params.tolerance:
                 return LinearModel(linear.weights, linear.bias, round + 1)
         return stepped
+
+    def _grow_in_units(
+        self,
+        derivatives: Derivatives,
+        units: Floats,
+        margins_out: Floats,
+        round: int,
+        params: Params,
+    ) -> Round:
+        """Grow trees for the margins divided by `units`, and then multiply their leaves back."""
+        steps = np.zeros_like(margins_out)
+        grown = self.grow(derivatives._replace(units=None), steps, round, params)
+        for tree, output in zip(*grown, strict=True):
+            unit = units[output : output + tree.values.shape[1]]
+            tree.values[:] *= unit
+            tree.base_weights[:] *= unit
+        steps *= units[:, None]
+        margins_out += steps
+        return _checked(grown, round)
 
     def _grow_from_summary(
         self,
@@ -133,11 +157,18 @@ class Trainer:
         refreshing = params.merged({"updater": "refresh", "refresh_leaf": True})
         return self._edited(widened, gradients, hessians, refreshing)
 
-    def _edited(self, tree: Tree, gradients: Floats, hessians: Floats, params: Params) -> Tree:
+    def _edited(
+        self,
+        tree: Tree,
+        gradients: Floats,
+        hessians: Floats,
+        params: Params,
+        unit: Floats | float = 1.0,
+    ) -> Tree:
         from lumenboost._boosting.refresh import update_tree
 
         features, n_threads = self._dataset.features, resolve_threads(params.nthread)
-        return update_tree(tree, features, gradients, hessians, params, n_threads)
+        return update_tree(tree, features, gradients, hessians, params, n_threads, unit)
 
     def _grower(self, leaf_size: int, params: Params) -> Grower:
         if leaf_size not in self._growers:

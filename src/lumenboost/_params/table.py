@@ -86,7 +86,8 @@ class Table:
     objective: str = _task(
         "reg:squarederror",
         Choice(*OBJECTIVES, synonyms={"reg:linear": "reg:squarederror"}),
-        "The loss to minimise; multi:softmax if only num_class is given.",
+        "The loss to minimise; multi:softmax if only num_class is given. reg:normal has its own "
+        "defaults of gamma, lambda, min_child_weight and max_cat_threshold.",
     )
     num_class: int = _task(0, Integer(0), "Number of classes, for the multi: objectives.")
     num_target: int = _task(1, Integer(1), "Number of label columns; read from the data.")
@@ -246,6 +247,8 @@ DEPENDENT_DEFAULTS: tuple[tuple[str, Callable[[Any], bool], dict[str, Any]], ...
     ("booster", "gblinear".__eq__, {"updater": ("shotgun",)}),
     ("num_class", lambda count: count > 1, {"objective": "multi:softmax"}),
     ("objective", "count:poisson".__eq__, {"max_delta_step": 0.7}),
+    ("objective", "reg:normal".__eq__, {"min_split_loss": 4.0, "max_cat_threshold": 4}),
+    ("objective", "reg:normal".__eq__, {"min_child_weight": 3.0, "reg_lambda": 10.0}),
     ("lambdarank_pair_method", "mean".__eq__, {"lambdarank_num_pair_per_sample": 1}),
 )
 

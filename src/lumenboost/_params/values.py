@@ -1,5 +1,6 @@
 """`Params`: the value of every parameter, read from what the user gave."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from types import MappingProxyType
@@ -94,13 +95,17 @@ class Params(Table):
         """Resolve the constraints to feature indices: one direction per feature, or none at all."""
         directions = self.given.get("monotone_constraints", ())
         groups = self.given.get("interaction_constraints", ())
-        if not directions and not groups:
+        tests_significance = self.objective == "reg:normal" and "min_split_loss" not in self.given
+        if not (directions or groups or tests_significance):
             return self
         params = type(self)(self.given, self.unknown)
         vars(params).update(
             monotone_constraints=_directions_by_index(directions, names, n_features),
             interaction_constraints=_groups_by_index(groups, names, n_features),
         )
+        if tests_significance:  # among p features of noise, the best gain grows as 2·ln p
+            least = max(self.min_split_loss, 2 * math.log(max(n_features, 1)))
+            vars(params).update(_rounded({"min_split_loss": least}))
         return params
 
     def as_text(self, name: str) -> str:

@@ -600,7 +600,7 @@ class Booster:
         if obj is None and model.training.custom_objective:
             raise XGBoostError("The model was trained with a custom objective: pass it as obj.")
         custom = None if obj is None else differentiate_with(obj, data, round)
-        gradients, hessians, _ = self._learner.derivatives_before(round, dataset, custom)
+        gradients, hessians, *_ = self._learner.derivatives_before(round, dataset, custom)
         params = self._learner.configure().params.for_features(model.schema.names, model.n_features)
         features = dataset.features_for(model.schema, True)
         return explain_split(model, tree, node, dataset, features, gradients, hessians, params)
