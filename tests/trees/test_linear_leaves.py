@@ -151,6 +151,7 @@ SETTINGS = {
         "num_class": 3,
         "multi_strategy": "multi_output_tree",
     },
+    "normal": {"objective": "reg:normal", "gamma": 0},
     "dart": {"rate_drop": 0.5},
     "forest": {"num_parallel_tree": 2, "subsample": 0.7, "sampling_method": "gradient_based"},
     "pruned": {"tree_method": "exact", "gamma": 2},

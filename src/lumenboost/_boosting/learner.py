@@ -376,7 +376,7 @@ class _Training:
         derivatives = self.differentiate(margins, round, custom)
         # Growers add their leaves to the margins. Where those leaves are not final, the cache
         # is left alone, and catches up from the finished trees.
-        leaves_are_final = not (dropout or derivatives.summary or "refresh" in params.updater)
+        leaves_are_final = not dropout and self._trainer.adds_final_leaves(derivatives, params)
         if leaves_are_final:
             cache.holds(None)
         else:

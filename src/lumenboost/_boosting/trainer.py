@@ -31,6 +31,8 @@ class Derivatives(NamedTuple):
     hessians: Floats
     # Fewer outputs that stand in for these while splits are chosen.
     summary: Derivatives | None = None
+    # For each output, if the derivatives are in the margin divided by a unit.
+    units: Floats | None = None
 
 
 # Turns [n_outputs, n_rows] margins, which it leaves alone, into their derivatives.
@@ -60,15 +62,17 @@ class Trainer:
         """Return a built-in objective's derivatives, in buffers that the next call overwrites."""
         if (buffers := self._buffers) is None:
             buffers = self._buffers = Derivatives(np.empty_like(margins), np.empty_like(margins))
-        gradients, hessians, _ = buffers
-        objective.gradients(margins, self._targets, round, gradients, hessians, n_threads)
-        return buffers
+        gradients, hessians, *_ = buffers
+        units = objective.gradients(margins, self._targets, round, gradients, hessians, n_threads)
+        return buffers if units is None else buffers._replace(units=units)
 
     def grow(
         self, derivatives: Derivatives, margins_out: Floats, round: int, params: Params
     ) -> Round:
         """Grow a round's trees. Their leaves, as first grown, are added to the margins."""
-        (gradients, hessians, summary), n_outputs = derivatives, len(margins_out)
+        (gradients, hessians, summary, units), n_outputs = derivatives, len(margins_out)
+        if units is not None:
+            return self._grow_in_units(derivatives, units, margins_out, round, params)
         leaf_size = n_outputs if params.multi_strategy == "multi_output_tree" else 1
         if summary is not None and leaf_size != n_outputs:
             raise XGBoostError("split_grad needs multi_strategy='multi_output_tree'.")
@@ -90,17 +94,24 @@ class Trainer:
                 outputs.append(output)
         return _checked(Round(trees, outputs), round)
 
+    def adds_final_leaves(self, derivatives: Derivatives, params: Params) -> bool:
+        """Tell whether `grow` adds to the margins just what its trees will predict."""
+        if derivatives.units is not None and (params.num_parallel_tree > 1 or params.linear_tree):
+            return False  # a sum times the unit rounds otherwise than its terms do
+        return derivatives.summary is None and "refresh" not in params.updater
+
     def revise(self, old: Round, derivatives: Derivatives, round: int, params: Params) -> Round:
         """Refresh or prune a round's trees."""
-        (gradients, hessians, _), trees = derivatives, []
+        (gradients, hessians, _, units), trees = derivatives, []
         for tree, output in zip(*old, strict=True):
             rows = slice(output, output + tree.values.shape[1])
-            trees.append(self._edited(tree, gradients[rows], hessians[rows], params))
+            unit = 1.0 if units is None else units[rows]
+            trees.append(self._edited(tree, gradients[rows], hessians[rows], params, unit))
         return _checked(Round(trees, old.outputs), round)
 
     def descend(self, linear: LinearModel, derivatives: Derivatives, params: Params) -> LinearModel:
         """Take one step of the linear booster."""
-        (gradients, hessians, _), round = derivatives, linear.n_rounds
+        (gradients, hessians, *_), round = derivatives, linear.n_rounds
         stepped = LinearModel(linear.weights.copy(), linear.bias.copy(), round + 1)
         self._linear_updater.update(stepped, gradients, hessians, round, params)
         if params.tolerance:
@@ -112,7 +123,7 @@ class Trainer:
     def _grow_one(
         self, derivatives: Derivatives, margins_out: Floats, key: TreeKey, params: Params
     ) -> Tree:
-        (g, h, summary), leaves = derivatives, None
+        (g, h, summary, _), leaves = derivatives, None
         if summary is not None:
             tree = self._grow_from_summary(summary, g, h, key, params)
         elif params.linear_tree:
@@ -127,6 +138,27 @@ class Trainer:
             n_threads = resolve_threads(params.nthread)
             leaves = leaf_indices([tree], self._dataset.features, n_threads).ravel()
         return self._leaf_fitter.fit(tree, leaves, (g, h), margins_out, key, params)
+
+    def _grow_in_units(
+        self,
+        derivatives: Derivatives,
+        units: Floats,
+        margins_out: Floats,
+        round: int,
+        params: Params,
+    ) -> Round:
+        """Grow trees for the margins divided by `units`, and then multiply their leaves back."""
+        steps = np.zeros_like(margins_out)
+        grown = self.grow(derivatives._replace(units=None), steps, round, params)
+        for tree, output in zip(*grown, strict=True):
+            unit = units[output : output + tree.values.shape[1]]
+            tree.values[:] *= unit
+            tree.base_weights[:] *= unit
+            if len(tree.terms):
+                tree.terms["slope"] *= unit[tree.terms["output"]]
+        steps *= units[:, None]
+        margins_out += steps
+        return _checked(grown, round)
 
     def _grow_from_summary(
         self,
@@ -147,11 +179,18 @@ class Trainer:
         refreshing = params.merged({"updater": "refresh", "refresh_leaf": True})
         return self._edited(widened, gradients, hessians, refreshing)
 
-    def _edited(self, tree: Tree, gradients: Floats, hessians: Floats, params: Params) -> Tree:
+    def _edited(
+        self,
+        tree: Tree,
+        gradients: Floats,
+        hessians: Floats,
+        params: Params,
+        unit: Floats | float = 1.0,
+    ) -> Tree:
         from lumenboost._boosting.refresh import update_tree
 
         features, n_threads = self._dataset.features, resolve_threads(params.nthread)
-        return update_tree(tree, features, gradients, hessians, params, n_threads)
+        return update_tree(tree, features, gradients, hessians, params, n_threads, unit)
 
     def _grower(self, leaf_size: int, params: Params) -> Grower:
         if leaf_size not in self._growers:
