@@ -20,7 +20,6 @@ from benchmarks.timing import describe_machine, interleave, print_table
 
 ROUNDS, N_THREADS, N_SPLITS = 200, 2, 3
 TABLES = ("flights", "lectures", "diamonds", "murders", "medical", "credit")
-# LightGBM's own defaults for rare categories, which it has no way to switch off altogether.
 COMMON = {
     "max_depth": 6,
     "learning_rate": 0.1,
@@ -28,13 +27,17 @@ COMMON = {
     "min_child_weight": 1,
     "min_child_samples": 20,
     "cat_smooth": 10,
+    "max_cat_threshold": 32,
     "nthread": N_THREADS,
 }
 OPTIONS = {
     "min_child_samples": {"min_child_samples": 100},
     "extra_trees": {"extra_trees": True},
     "linear_tree": {"linear_tree": True},
+    "cat_smooth": {},
 }
+# LightGBM's two further guards against rare categories. It keeps them only against cat_smooth.
+UNGUARDED = {"cat_l2": 0, "min_data_per_group": 1}
 
 
 def fit_ours(params: dict[str, Any], classifies: bool, X: pd.DataFrame, y: np.ndarray) -> Any:
@@ -62,18 +65,19 @@ def split(table: RealTable, seed: int) -> tuple[pd.DataFrame, np.ndarray, pd.Dat
 
 
 def compare(option: str, name: str) -> list[str]:
-    """Each split is timed once. Return the median times, and the ratio of the mean losses."""
+    """Return the median times over the splits, and the ratio of the mean losses."""
     table, params = DEVELOPMENT[name], COMMON | OPTIONS[option]
     loss = log_loss if table.classifies else root_mean_squared_error
-    seconds, losses = [], []
+    guards, seconds, losses = {} if option == "cat_smooth" else UNGUARDED, [], []
     for seed in range(N_SPLITS):
         X, y, X_test, y_test = split(table, seed)
-        fits = {"ours": fit_ours, "theirs": fit_theirs}
+        fits = {
+            "ours": partial(fit_ours, params, table.classifies, X, y),
+            "theirs": partial(fit_theirs, params | guards, table.classifies, X, y),
+        }
         if seed == 0:  # loads the compiled code
-            fit_ours(params, table.classifies, X, y)
-        runs = interleave(
-            {k: partial(f, params, table.classifies, X, y) for k, f in fits.items()}, 1
-        )
+            fits["ours"]()
+        runs = interleave(fits, repeats=3)
         seconds.append([run.seconds for run in runs.values()])
         losses.append([loss(y_test, run.result(X_test)) for run in runs.values()])
     ours, theirs = map(statistics.median, zip(*seconds, strict=True))

@@ -40,3 +40,16 @@ def test_batches_that_lack_classes(client):
         expected.partial_fit(X, y, grades)
     assert_same_model(model.get_booster(), expected.get_booster())
     assert not hasattr(dxgb.DaskXGBRFClassifier(), "partial_fit")
+
+
+def test_categories_that_the_first_batch_lacked_count_as_missing(client):
+    model, sizes = dxgb.DaskXGBRegressor(n_estimators=2), pd.Series(X[:, 0])
+    for towns in ["a", "b"], ["b", "c", None]:
+        frame = pd.DataFrame(
+            {"town": pd.Series(np.resize(towns, len(X)), dtype=str), "size": sizes}
+        )
+        model.partial_fit(spread(client, frame), spread(client, sizes + 5 * (frame["town"] == "c")))
+    rows = pd.DataFrame({"town": ["c", None, "b"], "size": 0.0})
+    with pytest.warns(UserWarning, match="town"):
+        new, missing, known = model.get_booster().inplace_predict(rows)
+    assert new == missing > known

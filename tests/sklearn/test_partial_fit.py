@@ -197,3 +197,8 @@ def test_scikit_learns_incremental_tools():
     assert scores[1].mean() > max(scores[0].mean(), 0.7)
     each_class = OneVsRestClassifier(XGBClassifier(**SMALL)).partial_fit(X, LABELS, GRADES)
     assert each_class.partial_fit(X_NEXT, LABELS_NEXT).score(X, LABELS) > 0.8
+
+
+def test_a_first_batch_with_no_variance_to_learn_is_warned_of():
+    with pytest.warns(UserWarning, match="All labels are 7.*Begin with labels that vary"):
+        XGBRegressor(objective="reg:normal", n_estimators=1).partial_fit([[0.0]], [7])

@@ -223,6 +223,12 @@ def test_xgboost_refuses_the_file(job, raw_format):
         job[3].to_xgboost()
 
 
+def test_an_estimator_is_not_converted_either():
+    pytest.importorskip("xgboost")
+    with pytest.raises(XGBoostError, match="XGBoost has no linear leaves"):
+        xgb.XGBRegressor(n_estimators=2, linear_tree=True).fit(*make_table(0)).to_xgboost()
+
+
 def test_constant_and_linear_rounds_mix():
     X, y = make_table(5)
     plain = train(X, y, 2, linear_tree=False)

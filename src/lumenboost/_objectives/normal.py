@@ -78,6 +78,11 @@ class Normal(Objective):
 
     def estimate_base_score(self, targets: Targets, n_threads: int) -> Floats:
         mean, deviation = _moments(targets)
+        if deviation == 0 and self.params.verbosity:
+            warn(
+                f"All labels are {mean:g}, so {self.name} starts from next to no variance, which "
+                "later rounds widen only slowly. Begin with labels that vary, or set base_score."
+            )
         return np.array(
             [mean, 2 * math.log(math.hypot(deviation, _resolution(targets)))], np.float32
         )

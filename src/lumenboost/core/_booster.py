@@ -500,8 +500,7 @@ class Booster:
         import xgboost
 
         model = self._configured_model()
-        if model.has_linear_leaves:
-            raise XGBoostError("XGBoost has no linear leaves, so it cannot hold this model.")
+        require_constant_leaves(model)
         for index, clock in model.schema.clocks.items():
             if clock.kind == "datetime":
                 warn(
@@ -613,6 +612,11 @@ def dataset_of(matrix: Any, argument: str) -> Dataset:
     if not isinstance(matrix, DMatrix):
         raise TypeError(f"{argument} must be a DMatrix, not {type(matrix).__name__}.")
     return matrix._dataset
+
+
+def require_constant_leaves(model: Model) -> None:
+    if model.has_linear_leaves:
+        raise XGBoostError("XGBoost has no linear leaves, so it cannot hold this model.")
 
 
 def checked_evals(evals: Iterable[Any]) -> list[tuple[DMatrix, str]]:

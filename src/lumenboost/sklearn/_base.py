@@ -28,7 +28,7 @@ from lumenboost._version import __version__
 from lumenboost.callback import EarlyStopping, TrainingCallback
 from lumenboost.config import get_config
 from lumenboost.core import Booster
-from lumenboost.core._booster import rows_of, shaped
+from lumenboost.core._booster import require_constant_leaves, rows_of, shaped
 from lumenboost.core._matrix import read_missing
 from lumenboost.sklearn._batches import require_same_objective, resumed
 from lumenboost.sklearn._job import (
@@ -704,6 +704,7 @@ class XGBModel(BaseEstimator):
         known = (twin.get_params().keys() | self.kwargs.keys()) - {"callbacks"}
         twin.set_params(**{name: value for name, value in params.items() if name in known})
         if self.__sklearn_is_fitted__():
+            require_constant_leaves(self._model)
             self._warn_if_codes_go_missing()
             twin.load_model(self.get_booster().save_raw())
             if hasattr(self, "evals_result_"):
