@@ -34,6 +34,7 @@ OBJECTIVES = {
     "rank:map": ("flag", {"lambdarank_pair_method": "mean", "lambdarank_unbiased": True}),
     "reg:quantileerror": ("real", {"quantile_alpha": [0.1, 0.5, 0.9]}),
     "reg:expectileerror": ("real", {"expectile_alpha": [0.2, 0.8]}),
+    "reg:normal": ("real", {}),
     "survival:aft": ("positive", {"aft_loss_distribution": "logistic"}),
 }
 SETTINGS = {
@@ -49,6 +50,9 @@ SETTINGS = {
     "vector leaves": {"multi_strategy": "multi_output_tree"},
     "refreshed": {"updater": "grow_quantile_histmaker,refresh,prune", "gamma": 0.5},
     "many bins": {"max_bin": 1000},
+    "counted rows": {"min_child_samples": 15, "cat_smooth": 4},
+    "extra trees": {"extra_trees": True},
+    "linear leaves": {"linear_tree": True},
     "linear": {"booster": "gblinear", "alpha": 0.001},
 }
 
@@ -84,7 +88,8 @@ def fit(name: str, settings: dict, n_rows: int, layout: str) -> list:
     booster = xgb.train(params, matrix, 4, **watch)
     booster = xgb.train({}, matrix, 2, xgb_model=booster.save_raw())
     scores = np.float32(list(history["all"].values()))
-    explained = booster.predict(matrix.slice(range(50), allow_groups=True), pred_contribs=True)
+    asked = "pred_leaf" if "linear_tree" in settings else "pred_contribs"
+    explained = booster.predict(matrix.slice(range(50), allow_groups=True), **{asked: True})
     predictions = [booster.inplace_predict(X), booster.inplace_predict(X[:1]), explained, scores]
     return [booster.save_raw(), booster.save_config().encode(), *predictions]
 

@@ -5,14 +5,16 @@ import lumenboost as xgb
 from lumenboost._boosting import dart
 from lumenboost._boosting.dart import draw_dropout
 from lumenboost._model.forest import Forest, Round
+from lumenboost._model.tree import NODE, Tree
 from lumenboost._params import Params
 from tests.support.fits import TWO_TARGETS, X, Y, fit, fresh_margins, matrix, squared_error
 
 WEIGHTS = [0.5, 0.5, 1.0, 2.0]
+LEAF = Tree(np.zeros(1, NODE), *np.zeros((2, 1, 1), np.float32), np.empty(0, np.int32))
 
 
 def drop_rates(**settings):
-    forest = Forest([Round([None] * 4, [0] * 4)], WEIGHTS)
+    forest = Forest([Round([LEAF] * 4, [0] * 4)], WEIGHTS)
     draws = [draw_dropout(forest, Params.parse({**settings, "seed": s})) for s in range(1500)]
     return np.mean([[False] * 4 if each is None else each.is_dropped for each in draws], axis=0)
 

@@ -24,4 +24,4 @@ def test_linear_leaves_carry_a_trend_on(shell):
     assert abs(ahead - 49) < 0.5
     assert "linear leaves" in (shell.folder / "r.html").read_text("utf-8")
     shell.run("inspect new.json")
-    shell.fails("explain new.json next.csv", 1, "SHAP values", "linear leaves")
+    shell.fails("explain new.json next.csv", 4, "new.json: SHAP values", "linear leaves")

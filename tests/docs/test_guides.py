@@ -75,7 +75,7 @@ def check_objectives(low, median, high, **_):
 
 
 def check_tree_options(biases, smallest, **_):
-    assert biases == [pytest.approx(-5, abs=1), pytest.approx(0, abs=1)]
+    assert biases == [pytest.approx(-4, abs=0.5), pytest.approx(0, abs=1)]
     assert smallest == 50
 
 

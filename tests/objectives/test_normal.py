@@ -101,7 +101,8 @@ def test_large_offset():
 @pytest.mark.parametrize("value", [0, 1e-8, -7, 1e8])
 @pytest.mark.parametrize("n_rows", [1, 200])
 def test_constant_labels_get_the_spread_of_float32(value, n_rows):
-    booster = fit(np.full(n_rows, value), features=X[:n_rows])
+    with pytest.warns(UserWarning, match="All labels are"):
+        booster = fit(np.full(n_rows, value), features=X[:n_rows])
     mean, log_variance = booster.inplace_predict(X_NEW).T
     assert (mean == np.float32(value)).all()
     np.testing.assert_allclose(log_variance, 2 * np.log(abs(value) / 2**24 or 1e-37), atol=1e-3)

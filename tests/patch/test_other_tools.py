@@ -107,7 +107,7 @@ def test_no_tool_takes_linear_leaves_for_constants():
         model = xgboost.XGBClassifier(n_estimators=5, linear_tree=True).fit(X, y)
         with pytest.raises(KeyError):
             shap.TreeExplainer(model, X[:20])
-        with pytest.raises(KeyError):
+        with pytest.raises(RuntimeError, match="Unable to convert"):
             onnxmltools.convert_xgboost(model, initial_types=[("x", FloatTensorType([None, 4]))])
     """)
 

@@ -1,5 +1,6 @@
 """Small jobs that between them call every kernel, in every form it takes."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
@@ -15,6 +16,7 @@ from lumenboost._params.table import OBJECTIVES
 from lumenboost.core import Booster, DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
 from lumenboost.interpret import shap_values
 from lumenboost.training import train
+from tests.support.workers import on_workers
 
 _ROWS, _MANY_ROWS, _COLUMNS = 600, 40_000, 8
 
@@ -120,6 +122,7 @@ def jobs() -> Iterator[Callable[[], object]]:
         yield partial(_with_linear_leaves, table)
     for params in ({}, {"colsample_bynode": 0.5}):
         yield partial(_fit_many_cells, params)
+    yield partial(on_workers, lambda table: train({}, table.matrix(), 1), [_TABLES[0]] * 2)
     yield _read_every_dtype
     yield _read_single_rows
     yield _read_large_arrays
@@ -169,6 +172,11 @@ def _revisit(table: _Table) -> None:
     train({"process_type": "update", "updater": "refresh,prune"}, matrix, 2, xgb_model=booster)
     train({}, matrix, 1, xgb_model=booster, obj=lambda margins, _: (margins, margins**2 + 1))
     booster.explain_split(0, 0, matrix)
+    for method in ("hist",) if table.has_categories else ("hist", "exact"):
+        booster = train({"tree_method": method, "colsample_bynode": 0.2}, matrix, 3)
+        for tree, dump in enumerate(booster.get_dump()):
+            for node in re.findall(r"(\d+):\[", dump)[:3]:
+                booster.explain_split(tree, int(node), matrix)
     binned = table.matrix(kind=QuantileDMatrix, weight=1 + _labels())
     train({}, binned, 1).predict(table.matrix(kind=QuantileDMatrix, ref=binned))
 

@@ -217,7 +217,7 @@ def test_it_saves_loads_pickles_and_trains_on(job, raw_format):
 @pytest.mark.parametrize("raw_format", ["json", "ubj"])
 def test_xgboost_refuses_the_file(job, raw_format):
     xgboost = pytest.importorskip("xgboost")
-    with pytest.raises(xgboost.core.XGBoostError, match="linear leaves"):
+    with pytest.raises(xgboost.core.XGBoostError, match=r"linear leaves|reg:normal"):
         xgboost.Booster(model_file=job[3].save_raw(raw_format))
     with pytest.raises(XGBoostError, match="XGBoost has no linear leaves"):
         job[3].to_xgboost()

@@ -11,7 +11,7 @@ from lumenboost._errors import did_you_mean
 from lumenboost._inference.reasons import Direction, Ranking, rank_reasons, values_of
 from lumenboost._types import Floats, Longs
 from lumenboost.cli._console import counted, listed, note, say, show_json
-from lumenboost.cli._failures import DataError, UsageError, blame
+from lumenboost.cli._failures import DataError, ModelError, UsageError, blame
 from lumenboost.cli._model_table import Rows, open_rows, read_background, read_examples
 from lumenboost.cli._options import RowColumns, TargetColumns
 from lumenboost.cli._output import beside_ids, check_destination, write_rows
@@ -87,7 +87,8 @@ class Explainer:
             outputs = np.full(len(part), self._output or 0)
             if has_classes and self._output is None:
                 outputs = predictor.class_codes(predictions)
-            values = values_of(predictor.shap_values(aligned, background), outputs, has_classes)
+            with blame(ModelError, model.name):
+                values = values_of(predictor.shap_values(aligned, background), outputs, has_classes)
             ranking = rank_reasons(values, self._top, self._direction)
             columns = _prediction_columns(model, predictions)
             if len(model.output_names) > 1:
