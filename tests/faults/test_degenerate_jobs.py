@@ -92,6 +92,21 @@ def test_every_table_under_every_parameter():
 
 
 @isolated
+def test_every_table_under_the_options_that_xgboost_lacks():
+    guarded = {"min_child_samples": 2, "cat_smooth": 0.5}
+    for name, table in (TABLES_WITH_NO_SPLIT | OTHER_TABLES).items():
+        for options in {"linear_tree": True}, {"extra_trees": True}, guarded:
+            for params in PARAMS_WITH_NO_SPLIT + OTHER_PARAMS:
+                n_leaves, _ = fit(table, options | params)
+                assert n_leaves == 1 or name not in TABLES_WITH_NO_SPLIT, (name, options, params)
+            unpenalised = options | {"reg_lambda": 0, "min_child_weight": 0}
+            fit(table, unpenalised, given_hessians([1, 0, 1, -1]))
+            n_leaves, predictions = fit(table, unpenalised, given_hessians(0))
+            assert (n_leaves, set(predictions)) == (1, {0.5})
+        assert fit(table, {"min_child_samples": HUGE, "min_data_per_group": HUGE})[0] == 1
+
+
+@isolated
 def test_hessians_that_are_zero_or_negative():
     many = {"data": np.tile(X, (30, 1)), "label": np.tile(Y, 30)}  # enough for narrow cells
     for table in [many, *TABLES_WITH_NO_SPLIT.values(), *OTHER_TABLES.values()]:

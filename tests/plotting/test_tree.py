@@ -4,6 +4,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
+from lumenboost import DMatrix, train
 from lumenboost._data.tables.schema import Clock, Schema
 from lumenboost.core import XGBoostError
 from lumenboost.plotting import plot_tree, to_graphviz
@@ -96,3 +97,9 @@ def test_graphviz_colours_follow_the_answers_and_text_stays_text():
     source = to_graphviz(booster, yes_color="green", condition_node_params=splits).source
     assert '0 -> 1 [label="yes" color="green"]' in source
     assert r'[ label="\{a\|b\}\" URL=\"x\<0.5" shape="record" tooltip="say \"hi\"\\" ]' in source
+
+
+def test_a_linear_leaf_shows_its_slopes():
+    matrix = DMatrix(np.arange(8.0)[:, None], 2 * np.arange(8.0), feature_names=["day"])
+    params = {"linear_tree": True, "max_depth": 1, "eta": 1, "lambda": 0, "base_score": 0}
+    assert {"3 +2*(day-1.5)", "11 +2*(day-5.5)"} <= set(words(plot_tree(train(params, matrix, 1))))

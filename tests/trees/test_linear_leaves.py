@@ -281,6 +281,12 @@ def test_dumps_and_the_table_show_the_slopes():
     assert booster.trees_to_dataframe()["Terms"][2] == [('a "b"', 1.5, 2)]
 
 
+def test_a_later_split_is_explained_from_the_linear_leaves_before_it():
+    X, y = make_table(9)
+    explained = train(X, y).explain_split(3, 0, xgb.DMatrix(X, y))
+    assert explained.split.gain == pytest.approx(explained.stored_gain, rel=1e-4)
+
+
 def test_what_cannot_be_right_is_refused():
     X, y = make_table(7)
     X = pd.DataFrame(X, columns=list("abcde"))

@@ -16,6 +16,7 @@ from tests.support.big_jobs import (
     sparse_table,
 )
 from tests.support.matrices import Batches
+from tests.support.workers import on_workers
 
 OPTIONS = pytest.mark.parametrize("options", BEYOND_XGBOOST, ids=str)
 
@@ -55,6 +56,16 @@ def test_pages_on_disk_give_the_model_of_memory(options, table, is_weighted, tmp
     assert booster.get_dump(with_stats=True) == expected.get_dump(with_stats=True)
     assert booster.get_dump() != in_memory(SAMPLED, X, 3, **fields).get_dump()
     np.testing.assert_array_equal(booster.copy().predict(matrix), expected.inplace_predict(X))
+
+
+@OPTIONS
+def test_a_worker_with_no_rows_changes_nothing(options):
+    (X, signal), params = awkward_table(), SAMPLED | options
+
+    def dump(rows):
+        return in_memory(params, X[rows], 2, label=signal[rows] > 0).get_dump(with_stats=True)
+
+    assert on_workers(dump, [slice(0, 1), slice(0, 0), slice(1, None)]) == [dump(slice(None))] * 3
 
 
 @OPTIONS

@@ -49,7 +49,7 @@ from lumenboost._trees.fixed_point import Quantizer
 from lumenboost._trees.grower import TreeKey
 from lumenboost._trees.rules import Rules, make_rules
 from lumenboost._trees.sampling import RowSampler
-from lumenboost._types import Doubles, Flags, Floats, Ints, Longs, Record, Records
+from lumenboost._types import Doubles, Flags, Floats, Ints, Longs, Records
 
 _SUM_BITS = 51
 _ROUNDER = 1.5 * 2.0**52  # adding it and taking it away again leaves a whole number
@@ -161,7 +161,7 @@ class LeafFitter:
         moments = np.zeros((max(min(self._n_threads, len(groups.starts)), 1), n_moments))
         regression = Regression(nodes, self._features, starts, regressors, moments, units)
         for only_means in (True, False) if _list_regressors(regression) else (False,):
-            self._sweep(_add_moments, groups, regression, pair, only_means, self._batches)
+            self._sweep(_add_sums, groups, regression, pair, only_means, self._batches)
             for part in moments[1:]:
                 moments[0] += part
             current_communicator().allreduce(moments[0], "sum")
@@ -287,7 +287,7 @@ def _table_of(regression: Regression, thread: int, node: int) -> _Table:
 
 
 @RowLoop
-def _add_moments(
+def _add_sums(
     task: int,
     thread: int,
     values: Rows,
@@ -298,35 +298,61 @@ def _add_moments(
     only_means: bool,
     batches: Doubles,
 ) -> None:
-    """With `only_means`, sum just h and h·z where each regressor with gaps has a value."""
-    starts, batch = groups.starts[first_row // groups.block_rows + task], batches[thread]
-    g, h, weighted, z = batch[0], batch[1], batch[2], batch[3:]
-    x = stack_array(_BATCH, np.float32)
+    starts, scratch = groups.starts[first_row // groups.block_rows + task], batches[thread]
+    g, h, z = scratch[0], scratch[1], scratch[3:]
     for leaf in range(len(regression.nodes)):
-        own, (with_h, with_g, width) = (
-            _regressors_of(regression, leaf),
-            _table_of(regression, thread, leaf),
-        )
+        own, table = _regressors_of(regression, leaf), _table_of(regression, thread, leaf)
         for first in range(starts[2 * leaf], starts[2 * leaf + 1], _BATCH):
             rows = groups.rows[first : min(first + _BATCH, starts[2 * leaf + 1])]
             size = _gather_derivatives(derivatives, regression.units, rows, g, h, z[0])
-            for i in range(1, width):
-                feature = regression.features[own[i - 1].feature]
-                if feature.has_gaps or not only_means:
-                    fill = math.nan if only_means else _or_zero(own[i - 1].mean)
-                    _gather(values, first_row, rows, own[i - 1].feature, x)
-                    _scale(x[: len(rows)], feature, fill, z[i])
-                if feature.has_gaps and only_means:
-                    _drop_missing(h[:size], z[i], weighted)
-                    with_h[i] += _dot(weighted, z[0], size)
-                    with_g[i] += _dot(weighted, z[i], size)
-            for i in range(0 if only_means else width):
-                for place in range(0, size, WORDS):
-                    store(weighted, place, load(h, place) * load(z[i], place))
-                for j in range(i + 1):
-                    with_h[i * width + j] += _dot(weighted, z[j], size)
-                with_g[i] += _dot(g, z[i], size)
-            with_g[width] += len(rows)
+            batch = _Batch(first_row, rows, size, g, h, scratch[2], z)
+            if only_means:
+                _add_present(values, batch, regression.features, own, table)
+            else:
+                _add_moments(values, batch, regression.features, own, table)
+
+
+class _Batch(NamedTuple):
+    """Some rows of one leaf, and their columns of numbers, which are padded to `size`."""
+
+    first_row: int  # the one that the values begin with
+    rows: Ints
+    size: int
+    g: Doubles
+    h: Doubles
+    weighted: Doubles  # scratch
+    z: Doubles  # the column of 1, and one for each regressor
+
+
+@inline_kernel
+def _add_present(
+    values: Rows, batch: _Batch, features: Records, regressors: Records, table_out: _Table
+) -> None:
+    """For each regressor with gaps, sum h and h·z over the rows that have it."""
+    _, _, size, _, h, weighted, z = batch
+    for i in range(len(regressors)):
+        if features[regressors[i].feature].has_gaps:
+            _read_regressor(values, batch, features, regressors[i].feature, math.nan, z[1])
+            _drop_missing(h[:size], z[1], weighted)
+            table_out.with_h[i] += _dot(weighted, z[0], size)
+            table_out.with_g[i] += _dot(weighted, z[1], size)
+
+
+@inline_kernel
+def _add_moments(
+    values: Rows, batch: _Batch, features: Records, regressors: Records, table_out: _Table
+) -> None:
+    (_, rows, size, g, h, weighted, z), (with_h, with_g, width) = batch, table_out
+    for i in range(len(regressors)):
+        own = regressors[i]
+        _read_regressor(values, batch, features, own.feature, _or_zero(own.mean), z[i + 1])
+    for i in range(width):
+        for place in range(0, size, WORDS):
+            store(weighted, place, load(h, place) * load(z[i], place))
+        for j in range(i + 1):
+            with_h[i * width + j] += _dot(weighted, z[j], size)
+        with_g[i] += _dot(g, z[i], size)
+    with_g[width] += len(rows)
 
 
 @loop_kernel
@@ -357,9 +383,13 @@ def _gather(values: Rows, first_row: int, rows: Ints, feature: int, x_out: Float
 
 
 @loop_kernel
-def _scale(x: Floats, feature: Record, fill: float, z_out: Doubles) -> None:
-    middle, scale = feature.middle, feature.scale
-    for i in range(len(x)):
+def _read_regressor(
+    values: Rows, batch: _Batch, features: Records, feature: int, fill: float, z_out: Doubles
+) -> None:
+    middle, scale = features[feature].middle, features[feature].scale
+    x = stack_array(_BATCH, np.float32)
+    _gather(values, batch.first_row, batch.rows, feature, x)
+    for i in range(len(batch.rows)):
         z_out[i] = (x[i] - middle) * scale if x[i] == x[i] else fill
 
 
@@ -387,15 +417,13 @@ def _dot(first: Doubles, second: Doubles, size: int) -> float:
 
 @brief_kernel
 def _take_means(regression_out: Regression) -> None:
-    """Keep what a pass for `only_means` found, and clear the moments."""
+    """Keep what `_add_present` found, and clear the moments."""
     for node in range(len(regression_out.nodes)):
-        own, (weights, sums, _) = (
-            _regressors_of(regression_out, node),
-            _table_of(regression_out, 0, node),
-        )
+        own = _regressors_of(regression_out, node)
+        weights, sums, _ = _table_of(regression_out, 0, node)
         for i in range(len(own)):
             if regression_out.features[own[i].feature].has_gaps:
-                own[i].mean = sums[i + 1] / weights[i + 1] if weights[i + 1] else math.nan
+                own[i].mean = sums[i] / weights[i] if weights[i] else math.nan
     fill_zero(regression_out.moments)
 
 
@@ -490,9 +518,8 @@ def _merge(regression: Regression, parent: int) -> None:
         first = _regressors_of(regression, node.left)[i - 1].mean
         second = _regressors_of(regression, node.right)[i - 1].mean
         gap = with_h[i * width] = _or_zero(first - second)  # kept for the rows below
-        _regressors_of(regression, parent)[i - 1].mean = (
-            first - share * gap if first == first else second
-        )
+        mean = first - share * gap if first == first else second
+        _regressors_of(regression, parent)[i - 1].mean = mean
         with_g[i] = left.with_g[i] + right.with_g[i] + gap * imbalance
         for j in range(1, i + 1):
             within = left.with_h[i * left.width + j] + right.with_h[i * right.width + j]

@@ -41,7 +41,7 @@ def _common_codes(growth: Growth, extras: Extras, search: Search, codes_out: Lon
         return codes_out
     for code in range(len(codes_out)):
         g, h, codes_out[count] = cells[code, 0], cells[code, 1], code
-        count += g | h != 0 if fewest == 1 else rows_in(g, h, rows_per_hessian) >= fewest
+        count += (g | h) != 0 if fewest == 1 else rows_in(g, h, rows_per_hessian) >= fewest
     return codes_out[:count]
 
 
@@ -68,10 +68,8 @@ def _search_singles(growth: Growth, extras: Extras, search: Search, codes: Longs
 @kernel
 def _search_runs(growth: Growth, extras: Extras, search: Search, entries: Longs) -> None:
     """Send the lightest right with missing values left; then the heaviest left, missing right."""
-    n_categories, codes = (
-        growth.coding.features[search.feature].n_bins,
-        extras.rankings[search.thread, 1],
-    )
+    n_categories = growth.coding.features[search.feature].n_bins
+    codes = extras.rankings[search.thread, 1]
     length = min(min(extras.max_cat_threshold, n_categories) - 1, len(entries))
     if extras.extra_trees and length:
         length = 1 + draw_candidate(growth, extras, search, min(length, len(entries) - 1))

@@ -110,11 +110,9 @@ class HistGrower(Grower):
         self, gradients: Floats, hessians: Floats, key: TreeKey, params: Params
     ) -> tuple[Tree, Ints]:
         tree = self.grow(gradients, hessians, _NO_MARGINS, key, params)
-        ids = LeafIds(
-            np.argsort(self._sources).astype(np.int32), np.empty(len(hessians[0]), np.int32)
-        )
-        self._loop.reach_leaves(ids)
-        return tree, ids.of_rows
+        leaves = np.empty(self._dataset.n_rows, np.int32)
+        self._loop.reach_leaves(LeafIds(np.argsort(self._sources).astype(np.int32), leaves))
+        return tree, leaves
 
     def grow_each(
         self,

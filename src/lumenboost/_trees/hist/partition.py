@@ -174,11 +174,8 @@ def _add_leaf_values(margins_out: Floats, growth: Growth, thread: int, arrivals:
 @loop_kernel
 def _note_leaves(ids_out: LeafIds, growth: Growth, thread: int, arrivals: _Arrivals) -> None:
     first_row, rows, goes_right, (left, right) = arrivals
-    on_left, on_right, by_row = (
-        ids_out.of_nodes[left],
-        ids_out.of_nodes[right],
-        ids_out.of_rows[first_row:],
-    )
+    on_left, on_right = ids_out.of_nodes[left], ids_out.of_nodes[right]
+    by_row = ids_out.of_rows[first_row:]
     for i in range(len(rows)):
         by_row[rows[i]] = on_left + (on_right - on_left) * goes_right[i]
 

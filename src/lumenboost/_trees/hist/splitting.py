@@ -482,8 +482,7 @@ def _search_random_threshold(growth: Growth, extras: Extras, search: Search) -> 
             sums = cells_of(growth, search.node, search.feature, output)
             for part in range(2):
                 below = sums[first_right - 1, part] if first_right else 0
-                left[output, part] = (
-                    below + (totals[output, part] - sums[last_bin, part]) * default_left
-                )
+                missing = totals[output, part] - sums[last_bin, part]
+                left[output, part] = below + missing * default_left
         if try_candidate(growth, search, left, default_left > 0):
             growth.candidates.records[search.candidate].first_right = first_right
