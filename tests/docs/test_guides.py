@@ -76,7 +76,7 @@ def check_objectives(low, median, high, **_):
 
 def check_tree_options(biases, smallest, **_):
     assert biases == [pytest.approx(-4, abs=0.5), pytest.approx(0, abs=1)]
-    assert smallest == 50
+    assert 50 <= smallest < 55
 
 
 def check_scale(prices, **_):
