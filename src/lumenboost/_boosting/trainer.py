@@ -52,6 +52,7 @@ class Trainer:
         self._preparation = _preparation(params)
         self._growers: dict[int, Grower] = {}  # by leaf size
         self._buffers: Derivatives | None = None
+        self._fitter: LeafFitter | None = None
 
     def serves(self, params: Params) -> bool:
         return self._preparation == _preparation(params)
@@ -137,7 +138,7 @@ class Trainer:
         if leaves is None:
             n_threads = resolve_threads(params.nthread)
             leaves = leaf_indices([tree], self._dataset.features, n_threads).ravel()
-        return self._leaf_fitter.fit(tree, leaves, (g, h), margins_out, key, params)
+        return self._leaf_fitter().fit(tree, leaves, (g, h), margins_out, key, params)
 
     def _grow_in_units(
         self,
@@ -197,11 +198,13 @@ class Trainer:
             self._growers[leaf_size] = _make_grower(self._dataset, params, leaf_size)
         return self._growers[leaf_size]
 
-    @cached_property
     def _leaf_fitter(self) -> LeafFitter:
-        from lumenboost._trees.linear_leaves import LeafFitter
+        # No cached_property: on Python 3.11 its one lock would stall workers that share a process.
+        if self._fitter is None:
+            from lumenboost._trees.linear_leaves import LeafFitter
 
-        return LeafFitter(self._dataset, self._params)
+            self._fitter = LeafFitter(self._dataset, self._params)
+        return self._fitter
 
     @cached_property
     def _linear_updater(self) -> LinearUpdater:
