@@ -14,9 +14,15 @@ bin=$scratch/wheel/bin
 if "$bin/pip" list --disable-pip-version-check | grep -Ei '^(numba|llvmlite) '; then exit 1; fi
 "$bin/pytest" -q -n auto --maxprocesses 4 --dist loadfile
 
+levels=(baseline avx2 avx512) runs=()
+for level in "${levels[@]}"; do
+  LUMENBOOST_CPU=$level "$bin/python" -m benchmarks.fingerprints objectives trees >"$scratch/$level" &
+  runs+=($!)
+done
 "$checkout" -m benchmarks.fingerprints objectives trees >"$scratch/expected"
-for level in baseline avx2 avx512; do
+for run in "${runs[@]}"; do wait "$run"; done
+for level in "${levels[@]}"; do
   export LUMENBOOST_CPU=$level
-  "$bin/python" -m benchmarks.fingerprints objectives trees | diff "$scratch/expected" -
+  diff "$scratch/expected" "$scratch/$level"
   "$bin/python" -c 'import lumenboost; print("The same models at", lumenboost.build_info()["CPU"])'
 done
