@@ -56,17 +56,19 @@ def row_runs(
     if n_rows <= rows_per_task or n_rows * cycles_per_row < _CYCLES_WORTH_SHARING:
         n_threads = 1
     rows_per_thread = int(CYCLES_PER_CALL / (cycles_per_row + 1))
-    read: Callable[[int, int], Rows]
     if isinstance(features, DenseFeatures):
-        read = features.strided_rows
         rows_per_thread = min(rows_per_thread, _CELLS_PER_THREAD // (features.n_columns + 1))
-    else:
-        read = cast(SparseFeatures, features).rows
     step = (rows_per_thread // rows_per_task or 1) * rows_per_task * n_threads
     for start in range(0, n_rows, step):
         stop = min(start + step, n_rows)
         n_tasks = -((start - stop) // rows_per_task)
-        yield get_team(n_threads), n_tasks, read(start, stop), slice(start, stop)
+        yield get_team(n_threads), n_tasks, read_rows(features, start, stop), slice(start, stop)
+
+
+def read_rows(features: Features, start: int, stop: int) -> Rows:
+    if isinstance(features, DenseFeatures):
+        return features.strided_rows(start, stop)
+    return cast(SparseFeatures, features).rows(start, stop)
 
 
 @inline_kernel

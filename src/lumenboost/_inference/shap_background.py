@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lumenboost._data.tables.features import DenseFeatures, Features, SparseFeatures
+from lumenboost._data.tables.features import Features
 from lumenboost._inference.leaf_patterns import (
     Paths,
     Words,
@@ -20,7 +20,7 @@ from lumenboost._inference.leaf_patterns import (
     rows_that_fit,
 )
 from lumenboost._inference.row_sets import BLOCK_ROWS, SetIndex, fill_sets
-from lumenboost._inference.rows import RowLoop, Rows, task_rows
+from lumenboost._inference.rows import RowLoop, Rows, read_rows, task_rows
 from lumenboost._runtime import Struct, get_team, parallel
 from lumenboost._runtime.arrays import aligned_zeros, per_thread
 from lumenboost._runtime.vectors import WORDS
@@ -96,7 +96,7 @@ class Tallies:
         team, n_tasks = get_team(n_threads), -(-len(leaves) // _LEAVES_PER_TASK)
         for start in range(0, features.n_rows, step):
             shares = self._weights[start : start + step]
-            rows = _read(features, start, start + len(shares))
+            rows = read_rows(features, start, start + len(shares))
             _mark_block(team, -(-len(shares) // BLOCK_ROWS), rows, shares, self.index, sets)
             _tally_leaves(team, n_tasks, self.paths, sets, shares, space, buckets, tally)
         return tally
@@ -113,13 +113,6 @@ def _capacities(n_lanes: Longs, n_rows: int) -> tuple[Longs, Longs, Longs]:
     n_patterns = np.minimum(1 << n_lanes.clip(max=62), n_rows)
     n_buckets = 2 << np.frexp(n_patterns - 1)[1].astype(np.int64)
     return n_patterns, n_patterns * count_words(n_lanes), n_buckets
-
-
-def _read(features: Features, start: int, stop: int) -> Rows:
-    if isinstance(features, DenseFeatures):
-        return features.strided_rows(start, stop)
-    assert isinstance(features, SparseFeatures)
-    return features.rows(start, stop)
 
 
 @RowLoop

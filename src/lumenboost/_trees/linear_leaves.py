@@ -158,7 +158,7 @@ class LeafFitter:
         if most + 4 > self._batches.shape[1]:
             self._batches = aligned_zeros((self._n_threads, most + 4, _BATCH), np.float64)
         regressors = np.zeros(n_regressors, _REGRESSOR)
-        moments = np.zeros((max(min(self._n_threads, len(groups.starts)), 1), n_moments))
+        moments = np.zeros((self._threads_for(groups), n_moments))
         regression = Regression(nodes, self._features, starts, regressors, moments, units)
         for only_means in (True, False) if _list_regressors(regression) else (False,):
             self._sweep(_add_sums, groups, regression, pair, only_means, self._batches)
@@ -169,9 +169,12 @@ class LeafFitter:
                 _take_means(regression)
         return regression
 
+    def _threads_for(self, groups: Groups) -> int:
+        """Each keeps a copy of the moments, so there are no more of them than blocks."""
+        return max(min(self._n_threads, len(groups.starts)), 1)
+
     def _sweep(self, loop: RowLoop, groups: Groups, *arguments: Any) -> None:
-        n_threads = max(min(self._n_threads, len(groups.starts)), 1)
-        runs = row_runs(self._table, groups.block_rows, _CYCLES_PER_ROW, n_threads)
+        runs = row_runs(self._table, groups.block_rows, _CYCLES_PER_ROW, self._threads_for(groups))
         for team, n_blocks, rows, span in runs:
             loop(team, n_blocks, rows, span.start, groups, *arguments)
 

@@ -70,9 +70,7 @@ def read_background(
     """Read a whole table to compare rows with. It needs no ids, and its weights count."""
     with open_table(path, reading, model.schema.names or (), model.recipe.file) as table:
         recipe = model.recipe
-        weight = table.find(recipe.weight) if recipe.weight else None
-        if weight is None and recipe.weight is not None:
-            warning(f"{table.name} has no {recipe.weight!r}, so all its rows count alike.")
+        weight = _trained_weight(recipe, table)
         others = [columns.id or recipe.id, recipe.target or libsvm.LABEL, weight]
         found = [name and table.find(name) for name in others]
         dropped = None if model.schema.names else columns.drop
@@ -133,10 +131,16 @@ def _roles(model: SavedModel, table: Table, columns: TargetColumns) -> Recipe:
         raise UsageError("A ranking model is scored by query: give --group COLUMN.")
     if columns.group is not None and model.task != "ranking":
         raise UsageError(f"--group changes only a ranking model's score, and {model.name} is none.")
-    weight = find("weight")
-    if weight is None and model.recipe.weight is not None:
-        warning(f"{table.name} has no {model.recipe.weight!r}, so all its rows count alike.")
+    weight = _trained_weight(model.recipe, table) if columns.weight is None else find("weight")
     return Recipe(target, weight, group if model.task == "ranking" else None)
+
+
+def _trained_weight(recipe: Recipe, table: Table) -> str | None:
+    """Find the column that weighed the training rows, or say that this table lacks it."""
+    weight = table.find(recipe.weight) if recipe.weight else None
+    if weight is None and recipe.weight is not None:
+        warning(f"{table.name} has no {recipe.weight!r}, so all its rows count alike.")
+    return weight
 
 
 def _target_type(model: SavedModel) -> ColumnType:

@@ -143,7 +143,7 @@ class _Arrivals(NamedTuple):
 def reach_leaves(
     shard: int, thread: int, growth: Growth, page: Page, page_rows: PageRows, out: Floats | LeafIds
 ) -> None:
-    """Update a shard's margins. The last split on a path is applied here, with no partition."""
+    """Update a shard's margins or leaf ids. A path's last split is applied here, unpartitioned."""
     nodes, goes_right = growth.nodes, growth.row_goes_right[thread]
     for node in range(nodes.count):
         record = nodes.records[node]

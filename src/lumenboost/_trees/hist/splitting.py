@@ -442,25 +442,34 @@ def _try_threshold(
 @kernel
 def _search_vector_thresholds(growth: Growth, extras: Extras, search: Search) -> None:
     """Try thresholds in the order of `_search_thresholds`."""
-    left, totals = extras.running_sums[search.thread, 0], growth.nodes.sums[search.node]
+    left = extras.running_sums[search.thread, 0]
     n_bins = growth.coding.features[search.feature].n_bins
     best = growth.candidates.records[search.candidate]
     for default_left in range(2):
         for turn in range(n_bins):
             first_right = n_bins - 1 - turn if default_left else turn + 1
-            has_changed, has_missing = turn == 0, False
-            for output in range(len(left)):
-                sums = cells_of(growth, search.node, search.feature, output)
-                for part in range(2):
-                    missing = totals[output, part] - sums[n_bins - 1, part]
-                    below = sums[first_right - 1, part] if first_right else 0
-                    has_changed |= left[output, part] != below + missing * default_left
-                    has_missing |= missing != 0
-                    left[output, part] = below + missing * default_left
+            has_changed, has_missing = _sum_left(growth, search, first_right, default_left, left)
             if default_left and not has_missing:
                 return
-            if has_changed and try_candidate(growth, search, left, default_left > 0):
+            if (has_changed or turn == 0) and try_candidate(growth, search, left, default_left > 0):
                 best.first_right = first_right
+
+
+@inline_kernel
+def _sum_left(
+    growth: Growth, search: Search, first_right: int, default_left: int, left_out: Longs
+) -> tuple[bool, bool]:
+    """Write what a threshold sends left. Tell whether that changed, and whether any is missing."""
+    totals, has_changed, has_missing = growth.nodes.sums[search.node], False, False
+    for output in range(len(left_out)):
+        sums = cells_of(growth, search.node, search.feature, output)
+        for part in range(2):
+            missing = totals[output, part] - sums[len(sums) - 1, part]
+            below = sums[first_right - 1, part] if first_right else 0
+            has_changed |= left_out[output, part] != below + missing * default_left
+            has_missing |= missing != 0
+            left_out[output, part] = below + missing * default_left
+    return has_changed, has_missing
 
 
 @kernel
@@ -478,11 +487,6 @@ def _search_random_threshold(growth: Growth, extras: Extras, search: Search) -> 
     for default_left in range(1 + has_missing):
         if default_left and first_right > highest:
             first_right = 0  # the mirror image, which a monotone constraint may prefer
-        for output in range(len(left)):
-            sums = cells_of(growth, search.node, search.feature, output)
-            for part in range(2):
-                below = sums[first_right - 1, part] if first_right else 0
-                missing = totals[output, part] - sums[last_bin, part]
-                left[output, part] = below + missing * default_left
+        _sum_left(growth, search, first_right, default_left, left)
         if try_candidate(growth, search, left, default_left > 0):
             growth.candidates.records[search.candidate].first_right = first_right
