@@ -1,87 +1,123 @@
-"""AutoBoost beside the defaults of CatBoost, LightGBM and XGBoost, on real tables.
+"""AutoBoost beside CatBoost, with its defaults and bagged over five folds, on real tables.
 
-    python -m benchmarks.autoboost [--rows N] [--threads N] [--cache FOLDER] [TABLE ...]
+    python -m benchmarks.autoboost [--rows N] [--threads N] [--cache FOLDER] [TABLE or SET ...]
 
 A fit is timed from the raw dataframe to the model: in CPU seconds on one thread, else by the clock.
 """
 
 import argparse
-import importlib
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from statistics import fmean, geometric_mean
+from statistics import fmean, geometric_mean, median
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import log_loss, root_mean_squared_error
+from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 
-from benchmarks.tables import DEVELOPMENT, UNSEEN
+from benchmarks.tables import DEVELOPMENT, TEXT, UNSEEN, RealTable, Rows
 from benchmarks.timing import describe_machine, print_table
 
-TABLES = DEVELOPMENT | UNSEEN
-LIBRARIES = {
-    "lumenboost": "AutoBoost",
-    "catboost": "CatBoost",
-    "lightgbm": "LGBM",
-    "xgboost": "XGB",
-}
+SETS = {"unseen": UNSEEN, "text": TEXT, "development": DEVELOPMENT}
+TABLES = UNSEEN | TEXT | DEVELOPMENT
 SPLITS = range(3)
 COVERAGES = (0.8, 0.9, 0.95)
 WARM_UP_ROWS = 400
-
-_QUIET: dict[str, dict[str, Any]] = {
-    "lumenboost": {},
-    "catboost": {"verbose": False, "allow_writing_files": False},
-    "lightgbm": {"verbosity": -1},
-    "xgboost": {"enable_categorical": True},
-}
+BAGGED_FOLDS, PATIENCE = 5, 50
 
 Result = dict[str, Any]
-Results = dict[str, dict[str, list[Result]]]  # by table, library and split
+Results = dict[str, dict[str, list[Result]]]  # by table, contestant and split
 
 
-def measure(library: str, name: str, split: int, max_rows: int, n_threads: int) -> Result:
-    table = TABLES[name]
-    train, test = table.split(split, max_rows)
-    X, X_test, y, y_test = train.X, test.X, train.y, test.y
+def _predict(model: Any, table: RealTable, X: pd.DataFrame) -> np.ndarray:
+    return model.predict_proba(X) if table.classifies else model.predict(X)
+
+
+def _loss(table: RealTable, y: np.ndarray, predictions: np.ndarray) -> float:
     if table.classifies:
-        classes = np.unique(np.concatenate([y, y_test]))
-        y, y_test = np.searchsorted(classes, y), np.searchsorted(classes, y_test)
-    kind = LIBRARIES[library] + ("Classifier" if table.classifies else "Regressor")
-    threads = {"thread_count" if library == "catboost" else "n_jobs": n_threads}
-    model = getattr(importlib.import_module(library), kind)(**_QUIET[library], **threads)
-    text = list(X.select_dtypes(exclude=["number", "bool"]))
-    options: dict[str, Any] = {}
-    if library == "lumenboost":
-        model.fit(X[:WARM_UP_ROWS], y[:WARM_UP_ROWS])  # loads the compiled kernels
-        options["groups"] = train.groups
-    elif library == "catboost":
-        X, X_test = (frame.fillna(dict.fromkeys(text, "missing")) for frame in (X, X_test))
-        options["cat_features"] = text
-    else:
-        types = {column: pd.CategoricalDtype(X[column].dropna().unique()) for column in text}
-        X, X_test = (_as_categories(frame, types) for frame in (X, X_test))
+        return log_loss(y, predictions, labels=range(predictions.shape[1]))
+    return root_mean_squared_error(y, predictions)
 
-    clock = time.process_time if n_threads == 1 else time.perf_counter
+
+def _clock(n_threads: int) -> Callable[[], float]:
+    return time.process_time if n_threads == 1 else time.perf_counter
+
+
+def autoboost(table: RealTable, train: Rows, test: Rows, n_threads: int) -> Result:
+    import lumenboost
+
+    kind = lumenboost.AutoBoostClassifier if table.classifies else lumenboost.AutoBoostRegressor
+    model, clock = kind(n_jobs=n_threads), _clock(n_threads)
+    model.fit(train.X[:WARM_UP_ROWS], train.y[:WARM_UP_ROWS])  # loads the compiled kernels
     started = clock()
-    model.fit(X, y, **options)
-    result: Result = {"seconds": clock() - started, "rows": len(y)}
-    if table.classifies:
-        result["loss"] = log_loss(y_test, model.predict_proba(X_test), labels=range(len(classes)))
-        return result
-    result["loss"] = root_mean_squared_error(y_test, model.predict(X_test))
-    if library == "lumenboost":
-        bounds = (model.predict_interval(X_test, coverage).T for coverage in COVERAGES)
-        result["coverage"] = [np.mean((low <= y_test) & (y_test <= high)) for low, high in bounds]
+    model.fit(train.X, train.y, groups=train.groups)
+    result: Result = {"seconds": clock() - started}
+    result["loss"] = _loss(table, test.y, _predict(model, table, test.X))
+    if not table.classifies:
+        bounds = (model.predict_interval(test.X, coverage).T for coverage in COVERAGES)
+        result["coverage"] = [np.mean((low <= test.y) & (test.y <= high)) for low, high in bounds]
     return result
 
 
-def _as_categories(frame: pd.DataFrame, types: dict[str, pd.CategoricalDtype]) -> pd.DataFrame:
-    known = {name: frame[name].where(frame[name].isin(t.categories)) for name, t in types.items()}
-    return frame.assign(**known).astype(types)
+def _catboost_model(table: RealTable, X: pd.DataFrame, n_threads: int) -> Any:
+    import catboost
+
+    kind = catboost.CatBoostClassifier if table.classifies else catboost.CatBoostRegressor
+    categories = [name for name in _words(X) if name not in table.texts]
+    columns = {"cat_features": categories, "text_features": list(table.texts) or None}
+    return kind(verbose=False, allow_writing_files=False, thread_count=n_threads, **columns)
+
+
+def _words(X: pd.DataFrame) -> list[str]:
+    return list(X.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]))
+
+
+def _for_catboost(X: pd.DataFrame) -> pd.DataFrame:
+    """It takes no missing category, and reads a date as a number."""
+    dates = X.select_dtypes(["datetime", "datetimetz"]).astype("int64")
+    return X.fillna(dict.fromkeys(_words(X), "missing")).assign(**dates)
+
+
+def catboost(table: RealTable, train: Rows, test: Rows, n_threads: int) -> Result:
+    X, clock = _for_catboost(train.X), _clock(n_threads)
+    started = clock()
+    model = _catboost_model(table, X, n_threads).fit(X, train.y)
+    seconds = clock() - started
+    predictions = _predict(model, table, _for_catboost(test.X))
+    return {"seconds": seconds, "loss": _loss(table, test.y, predictions)}
+
+
+def bagged(table: RealTable, train: Rows, test: Rows, n_threads: int) -> Result:
+    """Each fold stops early on the rows that it leaves out, and their predictions are averaged."""
+    X, y, predictions = _for_catboost(train.X), train.y, []
+    kind = GroupKFold if table.group else StratifiedKFold if table.classifies else KFold
+    for kept, held in kind(BAGGED_FOLDS).split(X, y, train.groups):
+        model = _catboost_model(table, X, n_threads)
+        checking = X.iloc[held], y[held]
+        model.fit(X.iloc[kept], y[kept], eval_set=checking, early_stopping_rounds=PATIENCE)
+        predictions.append(_predict(model, table, _for_catboost(test.X)))
+    return {"loss": _loss(table, test.y, np.mean(predictions, axis=0))}
+
+
+CONTESTANTS = {each.__name__: each for each in (autoboost, catboost, bagged)}
+
+
+def read(name: str, split: int, max_rows: int) -> tuple[Rows, Rows]:
+    """Return the training and the test rows, with any classes as codes."""
+    train, test = TABLES[name].split(split, max_rows)
+    if not TABLES[name].classifies:
+        return train, test
+    classes = np.unique(np.concatenate([train.y, test.y]))
+    train, test = (rows._replace(y=np.searchsorted(classes, rows.y)) for rows in (train, test))
+    return train, test
+
+
+def measure(contestant: str, name: str, split: int, max_rows: int, n_threads: int) -> Result:
+    train, test = read(name, split, max_rows)
+    return CONTESTANTS[contestant](TABLES[name], train, test, n_threads) | {"rows": len(train.y)}
 
 
 def measure_once(cache: Path | None, *case: Any) -> Result:
@@ -95,66 +131,53 @@ def measure_once(cache: Path | None, *case: Any) -> Result:
     return json.loads(path.read_text())
 
 
-def _loss_ratio(results: dict[str, list[Result]], library: str) -> float:
-    pairs = zip(results[library], results["catboost"], strict=True)
-    return geometric_mean(ours["loss"] / theirs["loss"] for ours, theirs in pairs)
+def _ratios(found: dict[str, list[Result]]) -> list[float]:
+    """Return our loss over each rival's, and our time over CatBoost's."""
+    loss = {who: geometric_mean(each["loss"] for each in found[who]) for who in found}
+    ours, theirs = (_mean(found[who], "seconds") for who in ("autoboost", "catboost"))
+    return [*(loss["autoboost"] / loss[rival] for rival in ("catboost", "bagged")), ours / theirs]
 
 
-def _seconds(results: dict[str, list[Result]], library: str) -> float:
-    return fmean(result["seconds"] for result in results[library])
+def _mean(results: list[Result], key: str) -> float:
+    return fmean(result[key] for result in results)
 
 
 def _comparison(results: Results) -> Iterator[Sequence[object]]:
-    others = [library for library in LIBRARIES if library != "catboost"]
     for name, found in results.items():
-        yield (
-            name,
-            f"{found['catboost'][0]['rows']:,}",
-            f"{fmean(result['loss'] for result in found['catboost']):.4g}",
-            *(f"{_loss_ratio(found, library):.3f}" for library in others),
-            f"{_seconds(found, 'catboost'):.1f}",
-            *(f"{_seconds(found, lib) / _seconds(found, 'catboost'):.2f}" for lib in others),
-        )
-    for title, names in {"development": DEVELOPMENT, "unseen": UNSEEN, "all": TABLES}.items():
-        if part := [found for name, found in results.items() if name in names]:
-            losses = ([_loss_ratio(found, lib) for found in part] for lib in others)
-            times = ([_seconds(f, lib) / _seconds(f, "catboost") for f in part] for lib in others)
-            yield (
-                f"**{title}**",
-                "",
-                "",
-                *(f"**{geometric_mean(ratios):.3f}**" for ratios in losses),
-                "",
-                *(f"**{geometric_mean(ratios):.2f}**" for ratios in times),
-            )
+        peer = found["catboost"]
+        own = f"{peer[0]['rows']:,}", f"{_mean(peer, 'loss'):.4g}", f"{_mean(peer, 'seconds'):.1f}"
+        yield (name, *own, *(f"{ratio:.3f}" for ratio in _ratios(found)))
+    columns = list(zip(*map(_ratios, results.values()), strict=True))
+    for title, average in {"geometric mean": geometric_mean, "median": median}.items():
+        yield (f"**{title}**", "", "", "", *(f"**{average(each):.3f}**" for each in columns))
 
 
 def _coverage(results: Results) -> Iterator[Sequence[object]]:
     for name, found in results.items():
         if not TABLES[name].classifies:
-            shares = np.mean([result["coverage"] for result in found["lumenboost"]], axis=0)
+            shares = np.mean([result["coverage"] for result in found["autoboost"]], axis=0)
             yield (name, *(f"{share:.1%}" for share in shares))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(TABLES))
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(SETS | TABLES))
     parser.add_argument("--rows", type=int, default=10_000, help="the most rows to train on")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--cache", type=Path, help="a folder that keeps each finished measurement")
     options = parser.parse_args()
     sizes = options.rows, options.threads
+    names = [name for given in options.tables or ["unseen"] for name in SETS.get(given, [given])]
     results = {
         name: {
-            library: [measure_once(options.cache, library, name, split, *sizes) for split in SPLITS]
-            for library in LIBRARIES
+            who: [measure_once(options.cache, who, name, split, *sizes) for split in SPLITS]
+            for who in CONTESTANTS
         }
-        for name in options.tables or TABLES
+        for name in names
     }
-    names = ["AutoBoost", "LightGBM", "XGBoost"]
     print(describe_machine(), end="\n\n")
-    header = ["Table", "Rows", "CatBoost's loss", *names, "CatBoost's seconds", *names]
-    print_table(header, _comparison(results))
+    header = ["Table", "Rows", "CatBoost's loss", "and seconds"]
+    print_table([*header, "Loss to CatBoost's", "to bagged", "Time"], _comparison(results))
     print()
     print_table(["Table", *(f"{coverage:.0%}" for coverage in COVERAGES)], _coverage(results))
 

@@ -17,10 +17,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from benchmarks.tables import DEVELOPMENT, UNSEEN
+from benchmarks.tables import DEVELOPMENT as TABLES
 from benchmarks.timing import describe_machine, print_table
 
-TABLES = DEVELOPMENT | UNSEEN
 # The defaults of reg:normal, and WITH_EARLY_STOPPING, were chosen on split 0 of the first of these.
 CHOSEN_ON = ("diamonds", "diabetes", "computers", "concrete", "medical", "cars", "weather")
 # Of the second, chemistry and baseball showed the need for a floor on tied labels.

@@ -27,6 +27,8 @@ class RealTable:
     categories: tuple[str, ...] = ()  # those that are stored as numbers
     group: str | None = None  # rows that share this column stay on one side of a split
     relabel: Callable[[Any], Any] = np.asarray
+    dates: tuple[str, ...] = ()  # those that are stored as text
+    texts: tuple[str, ...] = ()  # free text, for a peer that has to be told
 
     def split(self, seed: int, max_rows: int) -> tuple[Rows, Rows]:
         """Return at most `max_rows` training rows, and the test rows."""
@@ -44,6 +46,7 @@ class RealTable:
         unused = {self.target, self.group, "rownames", *leaks}
         X = frame[[name for name in frame if name not in unused]].reset_index(drop=True)
         X = X.astype(dict.fromkeys(self.categories, str))
+        X = X.assign(**{name: pd.to_datetime(X[name]) for name in self.dates})
         groups = frame[self.group].to_numpy() if self.group else None
         return Rows(X, np.asarray(self.relabel(frame[self.target])), groups)
 
@@ -107,10 +110,6 @@ DEVELOPMENT = {
         drop="Outcome|Class|Result|Time|ABEvent",
     ),
     "chile": RealTable("carData/Chile", "vote", classifies=True),
-}
-
-# These were picked before that choice, and had no part in it.
-UNSEEN = {
     "ames": RealTable("modeldata/ames", "Sale_Price", relabel=np.log),
     "hotels": RealTable("modeldata/hotel_rates", "avg_price_per_room", drop="arrival_date"),
     "chemistry": RealTable("mlmRev/Chem97", "score", drop="student", categories=("lea", "school")),
@@ -123,4 +122,55 @@ UNSEEN = {
     "juice": RealTable("ISLR/OJ", "Purchase", classifies=True),
     "votes": RealTable("carData/BEPS", "vote", classifies=True),
     "storms": RealTable("dplyr/storms", "status", classifies=True, drop="category", group="name"),
+}
+
+# These were picked before that choice, and had no part in it. The first nine are the larger.
+UNSEEN = {
+    "packages": RealTable(
+        "modeldata/check_times", "check_time", drop="package|status", relabel=np.log1p
+    ),
+    "taxis": RealTable("modeldata/taxi", "tip", classifies=True),
+    "telecom": RealTable("modeldata/wa_churn", "churn", classifies=True),
+    "interest": RealTable(
+        "openintro/loans_full_schema",
+        "interest_rate",
+        drop="grade|sub_grade|installment|loan_status|balance|paid_.*",
+    ),
+    "crashes": RealTable("DAAG/nassCDS", "dead", classifies=True, drop="injSeverity|caseid|weight"),
+    "food": RealTable("Ecdat/BudgetFood", "wfood"),
+    "films": RealTable("ggplot2movies/movies", "rating", drop=r"title|r\d+"),
+    "countries": RealTable("dslabs/gapminder", "life_expectancy"),
+    "rodents": RealTable("ratdat/complete", "weight", drop="record_id"),
+    "trains": RealTable("modeldata/Chicago", "ridership", dates=("date",)),
+    "rain": RealTable("crch/RainIbk", "rain"),
+    "sacramento": RealTable("modeldata/Sacramento", "price"),
+    "wells": RealTable("carData/Wells", "switch", classifies=True),
+    "quakes": RealTable("datasets/quakes", "stations"),
+    "mortgages": RealTable("AER/HMDA", "deny", classifies=True),
+    "hitters": RealTable("ISLR/Hitters", "Salary", relabel=np.log),
+    "dementia": RealTable("modeldata/ad_data", "Class", classifies=True),
+    "occupations": RealTable("Ecdat/Workinghours", "occupation", classifies=True),
+}
+
+# Tables with free text. Only the first had a part in the design.
+TEXT = {
+    "tweets": RealTable(
+        "dslabs/trump_tweets",
+        "source",
+        classifies=True,
+        drop="(?!text$).*",
+        relabel=lambda source: source == "Twitter for Android",
+        texts=("text",),
+    ),
+    "artworks": RealTable("modeldata/tate_text", "year", drop="id", texts=("title", "medium")),
+    "comedies": RealTable(
+        "ggplot2movies/movies",
+        "Comedy",
+        classifies=True,
+        drop="(?!(title|year|length|votes)$).*",
+        texts=("title",),
+    ),
+    "courses": RealTable(
+        "openintro/ucla_f18", "course_numeric", drop="(?!(subject|course)$).*", texts=("course",)
+    ),
 }
