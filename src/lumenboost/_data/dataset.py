@@ -317,6 +317,16 @@ class Dataset:
         codes = np.nan_to_num(numbers, nan=-1).astype(np.int32)
         return Levels(codes, levels, declared=index not in self.provenance.inferred)
 
+    def source_columns(
+        self, model_schema: Schema, features: Iterable[int], validate: bool = True
+    ) -> dict[int, Column]:
+        """Recover the columns that stand for some of a model's features."""
+        positions, width = self._positions(model_schema, validate), self.schema.n_features
+        return {
+            index: self.source_column(at) if at < width else empty_column(self.n_rows)
+            for index, at in ((index, positions[index]) for index in features)
+        }
+
     def take(self, rows: Longs) -> "Dataset":
         """Return a dataset of some rows, which must be in range. Groups are dropped."""
         features: Features

@@ -8,7 +8,7 @@ import numpy as np
 from lumenboost._errors import XGBoostError, did_you_mean, warn
 from lumenboost._export.outline import MapPath, feature_map
 from lumenboost._inference.predictor import Predictor
-from lumenboost._model.derived import credit_to_sources
+from lumenboost._model.derived import credit_to_origins
 from lumenboost._model.model import LinearModel, Model
 from lumenboost._model.tree import NO_CHILD, join_nodes
 from lumenboost._types import Doubles, Longs, Records
@@ -41,7 +41,7 @@ def importances(predictor: Predictor, importance_type: str) -> Doubles:
     by_feature[used] = scores * (
         intercept.unit**2 if intercept and "gain" in importance_type else 1
     )
-    return credit_to_sources(by_feature, predictor.derived)
+    return credit_to_origins(by_feature, predictor.origins) if predictor.derived else by_feature
 
 
 def _scores(model: Model, importance_type: str) -> tuple[Longs, Doubles]:

@@ -5,6 +5,7 @@ align columns to the schema → derive columns → margins → link → labels o
 
 import math
 import operator
+from collections.abc import Mapping
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,13 +13,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from lumenboost._data.dataset import Dataset
-from lumenboost._data.tables.adapters import adapt
+from lumenboost._data.tables.adapters import adapt, open_table
+from lumenboost._data.tables.columns import Column, Frame, take_rows
+from lumenboost._data.tables.encoding import match_frame, read_columns
 from lumenboost._data.tables.features import (
     ArrayFeatures,
     DenseFeatures,
     Features,
     SparseFeatures,
+    dense_rows,
     select_rows,
+    with_last_column,
 )
 from lumenboost._data.tables.fields import read_base_margin
 from lumenboost._errors import XGBoostError, warn
@@ -26,9 +31,11 @@ from lumenboost._inference.margins import add_margins, leaf_indices, prepare
 from lumenboost._inference.rows import check_shapes
 from lumenboost._inference.single_row import SingleRows
 from lumenboost._model.derived import (
-    credit_to_sources,
-    dense_rows,
+    Origins,
+    credit_to_origins,
     original_schema,
+    origins_of,
+    raw_inputs,
     with_derived_columns,
 )
 from lumenboost._model.forest import Forest
@@ -52,22 +59,24 @@ class Rows(NamedTuple):
     features: Features
     base_margin: Floats | None = None  # [n_outputs, n_rows]
     weights: Floats | None = None  # which count only in a background
+    raw: Mapping[int, Column] = {}  # the texts and dates that columns are derived from
 
     def take(self, rows: Longs) -> "Rows":
-        features, base_margin, weights = self
+        features, base_margin, weights, raw = self
         if isinstance(features, SparseFeatures):
             features = select_rows(features, rows)
         else:
             features = ArrayFeatures(dense_rows(features)[rows])
         base_margin = None if base_margin is None else base_margin[:, rows]
-        return Rows(features, base_margin, None if weights is None else weights[rows])
+        raw = {index: take_rows(column, rows) for index, column in raw.items()}
+        return Rows(features, base_margin, None if weights is None else weights[rows], raw)
 
 
 class Predictor:
     """Answers for some rounds of one model. It never changes, and threads may share it.
 
-    Without `derives` it is the booster alone, as XGBoost would see it: the caller supplies any
-    derived columns, and the intercept is only the last tree.
+    Without `derives` it is the booster alone, as XGBoost would see it: derived columns are features
+    of their own, which the caller may supply, and the intercept is only the last tree.
 
     Margins and predictions are [n_rows, n_outputs]: float32, or float64 under an `Intercept`.
     """
@@ -80,10 +89,10 @@ class Predictor:
         self.rounds = range(model.n_rounds) if rounds is None else rounds
         if derives and "auto" in model.later_extras:
             raise XGBoostError("A later release of lumenboost made this model. Upgrade to load it.")
-        self._derives = derives and model.summary is not None
         self.derived = model.derived if derives else ()
         self.intercept = model.intercept if derives else None
         self.schema = original_schema(model.schema, self.derived)
+        self._raw_inputs = raw_inputs(self.derived)
         if self.intercept is not None:
             _require_intercept_tree(model.booster, self.intercept.value)
             self.rounds = self.rounds[:-1]
@@ -100,6 +109,12 @@ class Predictor:
         self, data: Any, missing: float = math.nan, by_name: bool = True, base_margin: Any = None
     ) -> Rows:
         """Read any table. A `Dataset` brings its own `missing`, `base_margin` and weights."""
+        if self.model.derived and not isinstance(data, Dataset):
+            text_allowed = bool(self.schema.encoded)
+            data = open_table(data, missing, self.n_threads, text_allowed=text_allowed)
+        if self.model.derived and not self.derived and self._lacks_derived_columns(data):
+            rows = self._deriving.align(data, missing, by_name, base_margin)
+            return rows._replace(features=self._deriving.derive(rows))
         if isinstance(data, Dataset):
             if self.model.has_linear_leaves:
                 data.require_values()
@@ -113,13 +128,19 @@ class Predictor:
             rows, is_sparse = Rows(features, base_margin), isinstance(features, SparseFeatures)
         if self.params.verbosity:
             warn_of_missing_values(self.model.training, rows.features, is_sparse, missing)
-        return rows
+        return rows._replace(raw=self._raw_columns(data, by_name)) if self._raw_inputs else rows
 
     def derive(self, rows: Rows) -> Features:
         """Return the features that the booster reads."""
-        if not self._derives:
+        if not self.derived:
             return rows.features
-        return ArrayFeatures(with_derived_columns(dense_rows(rows.features), self.derived))
+        numbers = dense_rows(rows.features)
+        return ArrayFeatures(with_derived_columns(numbers, rows.raw, self.schema, self.derived))
+
+    @cached_property
+    def origins(self) -> list[Origins]:
+        """The columns of `schema` behind each of the booster's features."""
+        return origins_of(self.schema.n_features, self.derived)
 
     def margins(
         self, data: Any, missing: float = math.nan, by_name: bool = True, base_margin: Any = None
@@ -145,7 +166,7 @@ class Predictor:
         """Turn margins, which may be overwritten, into the objective's predictions."""
         if self.intercept is None:
             return self.objective.transform(margins, self.n_threads)
-        return np.exp(margins) if self.objective.link_function is LOG else margins
+        return np.exp(margins) if self.objective.link_function is LOG else np.sort(margins)
 
     def probabilities(self, margins: Any) -> Floats:
         """Like `link`, with a column for each class; or for each label, if there are several."""
@@ -162,6 +183,8 @@ class Predictor:
         """Return [n_rows, 2] conformal bounds: the expected error, times a past ratio to it."""
         if not isinstance(coverage, Real) or not 0 < coverage < 1:
             raise XGBoostError(f"coverage must be a number between 0 and 1, not {coverage!r}.")
+        if self.model.n_outputs > 1:
+            raise XGBoostError("A model of several quantiles has no intervals but those quantiles.")
         features, calibration = self.derive(rows), self.model.calibration
         sums = self._sums(features, rows.base_margin)
         count = 0 if calibration is None else len(calibration.ratios)
@@ -169,7 +192,7 @@ class Predictor:
         if calibration is not None and rank <= count:
             settings = {"objective": calibration.spread.objective, "nthread": self.n_threads}
             spread = Predictor(calibration.spread, Params.parse(settings))
-            sizes = np.exp(spread.margins(np.hstack([dense_rows(features), sums])))
+            sizes = np.exp(spread.margins(Rows(with_last_column(features, sums[:, 0]))))
             reach = sizes * np.float32(calibration.ratios[rank - 1])
         else:
             warn(
@@ -178,8 +201,11 @@ class Predictor:
             )
             reach = np.full_like(sums, np.inf)
         predictions = self.link(self._with_intercept(sums))
-        bounds = np.hstack([predictions - reach, predictions + reach])
-        return bounds.clip(min=0) if self.objective.link_function is LOG else bounds
+        floor = 0.0 if self.objective.link_function is LOG else -math.inf
+        if calibration is not None and calibration.floor is not None:
+            floor = calibration.floor
+        centres = predictions.clip(min=floor)
+        return np.hstack([(centres - reach).clip(min=floor), centres + reach])
 
     def contributions(
         self, rows: Rows, approximate: bool = False, interactions: bool = False
@@ -197,11 +223,7 @@ class Predictor:
         if interactions:
             return shap.interactions(*arguments, approximate)
         values: np.ndarray = shap.contributions(*arguments, approximate)
-        if not self.derived and self.intercept is None:
-            return values
-        bias = self._with_intercept(values[..., -1:])
-        effects = credit_to_sources(values[..., :-1].astype(bias.dtype), self.derived)
-        return np.concatenate([effects, bias], axis=-1)
+        return self._credited(values, self.origins)
 
     def background(self, rows: Rows) -> "Background":
         """Digest a table for `shap_values`. Its base margins play no part."""
@@ -213,7 +235,8 @@ class Predictor:
             problem = "every row has a weight of 0" if n_rows else "it has no rows"
             raise XGBoostError(f"There is nothing to compare with: {problem}.")
         shares /= shares.sum()
-        sources = np.array([*range(self.schema.n_features), *(c.column for c in self.derived)])
+        numbers = {origins: number for number, origins in enumerate(self._players)}
+        sources = np.array([numbers[origins] for origins in self.origins], np.int64)
         arguments = self.derive(rows), shares, sources, model.n_outputs, self.rounds
         return Background(model.booster, *arguments, self.n_threads)
 
@@ -224,8 +247,7 @@ class Predictor:
         self._require_first_round()
         start = self._starting_margins(rows.base_margin, rows.features.n_rows)
         values = background.contributions(self.derive(rows), start)
-        bias = self._with_intercept(values[..., -1:])
-        return values if self.intercept is None else np.concatenate([values[..., :-1], bias], -1)
+        return self._credited(values, self._players)
 
     def leaves(self, rows: Rows) -> Floats:
         """Return the id of the leaf that each row reaches in each tree: [n_rows, n_trees]."""
@@ -235,6 +257,44 @@ class Predictor:
             raise XGBoostError("pred_leaf needs trees, and a gblinear model has none.")
         trees = forest.trees[: forest.round_starts[self.rounds.stop]]
         return leaf_indices(trees, self.derive(rows), self.n_threads).astype(np.float32)
+
+    @cached_property
+    def _deriving(self) -> "Predictor":
+        return Predictor(self.model, self.params, derives=True)
+
+    def _lacks_derived_columns(self, table: Dataset | Frame | Features) -> bool:
+        if isinstance(table, Dataset):
+            names, width = table.schema.names, table.schema.n_features
+        else:
+            names, width = table.names if isinstance(table, Frame) else None, table.n_columns
+        if names and self.schema.names and set(names) & set(self.schema.names):
+            return self.schema.names[-1] not in names
+        return width == self._deriving.schema.n_features
+
+    def _raw_columns(self, table: Dataset | Frame | Features, by_name: bool) -> dict[int, Column]:
+        if isinstance(table, Dataset) and table.provenance.typed:
+            return table.source_columns(self.schema, self._raw_inputs, by_name)
+        if not isinstance(table, Frame):
+            raise XGBoostError(
+                f"The model reads {self.schema.describe(self._raw_inputs[0])} as text or dates, "
+                "which an array of numbers cannot stand for. Pass a dataframe."
+            )
+        positions = match_frame(table, table.names, self.schema, by_name)
+        columns = read_columns(table, [positions[index] for index in self._raw_inputs])
+        return dict(zip(self._raw_inputs, columns, strict=True))
+
+    @cached_property
+    def _players(self) -> list[Origins]:
+        """Against a background, features of the same origins are known or unknown together."""
+        return list(dict.fromkeys(self.origins))
+
+    def _credited(self, values: np.ndarray, origins: list[Origins]) -> np.ndarray:
+        """Give SHAP values by the user's columns, with any `Intercept` in the bias."""
+        if not self.derived and self.intercept is None:
+            return values
+        bias = self._with_intercept(values[..., -1:])
+        effects = credit_to_origins(values[..., :-1].astype(bias.dtype), origins)
+        return np.concatenate([effects, bias], axis=-1)
 
     def _sums(self, features: Features, base_margin: Floats | None) -> Floats:
         """Return the margins, short of any `Intercept`."""

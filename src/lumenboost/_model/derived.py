@@ -3,77 +3,89 @@
     the booster's features   | original columns | derived columns |
 
 They are features like any other, so a reader that knows nothing of them finds columns absent, and
-cannot predict wrongly in silence.
+cannot predict wrongly in silence. Each may read any feature that comes before it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from lumenboost._data.tables.features import DenseFeatures, Features
+from lumenboost._data.tables.columns import Column
+from lumenboost._data.tables.encoding import as_levels, as_times
 from lumenboost._data.tables.schema import Schema
+from lumenboost._data.tables.times import Times
 from lumenboost._errors import XGBoostError
-from lumenboost._types import Floats, Longs
+from lumenboost._model.ngrams import Texts
+from lumenboost._model.operations import Operation
+from lumenboost._types import Floats
+
+Origins: TypeAlias = tuple[int, ...]  # the user's columns behind a feature, in ascending order
 
 
-class Encoding(NamedTuple):
-    """A number for each category of a column, and last for anything else."""
+class DerivedColumn(NamedTuple):
+    name: str
+    inputs: tuple[int, ...]  # among the booster's features
+    operation: Operation
 
-    column: int
-    values: Floats
-
-    def suits(self, schema: Schema) -> bool:
-        listed = schema.categories[self.column] if 0 <= self.column < schema.n_features else None
-        return listed is not None and self.values.shape == (len(listed) + 1,)
-
-    def apply(self, rows: Floats) -> Floats:
-        return self.values[slots_of(rows[:, self.column], len(self.values) - 1)]
-
-
-DerivedColumn: TypeAlias = Encoding
+    def suits(self, position: int, schema: Schema) -> bool:
+        """Tell whether this can be that feature of a model whose user's columns have `schema`."""
+        readable = {"numbers": range(position), "times": schema.dates, "text": schema.texts}
+        if not all(index in readable[self.operation.reads] for index in self.inputs):
+            return False
+        listed = (schema.categories[i] if i < schema.n_features else None for i in self.inputs)
+        return self.operation.suits([0 if each is None else len(each) for each in listed])
 
 
-def slots_of(codes: Floats, n_categories: int) -> Longs:
-    """Return each row's category. Anything else is missing, which comes after them."""
-    return np.where((codes >= 0) & (codes < n_categories), codes, n_categories).astype(np.int64)
+def raw_inputs(derived: Sequence[DerivedColumn]) -> list[int]:
+    """Return the user's columns that are needed as they came: float32 would not do."""
+    return sorted({i for each in derived if each.operation.reads != "numbers" for i in each.inputs})
 
 
-def dense_rows(features: Features) -> Floats:
-    if not isinstance(features, DenseFeatures):
-        raise XGBoostError(
-            "AutoBoost does not take sparse data. Make it dense, or use an XGB estimator."
-        )
-    return features.strided_rows(0, features.n_rows)
+def as_input(column: Column, schema: Schema, index: int) -> Times | Texts:
+    """Present one of the `raw_inputs` as operations read it."""
+    clock = schema.clocks.get(index)
+    return Texts(as_levels(column)) if clock is None else as_times(column, clock)
 
 
-def with_derived_columns(rows: Floats, derived: Sequence[DerivedColumn]) -> Floats:
-    return np.column_stack([rows, *(each.apply(rows) for each in derived)]) if derived else rows
+def with_derived_columns(
+    rows: Floats, raw: Mapping[int, Column], schema: Schema, derived: Sequence[DerivedColumn]
+) -> Floats:
+    """Return [rows, the booster's features], stored by column."""
+    columns = np.empty((schema.n_features + len(derived), len(rows)), np.float32)
+    columns[: schema.n_features] = rows.T
+    presented = {index: as_input(column, schema, index) for index, column in raw.items()}
+    for position, (_, inputs, operation) in enumerate(derived, schema.n_features):
+        source = columns if operation.reads == "numbers" else presented
+        columns[position] = operation.apply(*(source[index] for index in inputs))
+    return columns.T
 
 
-def credit_to_sources(values: np.ndarray, derived: Sequence[DerivedColumn]) -> np.ndarray:
-    """Add each derived column's values, along the last axis, to those of its original."""
-    n_original = values.shape[-1] - len(derived)
-    for index, each in enumerate(derived, n_original):
-        values[..., each.column] += values[..., index]
+def origins_of(n_original: int, derived: Sequence[DerivedColumn]) -> list[Origins]:
+    """Return the origins of each of the booster's features."""
+    origins: list[Origins] = [(index,) for index in range(n_original)]
+    for each in derived:
+        origins.append(tuple(sorted({i for index in each.inputs for i in origins[index]})))
+    return origins
+
+
+def credit_to_origins(values: np.ndarray, origins: Sequence[Origins]) -> np.ndarray:
+    """Share out, along the last axis, what is not the user's own columns equally to its origins."""
+    n_original = max((own[-1] + 1 for own in origins), default=0)
+    for index, own in enumerate(origins[n_original:], n_original):
+        values[..., list(own)] += values[..., index, None] / len(own)
     return values[..., :n_original]
 
 
-def widened_schema(schema: Schema, sources: Sequence[int]) -> Schema:
-    """Return the schema with a numeric column after the others for each of `sources`."""
-    names = list(schema.names or ())
-    for source in sources if names else ():
-        name = f"{names[source]} (AutoBoost's statistic)"
-        while name in names:
-            name += "'"
-        names.append(name)
+def widened_schema(schema: Schema, derived: Sequence[DerivedColumn]) -> Schema:
+    """Return the schema of the booster's features."""
     return replace(
         schema,
-        n_features=schema.n_features + len(sources),
-        names=tuple(names) or None,
-        types=schema.types and schema.types + ("float",) * len(sources),
-        categories=schema.categories + (None,) * len(sources),
+        n_features=schema.n_features + len(derived),
+        names=schema.names and schema.names + tuple(each.name for each in derived),
+        types=schema.types and schema.types + ("float",) * len(derived),
+        categories=schema.categories + (None,) * len(derived),
     )
 
 
@@ -84,6 +96,6 @@ def original_schema(schema: Schema, derived: Sequence[DerivedColumn]) -> Schema:
     count = max(schema.n_features - len(derived), 0)
     names, types = (each and each[:count] for each in (schema.names, schema.types))
     original = Schema.from_stored(count, names, types, schema.categories[:count], schema.extras())
-    if not all(each.suits(original) for each in derived):
+    if not all(each.suits(position, original) for position, each in enumerate(derived, count)):
         raise XGBoostError("What the model stores of its derived columns is damaged.")
     return original

@@ -13,8 +13,8 @@ LAST_WITH_UNSORTED_QUANTILES = (3, 3, 0)
 EXTRAS_ATTRIBUTE = "lumenboost_extras"
 # Raise this when a reader that ignored a new entry there would predict wrongly.
 EXTRAS_VERSION = 1
-# Of AutoBoost's entry there. Version 2 is written only for a model with an `Intercept`.
-AUTO_VERSION = 2
+# Of AutoBoost's entry there. Version 2 brought the `Intercept`, and 3 the typed operations.
+AUTO_VERSION = 3
 
 # A forest with linear leaves must not be taken for its constants. XGBoost and our earlier releases
 # refuse and quote this name. Tools that skip the name miss their "model", which lies under the key.

@@ -58,6 +58,7 @@ class Calibration(NamedTuple):
 
     spread: Model  # reads the main model's features, then the sum of its trees
     ratios: Doubles  # ascending
+    floor: float | None = None  # that no bound goes below, if no label was negative
 
 
 class Summary(NamedTuple):

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import os
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import _check_feature_names_in
 
+from lumenboost._data.dataset import Dataset
+from lumenboost._data.tables.features import SparseFeatures, dense_rows, to_scipy
 from lumenboost._data.tables.fields import as_array
 from lumenboost._errors import XGBoostError
 from lumenboost._export.importance import importances
 from lumenboost._inference.predictor import Predictor
 from lumenboost._model.model import Summary
-from lumenboost._objectives import usual_objective
+from lumenboost._objectives import objective_class, usual_objective
 from lumenboost._params import Params
 from lumenboost._params.values import AMBIENT, with_ambient_defaults
 from lumenboost._runtime import resolve_threads
 from lumenboost._types import Doubles, Floats
+from lumenboost.auto._problem import Options, column_named, opened
 from lumenboost.auto._recipe import REGRESSION_OBJECTIVES, Deadline
 from lumenboost.auto._training import train_automatically
 from lumenboost.core import Booster, DMatrix
@@ -40,13 +47,21 @@ class AutoBoost(BaseEstimator):
     def __init__(
         self,
         *,
+        eval_metric: str | Callable[..., float] | None = None,
+        cv: Any = None,
         time_limit: float | None = None,
+        derive_columns: bool = True,
+        linear_leaves: bool = False,
         monotone_constraints: Any = None,
         interaction_constraints: Any = None,
         n_jobs: int | None = None,
         random_state: Any = None,
     ) -> None:
+        self.eval_metric = eval_metric
+        self.cv = cv
         self.time_limit = time_limit
+        self.derive_columns = derive_columns
+        self.linear_leaves = linear_leaves
         self.monotone_constraints = monotone_constraints
         self.interaction_constraints = interaction_constraints
         self.n_jobs = n_jobs
@@ -67,21 +82,32 @@ class AutoBoost(BaseEstimator):
         return hasattr(self, "_booster")
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, time: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        time: Any = None,
+        base_margin: Any = None,
     ) -> Self:
         """Train a new model. If that fails or is interrupted, the estimator is left as it was.
 
         Parameters
         ----------
-        X : dataframe or array of shape (n_rows, n_features)
+        X : dataframe, array or sparse matrix of shape (n_rows, n_features)
             Text, categories, dates and missing values go in as they are.
         y : array of shape (n_rows,)
         sample_weight : array of shape (n_rows,)
             Only their proportions matter. Rows of weight zero are left out.
-        groups : array of shape (n_rows,)
+        groups : array of shape (n_rows,), or the name of a column of X
             Rows of one group are held out together. Give it if the model is for new groups.
-        time : array of shape (n_rows,)
+        time : array of shape (n_rows,), or the name of a column of X
             Dates or numbers. Rows are then checked, and encoded, only by what came before them.
+            If X holds the time too, a trend in it can carry on beyond the last row.
+        base_margin : array of shape (n_rows,) or (n_rows, n_outputs)
+            An offset to each row's margin, such as the logarithm of an exposure. Give it to
+            `predict` too.
         """
         deadline = Deadline.after(self.time_limit)
         if y is None:
@@ -93,11 +119,24 @@ class AutoBoost(BaseEstimator):
             "interaction_constraints": self.interaction_constraints,
             "seed": as_seed(self.random_state),
             "n_jobs": self.n_jobs,
+            "eval_metric": None if callable(self.eval_metric) else self.eval_metric,
         }
         params = with_ambient_defaults(Params.parse(settings), AMBIENT.get())
         params = params.merged({"nthread": resolve_threads(params.nthread)})
-        dataset = DMatrix(X, labels, weight=sample_weight, nthread=params.nthread)._dataset
-        booster, margins = train_automatically(dataset, params, deadline, labels, groups, time)
+        if len(params.eval_metric) > 1:
+            raise XGBoostError("eval_metric must be a single metric, which chooses the rounds.")
+        fields = {"weight": sample_weight, "base_margin": base_margin}
+        dataset = DMatrix(opened(X), labels, nthread=params.nthread, **fields)._dataset
+        self._reweigh(dataset, classes)
+        options = Options(
+            groups,
+            time,
+            self._folds(X, y, dataset, groups),
+            self.eval_metric if callable(self.eval_metric) else None,
+            _flag(self.derive_columns, "derive_columns"),
+            _flag(self.linear_leaves, "linear_leaves"),
+        )
+        booster, margins = train_automatically(dataset, params, deadline, labels, options)
         booster._learner.edit(classes=classes)
         predictions = self._answer(booster._learner.predictor(derives=True), margins)
         self._adopt(booster)
@@ -107,6 +146,22 @@ class AutoBoost(BaseEstimator):
     def _prepare(self, y: Any) -> tuple[np.ndarray, dict[str, Any], np.ndarray | None]:
         """Return the labels as numbers, the objective's parameters, and any classes."""
         raise NotImplementedError
+
+    def _reweigh(self, dataset: Dataset, classes: np.ndarray | None) -> None:
+        """Apply any weights that go by the label."""
+
+    def _folds(self, X: Any, y: Any, dataset: Dataset, groups: Any) -> int | Iterable[Any] | None:
+        cv = self.cv
+        if hasattr(cv, "split") and not isinstance(cv, str):
+            keys = column_named(dataset, groups, "groups") if isinstance(groups, str) else groups
+            return cv.split(X, y, keys)
+        if isinstance(cv, Integral) and int(cv) >= 2:
+            return int(cv)
+        if cv is None or (isinstance(cv, Iterable) and not isinstance(cv, str)):
+            return cv
+        raise XGBoostError(
+            f"cv must be a number of folds from 2, a splitter, or pairs of rows, not {cv!r}."
+        )
 
     def _answer(self, predictor: Predictor, margins: np.ndarray) -> np.ndarray:
         """Turn margins into what the user expects."""
@@ -125,9 +180,15 @@ class AutoBoost(BaseEstimator):
             learner.replace_params(params.merged({"n_jobs": self.n_jobs}))
         return learner.predictor(derives=True)
 
-    def _predict(self, X: Any) -> np.ndarray:
+    def _predict(self, X: Any, base_margin: Any) -> np.ndarray:
         predictor = self._predictor()
-        return self._answer(predictor, predictor.margins(X))
+        return self._answer(predictor, predictor.margins(X, base_margin=self._offset(base_margin)))
+
+    def _offset(self, base_margin: Any) -> Any:
+        """In a booster it takes the intercept's place, which only such a fit has made room for."""
+        if base_margin is not None and not self.get_booster()._model.training.base_margin:
+            raise XGBoostError("base_margin was not given to fit, so the model cannot take one.")
+        return base_margin
 
     @property
     def _summary(self) -> Summary:
@@ -135,7 +196,7 @@ class AutoBoost(BaseEstimator):
         assert summary is not None
         return summary
 
-    def shap_values(self, X: Any) -> np.ndarray:
+    def shap_values(self, X: Any, *, base_margin: Any = None) -> np.ndarray:
         """Return each original column's effect on each row, and the base value last.
 
         They add up to the margin: the prediction, its logarithm, or the log-odds of the second
@@ -143,7 +204,45 @@ class AutoBoost(BaseEstimator):
         (n_rows, n_classes, n_features + 1).
         """
         predictor = self._predictor()
-        return shaped(predictor.contributions(predictor.align(X)))
+        rows = predictor.align(X, base_margin=self._offset(base_margin))
+        return shaped(predictor.contributions(rows))
+
+    def transform(self, X: Any) -> Any:
+        """Return the numbers that the trees read: X's columns, and then the derived ones.
+
+        A pandas or Polars frame gives another, with the names of `get_feature_names_out`. Other
+        tables give a float32 array, and a sparse matrix stays sparse. Categories are their codes,
+        and free text is there only through what is derived from it.
+
+        For the training rows, a column made from labels knows each row's own. So do not fit
+        another model to those rows with it.
+        """
+        predictor = self._predictor()
+        features = predictor.derive(predictor.align(X))
+        if isinstance(features, SparseFeatures):
+            return to_scipy(features)
+        values, names = dense_rows(features)[:, self._read_features()], self.get_feature_names_out()
+        library = sys.modules.get(type(X).__module__.partition(".")[0])
+        if library is not None and library.__name__ == "pandas":
+            return library.DataFrame(values, X.index, names)
+        if library is not None and library.__name__ == "polars":
+            return library.from_numpy(values, names.tolist(), orient="row").fill_nan(None)
+        return values
+
+    def fit_transform(self, X: Any, y: Any, **arguments: Any) -> Any:
+        """Call `fit`, and then `transform`."""
+        return self.fit(X, y, **arguments).transform(X)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return the names of the columns of `transform`, such as "rooms / households"."""
+        predictor = self._predictor()
+        own = _check_feature_names_in(self, input_features)
+        names = predictor.model.schema.names or [*own, *(c.name for c in predictor.derived)]
+        return np.array(names, dtype=object)[self._read_features()]
+
+    def _read_features(self) -> list[int]:
+        schema = self.get_booster()._model.schema
+        return [index for index in range(schema.n_features) if index not in schema.unread]
 
     @property
     def feature_importances_(self) -> Doubles:
@@ -171,7 +270,7 @@ class AutoBoost(BaseEstimator):
 
     @property
     def oof_metric_(self) -> str:
-        """The name of that loss, such as "logloss" or "rmse". Lower is better."""
+        """The name of that loss, such as "logloss" or "rmse", or else of `eval_metric`."""
         return self._summary.metric
 
     @property
@@ -180,7 +279,7 @@ class AutoBoost(BaseEstimator):
         return dict(self._summary.settings)
 
     def get_booster(self) -> Booster:
-        """Return the averaged forest. It reads X's columns, and then any statistics of them."""
+        """Return the averaged forest. It reads X's columns, and then those derived from them."""
         if not self.__sklearn_is_fitted__():
             message = f"This {type(self).__name__} is not fitted: call fit or load_model first."
             raise NotFittedError(message)
@@ -249,6 +348,36 @@ class AutoBoostClassifier(ClassifierMixin, AutoBoost):
 
     _task = "classification"
 
+    def __init__(
+        self,
+        *,
+        class_weight: Mapping[Any, float] | str | None = None,
+        eval_metric: str | Callable[..., float] | None = None,
+        cv: Any = None,
+        time_limit: float | None = None,
+        derive_columns: bool = True,
+        linear_leaves: bool = False,
+        monotone_constraints: Any = None,
+        interaction_constraints: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        super().__init__(
+            eval_metric=eval_metric,
+            cv=cv,
+            time_limit=time_limit,
+            derive_columns=derive_columns,
+            linear_leaves=linear_leaves,
+            monotone_constraints=monotone_constraints,
+            interaction_constraints=interaction_constraints,
+            n_jobs=n_jobs,
+            random_state=random_state,
+        )
+        self.class_weight = class_weight
+
+    def _reweigh(self, dataset: Dataset, classes: np.ndarray | None) -> None:
+        pass
+
     def _prepare(self, y: Any) -> tuple[np.ndarray, dict[str, Any], np.ndarray | None]:
         codes, classes = encode_training_labels(y, None)
         if codes.ndim > 1:
@@ -266,13 +395,13 @@ class AutoBoostClassifier(ClassifierMixin, AutoBoost):
     def _answer(self, predictor: Predictor, margins: np.ndarray) -> np.ndarray:
         return predictor.probabilities(margins)
 
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: Any, *, base_margin: Any = None) -> Floats:
         """Return float32 probabilities, a column for each of `classes_`."""
-        return self._predict(X)
+        return self._predict(X, base_margin)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, *, base_margin: Any = None) -> np.ndarray:
         """Return each row's likeliest class."""
-        codes = self._predictor().class_codes(self.predict_proba(X))
+        codes = self._predictor().class_codes(self.predict_proba(X, base_margin=base_margin))
         return self.classes_[codes]
 
 
@@ -299,38 +428,65 @@ class AutoBoostRegressor(RegressorMixin, AutoBoost):
         self,
         *,
         objective: str = "reg:squarederror",
+        quantile_alpha: float | Sequence[float] | None = None,
+        eval_metric: str | Callable[..., float] | None = None,
+        cv: Any = None,
         time_limit: float | None = None,
+        derive_columns: bool = True,
+        linear_leaves: bool = False,
         monotone_constraints: Any = None,
         interaction_constraints: Any = None,
         n_jobs: int | None = None,
         random_state: Any = None,
     ) -> None:
         super().__init__(
+            eval_metric=eval_metric,
+            cv=cv,
             time_limit=time_limit,
+            derive_columns=derive_columns,
+            linear_leaves=linear_leaves,
             monotone_constraints=monotone_constraints,
             interaction_constraints=interaction_constraints,
             n_jobs=n_jobs,
             random_state=random_state,
         )
         self.objective = objective
+        self.quantile_alpha = quantile_alpha
 
     def _prepare(self, y: Any) -> tuple[np.ndarray, dict[str, Any], np.ndarray | None]:
         if self.objective not in REGRESSION_OBJECTIVES:
             choices = ", ".join(REGRESSION_OBJECTIVES)
             raise XGBoostError(f"objective must be one of {choices}, not {self.objective!r}.")
-        return as_array(y, "label"), {"objective": self.objective}, None
+        settings = {"objective": self.objective, "quantile_alpha": self.quantile_alpha}
+        is_read = "quantile_alpha" in objective_class(self.objective).parameter_names
+        if self.quantile_alpha is not None and not is_read:
+            raise XGBoostError("quantile_alpha needs objective='reg:quantileerror'.")
+        return as_array(y, "label"), settings, None
 
     def _answer(self, predictor: Predictor, margins: np.ndarray) -> np.ndarray:
-        return predictor.link(margins)[:, 0]
+        return shaped(predictor.link(margins))
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Return predictions of shape (n_rows,): float32, or float64 if the labels need it."""
-        return self._predict(X)
+    def predict(self, X: Any, *, base_margin: Any = None) -> np.ndarray:
+        """Return predictions of shape (n_rows,), or (n_rows, n_quantiles) for several.
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        They are float32, or float64 if the labels need it.
+        """
+        return self._predict(X, base_margin)
+
+    def predict_interval(
+        self, X: Any, coverage: float = 0.9, *, base_margin: Any = None
+    ) -> np.ndarray:
         """Return (n_rows, 2) bounds that hold the true value in about `coverage` of new rows.
 
-        Each interval holds the prediction, and is wider where errors tend to be larger.
+        Intervals lie around the prediction, and are wider where errors tend to be larger. If no
+        training label was negative, no bound is.
         """
         predictor = self._predictor()
-        return predictor.intervals(predictor.align(X), coverage)
+        rows = predictor.align(X, base_margin=self._offset(base_margin))
+        return predictor.intervals(rows, coverage)
+
+
+def _flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise XGBoostError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)

@@ -1,14 +1,20 @@
 """Conformal prediction intervals: out-of-fold errors, measured against their expected size."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
+from lumenboost._data.tables.features import ArrayFeatures
 from lumenboost._data.tables.schema import Schema
 from lumenboost._data.tables.targets import Targets
 from lumenboost._model.model import Calibration
 from lumenboost._params import Params
 from lumenboost._types import Doubles, Floats, Longs
-from lumenboost.auto._bagging import Bag
-from lumenboost.auto._folds import FEW_FOLDS, Blocks
+from lumenboost.auto._bagging import Bag, FoldModel, checked_margins, checked_rows
+from lumenboost.auto._features import Original
+from lumenboost.auto._folds import FEW_FOLDS, Blocks, Fold, Validation
+from lumenboost.auto._problem import Problem
 from lumenboost.auto._recipe import SPREAD, Deadline
 from lumenboost.auto._table import Table
 
@@ -18,35 +24,51 @@ _LEAST_SHARE_LEFT = 0.85  # folds that all but memorise their rows overstate wha
 _SMALLEST_ERROR = 0.01  # of the mean: the gamma loss cannot take zeros
 
 
-def calibrate(bag: Bag, deadline: Deadline) -> Calibration:
-    """Learn the size of the bag's errors from the rows that checked it."""
-    table, members, n_threads = bag.table, bag.members, bag.table.params.nthread
-    checked = np.concatenate([member.checked for member in members])
-    margins = bag.out_of_fold()[:, checked]
+def calibrate(bag: Bag, positions: Longs, n_features: int, deadline: Deadline) -> Calibration:
+    """Learn the size of the bag's errors from the rows that checked it.
+
+    `positions` has the place of each of its columns among the model's `n_features`.
+    """
+    table, members, problem = bag.table, bag.members, bag.table.problem
+    checked, margins = checked_rows(members), checked_margins(members)
     errors = np.abs(_errors(bag, margins, checked))[0]
     if table.scale is not None:  # the stored model's margins lack its intercept
-        margins = (margins - bag.start[0, 0]) * np.float32(table.scale.unit)
+        margins = (margins - bag.constants[0]) * np.float32(table.scale.unit)
     sizes = np.maximum(errors / (errors.mean() or 1), _SMALLEST_ERROR).astype(np.float32)
 
     columns = np.vstack([np.hstack([m.columns[:, m.checked] for m in members]), margins])
-    found, block_of_row = np.unique(table.blocks.of_row[checked], return_inverse=True)
-    blocks = Blocks(block_of_row % _SPREAD_FOLDS, min(len(found), _SPREAD_FOLDS), is_ordered=False)
-    settings = {"objective": "reg:gamma", "max_delta_step": 1, "nthread": n_threads}
-    params = Params.parse(settings | {"seed": table.params.seed})
-    errors_table = Table(
-        columns.T, Schema(len(columns)), Targets(len(sizes), sizes[None]), blocks, params
-    )
-    # The stored model reads the main booster's rows, with the margin after them.
-    width = table.model_schema.n_features
-    errors_table.positions = np.append(table.positions, width)
-    errors_table.model_schema = Schema(width + 1)
-    folds = blocks.folds()
-    spread = Bag(errors_table, folds or [blocks.whole()])
-    if folds:
+    spread = _spread_bag(problem, columns, sizes, checked)
+    is_checked = bool(spread.table.problem.validation.folds)
+    if is_checked:
         spread.boost(spread.members, SPREAD, deadline)
-    expected = np.exp(spread.out_of_fold() if folds else spread.start)[0]
-    ratios = np.sort(errors / expected) * _share_left_by_averaging(bag)
-    return Calibration(spread.averaged(), _thinned(ratios))
+    expected = np.exp(spread.out_of_fold() if is_checked else spread.start)[0]
+    ratios = errors / expected * _share_left_by_averaging(bag)
+    ratios = _thinned(np.sort(ratios))
+    # The stored model reads the main booster's rows, with the margin after them.
+    positions = np.append(positions[: len(columns) - 1], n_features)
+    return Calibration(spread.averaged((), positions, Schema(n_features + 1)), ratios, _floor(problem))
+
+
+def _spread_bag(problem: Problem, columns: Floats, sizes: Floats, rows: Longs) -> Bag:
+    block_of_row = np.unique(problem.blocks.of_row[rows], return_inverse=True)[1]
+    blocks = Blocks(np.zeros_like(block_of_row), block_of_row % _SPREAD_FOLDS)
+    folds, params = blocks.dealt(_SPREAD_FOLDS), problem.params
+    settings = {"objective": "reg:gamma", "max_delta_step": 1}
+    errors = Problem(
+        ArrayFeatures(columns.T),
+        Schema(len(columns)),
+        Targets(len(sizes), sizes[None]),
+        Validation(blocks, folds, folds, folds),
+        Params.parse(settings | {"nthread": params.nthread, "seed": params.seed}),
+    )
+    features = [Original(errors, index) for index in range(len(columns))]
+    return Bag(Table(errors, features), folds or [Fold.whole(len(sizes))])
+
+
+def _floor(problem: Problem) -> float | None:
+    """Half of the smallest label, unless that is negative. Few new rows lie below even that label."""
+    labels: Any = problem.targets.labels if problem.scale is None else problem.scale.labels
+    return float(labels.min()) / 2 if labels.min() >= 0 else None
 
 
 def _errors(bag: Bag, margins: Floats, rows: Longs) -> Doubles:
@@ -66,7 +88,7 @@ def _share_left_by_averaging(bag: Bag) -> float:
     errors are too small, but the mean's are too small by about the same factor.
     """
     table, members = bag.table, bag.members
-    if table.blocks.is_ordered or len(members) < FEW_FOLDS:
+    if not _are_dealt(table.problem, members):
         return 1.0
     together = alone = 0.0
     for member in members:
@@ -75,6 +97,13 @@ def _share_left_by_averaging(bag: Bag) -> float:
         together += np.abs(errors.mean(axis=0)).sum()
         alone += np.abs(errors).mean(axis=0).sum()
     return max(together / alone, _LEAST_SHARE_LEFT) if alone else 1.0
+
+
+def _are_dealt(problem: Problem, members: Sequence[FoldModel]) -> bool:
+    """Tell whether the members are several, and each trained on all rows that check the others."""
+    sizes = [len(member.checked) + np.count_nonzero(member.targets.weights) for member in members]
+    is_once = len(checked_rows(members)) == problem.targets.n_rows
+    return len(members) >= FEW_FOLDS and is_once and min(sizes) == problem.targets.n_rows
 
 
 def _thinned(ratios: Doubles) -> Doubles:

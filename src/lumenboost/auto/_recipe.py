@@ -1,7 +1,7 @@
 """From what a quick first fit shows to the settings of the real one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from time import monotonic
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from lumenboost.auto._folds import FEW_FOLDS
 
 # The losses that the recipe was designed for, beside the usual ones for classes.
 REGRESSION_OBJECTIVES = (
-    *("reg:squarederror", "reg:absoluteerror"),
+    *("reg:squarederror", "reg:absoluteerror", "reg:quantileerror"),
     *("count:poisson", "reg:gamma", "reg:tweedie"),
 )
 
@@ -27,6 +27,8 @@ class Recipe(NamedTuple):
     most_rounds: int
     rounds_per_check: int = 4
     patience: int = 2  # checks
+    tree_share: float = 1.0  # of the columns, for each tree
+    options: Mapping[str, Any] = {}  # for every other fold, from the first
 
     def parameters(self, fold: int, row_hessian: float) -> dict[str, Any]:
         return {
@@ -35,6 +37,8 @@ class Recipe(NamedTuple):
             "reg_lambda": self.penalty_rows * row_hessian,
             "min_child_weight": self.leaf_rows * row_hessian,
             "colsample_bynode": self.column_share,
+            "colsample_bytree": self.tree_share,
+            **({} if fold % 2 else self.options),
         }
 
 

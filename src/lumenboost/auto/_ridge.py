@@ -10,10 +10,11 @@ from lumenboost._types import Doubles, Floats
 from lumenboost.auto._bagging import Bag, FoldModel
 from lumenboost.auto._recipe import Deadline, linear_stride
 
-_PENALTIES = (20.0, 200.0, 2000.0)  # in rows
+PENALTIES = (20.0, 200.0, 2000.0)  # in rows
 _ROWS_TO_SCORE = 2000
 _NEWTON_STEPS = 8
 _CONVERGED = 0.05
+_TREND_RESTRAINT = 0.001
 _LONGEST_STEP = 4.0  # in log-odds or logarithms, where a full Newton step can overshoot far
 # Beyond these sizes the start would cost much and give little.
 _MOST_CELLS, _MOST_PRODUCTS, _MOST_TERMS = 5e6, 5e8, 300
@@ -24,10 +25,12 @@ class Ridge:
 
     def __init__(self, bag: Bag) -> None:
         self._bag, table = bag, bag.table
-        self._members = bag.members[:: linear_stride(table.targets.n_rows)]
+        stride = linear_stride(table.targets.n_rows) if table.trend is None else 1
+        self._members = bag.members[::stride]
         columns = bag.members[-1].columns
         directions = table.constraints().get("monotone_constraints") or [0] * len(columns)
-        free = [i for i, direction in enumerate(directions) if not direction]
+        # Any other term in the time would end at the last row, though in a fold it carries on.
+        free = [i for i in range(len(columns)) if not directions[i] and i != table.clock]
         self._terms = [
             term
             for index in (free if self._is_affordable(len(free)) else ())
@@ -35,10 +38,13 @@ class Ridge:
         ]
         if not self._is_affordable(len(self._terms)):
             self._terms = []
+        self._has_trend = table.trend is not None
+        if table.trend is not None:
+            self._terms.insert(0, Trend(table.clock, columns[table.clock]))
         self._shared_heights = {  # only the statistics differ from member to member
             term: term.heights(columns[term.column])
             for term in self._terms
-            if table.is_original[term.column]
+            if table.features[term.column].is_fixed
         }
         self._fits: dict[tuple[FoldModel, float], tuple[Doubles, Floats]] = {}
         self._coefficients: list[Doubles] = []
@@ -56,8 +62,9 @@ class Ridge:
         bag, members = self._bag, self._members
         scored = members[: 1 + _ROWS_TO_SCORE // len(members[0].checked)]
         loss = bag.loss_for(scored)
-        constant, best, lowest = loss([bag.start] * len(scored)), None, np.inf
-        for penalty in _PENALTIES:
+        constant = np.inf if self._has_trend else loss([bag.start] * len(scored))
+        best, lowest = PENALTIES[0] if self._has_trend else None, np.inf
+        for penalty in PENALTIES:
             if not self._terms or not deadline.seconds_left:
                 break
             current = loss([self.margins(member, penalty) for member in scored])
@@ -106,6 +113,8 @@ class Ridge:
         objective, start = self._bag.objective, self._bag.start
         is_linked = objective.link_function is not IDENTITY or len(start) > 1
         restraint = penalty * self._bag.row_hessian * np.eye(len(design))
+        if self._has_trend:  # whose slope matters most where there are no rows to make up for it
+            restraint[1, 1] *= _TREND_RESTRAINT
         coefficients, margins = np.zeros((len(start), len(design))), start
         gradients, hessians = np.empty_like(start), np.empty_like(start)
         for _ in range(1 if objective.has_constant_hessian else _NEWTON_STEPS):
@@ -127,6 +136,8 @@ class Ridge:
 
 
 _STEPS = 64
+_TREND_STEPS, _WIDENING = 256, 1.015  # which reach 11 times the length of the history ahead
+_SLIVER = 1e-6  # of a row, as the cover of a step that no row has reached
 _TAIL = 0.005  # the share of rows at each end that share the outermost step
 
 
@@ -169,6 +180,23 @@ class Staircase:
         tree.nodes["threshold"][is_split] = self._thresholds[boundaries - 1]
         tree.nodes["default_left"][is_split] = self._missing < boundaries
         return tree
+
+
+class Trend(Staircase):
+    """A line in the time, in fine steps that go on, ever wider, long after the last row."""
+
+    def __init__(self, column: int, values: Floats) -> None:
+        self.column = column
+        first, last = float(values.min()), float(values.max())
+        widths = (last - first) / _TREND_STEPS * _WIDENING ** np.arange(_TREND_STEPS)
+        edges = np.append(np.linspace(first, last, _TREND_STEPS + 1), last + widths.cumsum())
+        edges = np.unique(edges.astype(np.float32))
+        self._thresholds = edges[1:-1]
+        steps = np.searchsorted(self._thresholds, values, side="right")
+        self._counts = np.bincount(steps, minlength=len(edges) - 1).clip(_SLIVER)
+        middles = np.convolve(edges, [0.5, 0.5], "valid")
+        self._heights = (middles - middles[steps].mean()) / (middles[steps].std() or 1)
+        self._missing = int(np.abs(self._heights).argmin())
 
 
 class Indicator:

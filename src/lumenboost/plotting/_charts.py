@@ -177,7 +177,8 @@ def _read_history(source: Any) -> tuple[dict[str, dict[str, _Curve]], int | None
                 "This AutoBoost model has no record of its losses. Fit it again, on several rows."
             )
         curve = _Curve(np.array([*losses.values()]), checks=np.array([*losses]))
-        return {summary.metric: {"out of fold": curve}}, min(losses, key=losses.__getitem__)
+        best = next(rounds for rounds, loss in losses.items() if loss == summary.score)
+        return {summary.metric: {"out of fold": curve}}, best
     if hasattr(source, "evals_result"):
         return _curves_by_metric(source.evals_result()), getattr(source, "best_iteration", None)
     return _curves_by_metric(getattr(source, "history", source)), None

@@ -203,7 +203,7 @@ def score_groups(metric: Function, predictions: Floats, matrix: DMatrix) -> floa
         labels, predictions = labels[targets.group_rows], predictions[targets.group_rows]
     cuts = targets.group_starts[1:-1]
     groups = zip(np.split(labels, cuts), np.split(predictions, cuts), strict=True)
-    scores = [_as_score(_name_of(metric), metric(*group)) for group in groups]
+    scores = [_as_score(name_of(metric), metric(*group)) for group in groups]
     return float(np.average(scores, weights=targets.weights))
 
 
@@ -220,7 +220,7 @@ def _call_on_rows(
     except TypeError:
         if _takes_weights(function):
             raise
-        message = f"The rows have weights, so {_name_of(function)} needs a sample_weight argument."
+        message = f"The rows have weights, so {name_of(function)} needs a sample_weight argument."
         raise refusal(message) from None
 
 
@@ -239,16 +239,16 @@ def _as_score(name: str, value: Any) -> float:
         ) from None
 
 
-def _name_of(function: Function) -> str:
+def name_of(function: Function) -> str:
     if hasattr(function, "__name__"):
         return function.__name__
     if isinstance(function, functools.partial):
-        return _name_of(function.func)
+        return name_of(function.func)
     return type(function).__name__
 
 
 def _distinct_names(functions: Sequence[Function]) -> list[str]:
-    names = [_name_of(function) for function in functions]
+    names = [name_of(function) for function in functions]
     return [
         f"{name}_{names[:position].count(name) + 1}" if name in names[:position] else name
         for position, name in enumerate(names)

@@ -102,6 +102,8 @@ def open_table(
     data: Any, missing: float, n_threads: int, *, text_allowed: bool = False, copy: bool = False
 ) -> Table:
     """Recognise any supported container. `copy` asks that a sparse result share no memory."""
+    if isinstance(data, Features | Frame):
+        return data
     if is_sparse(data):  # first, as one format is a dict
         return from_scipy(data, missing, copy)
     if (frame := _open_frame(data)) is not None:

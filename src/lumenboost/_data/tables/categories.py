@@ -26,7 +26,7 @@ _MOST_REPORTED = 100
 
 
 # A few distinct values do about as well as categories, and are often meant as such.
-_FEWEST_VALUES = 20
+FEWEST_VALUES = 20
 _VALUES_EXAMINED = 200
 _LEAST_SHARE = 0.9
 _FORMS = {
@@ -46,7 +46,7 @@ def categories_of(column: Levels) -> np.ndarray:
         whole = list(dict.fromkeys(map(int, levels)))
         values = np.array(whole, dtype=dtype if is_integer_array else np.int64)
     else:
-        values = object_array(list(dict.fromkeys(map(_text_of, levels))))
+        values = object_array(list(dict.fromkeys(map(text_of, levels))))
     return values if column.declared else _sorted(values)
 
 
@@ -64,7 +64,7 @@ def warn_of_values_as_text(levels: np.ndarray, column: str) -> None:
 
     As categories, they would lose their order.
     """
-    if len(levels) < _FEWEST_VALUES:
+    if len(levels) < FEWEST_VALUES:
         return
     step = -(-len(levels) // _VALUES_EXAMINED)
     texts = [str(level).strip() for level in levels[::step]]
@@ -85,7 +85,7 @@ def encode_levels(column: Levels, schema: Schema, index: int, unseen: dict[int, 
     codes_by_text = _codes_by_text(schema, index)
 
     def code_of(level: Any) -> float:
-        code = codes_by_text.get(level if type(level) is str else _text_of(level))
+        code = codes_by_text.get(level if type(level) is str else text_of(level))
         if code is not None:
             return code
         if is_null(level):
@@ -115,8 +115,8 @@ def report_unseen(schema: Schema, unseen: dict[int, list]) -> None:
         reported = schema.cache.setdefault(("reported", index), set())
         if len(reported) >= _MOST_REPORTED:
             continue
-        new = [value for value in values if _text_of(value) not in reported]
-        reported.update(map(_text_of, new[:_MOST_REPORTED]))
+        new = [value for value in values if text_of(value) not in reported]
+        reported.update(map(text_of, new[:_MOST_REPORTED]))
         if new:
             more = f" and {len(new) - 5} more" if len(new) > 5 else ""
             notes.append(f"{schema.describe(index)} has {', '.join(map(repr, new[:5]))}{more}")
@@ -146,7 +146,8 @@ def _sorted(values: np.ndarray) -> np.ndarray:
     return np.array(sorted(values.tolist()), dtype=values.dtype)
 
 
-def _text_of(value: Any) -> str:
+def text_of(value: Any) -> str:
+    """Return the text by which a value is known."""
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if is_whole(value):

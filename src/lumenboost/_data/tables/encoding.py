@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lumenboost._data.tables.categories import (
+    FEWEST_VALUES,
     MAX_CATEGORIES,
     categories_of,
     encode_levels,
@@ -33,6 +34,7 @@ from lumenboost._data.tables.times import (
     can_read,
     choose_clock,
     encode_times,
+    parse_time,
     periods_from,
     read_periods,
     times_from_text,
@@ -190,16 +192,14 @@ def _encode_numbers(column: Numbers, missing: float) -> np.ndarray:
 def _encode(
     column: Column, schema: Schema, index: int, missing: float, unseen: dict[int, list]
 ) -> np.ndarray:
+    if index in schema.unread:
+        return empty_column(len(column[0])).values
     clock = schema.clocks.get(index)
     if schema.categories[index] is not None:
         if (zone := _zone_of_categories(schema, index)) is not None:
             _compare_zones(column, zone, schema, index)
-        if isinstance(column, Numbers):
-            column = _numbers_as_levels(column, missing)
-        elif isinstance(column, Times):
-            column = _times_as_levels(column)
-        return encode_levels(column, schema, index, unseen)
-    if isinstance(column, Levels) and column.declared:
+        return encode_levels(as_levels(column, missing), schema, index, unseen)
+    if isinstance(column, Levels) and (column.declared or index in schema.dates):
         if schema.is_categorical[index]:
             # The model was trained on bare codes, so the user's own order is all there is.
             return to_float32(column.codes, -1.0)
@@ -253,6 +253,30 @@ def _describe_values(column: Column) -> str:
         row = int(np.argmax(column.codes >= 0))
         return f"text or categories ({column.levels[column.codes[row]]!r} in row {row})"
     return f"{column.kind} values" if isinstance(column, Times) else "numbers"
+
+
+def as_levels(column: Column, missing: float = math.nan) -> Levels:
+    """Take each distinct value of any column for a category."""
+    if isinstance(column, Numbers):
+        return _numbers_as_levels(column, missing)
+    return _times_as_levels(column) if isinstance(column, Times) else column
+
+
+def with_dates_read(column: Column) -> Column:
+    """Return text as the times that it spells, if all of its many values are ISO dates."""
+    if isinstance(column, Levels) and not column.declared and len(column.levels) >= FEWEST_VALUES:
+        if parse_time(column.levels[0]) and (times := _read_times(list(column.levels), Clock("datetime"))):
+            return take_rows(times, column.codes)
+    return column
+
+
+def as_times(column: Column, clock: Clock) -> Times:
+    """Return the times of a column that has been encoded under this clock, and so is fit for it."""
+    if isinstance(column, Levels):
+        column = _levels_as_values(column, clock)
+    if isinstance(column, Times):
+        return column
+    return Times(np.full(len(column[0]), "NaT", "M8[s]"), clock.kind)
 
 
 def _numbers_as_levels(column: Numbers, missing: float) -> Levels:

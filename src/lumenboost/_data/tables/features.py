@@ -264,6 +264,25 @@ def select_columns(features: SparseFeatures, positions: Sequence[int]) -> CsrFea
     return from_scipy(to_scipy(features)[:, positions], math.nan, copy=False)
 
 
+def dense_rows(features: Features) -> Floats:
+    """Return [n_rows, n_columns] values in any layout, with NaN for an absent entry."""
+    if isinstance(features, DenseFeatures):
+        return features.strided_rows(0, features.n_rows)
+    starts, columns, values = compress(features)
+    rows = np.full((features.n_rows, features.n_columns), np.nan, np.float32)
+    rows[np.repeat(np.arange(features.n_rows), np.diff(starts)), columns] = values
+    return rows
+
+
+def with_last_column(features: Features, column: Floats) -> Features:
+    """Return a table with one more column, in which nothing is missing."""
+    if isinstance(features, DenseFeatures):
+        return ArrayFeatures(np.column_stack([dense_rows(features), column]))
+    (starts, columns, values), width = compress(features), features.n_columns
+    entries = np.insert(columns, starts[1:], width), np.insert(values, starts[1:], column)
+    return CsrFeatures(SparseRows(starts + np.arange(len(starts)), *entries), width + 1)
+
+
 def starts_from_counts(counts: np.ndarray) -> Longs:
     starts = np.zeros(len(counts) + 1, dtype=np.int64)
     np.cumsum(counts, out=starts[1:])

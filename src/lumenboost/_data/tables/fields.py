@@ -99,7 +99,7 @@ def as_array(value: Any, name: str) -> np.ndarray:
         frame = read_frame(value)
         if frame.block is not None:
             return frame.block
-        columns = [_values_of(column) for column in read_columns(frame, range(frame.n_columns))]
+        columns = [values_of(column) for column in read_columns(frame, range(frame.n_columns))]
         return np.stack(columns, axis=1) if columns else np.empty((frame.n_rows, 0))
     is_sequence = isinstance(value, Sequence) and not isinstance(value, str | bytes)
     if is_sparse(value) or not (is_sequence or hasattr(value, "__array__")):
@@ -124,7 +124,7 @@ def first_missing(values: np.ndarray) -> int | None:
     return int(absent.argmax()) if absent.any() else None
 
 
-def _values_of(column: Column) -> np.ndarray:
+def values_of(column: Column) -> np.ndarray:
     if isinstance(column, Levels):
         absent = column.codes < 0
         values = absent if absent.all() else np.asarray(column.levels)[column.codes]

@@ -40,6 +40,8 @@ class Schema:
     clocks: Mapping[int, Clock] = field(default_factory=dict)
     # Dataframe columns that held no value at all, so that their true type is unknown.
     blank: frozenset[int] = frozenset()
+    # Columns of free text or identifiers, which are missing to the trees whatever they hold.
+    unread: frozenset[int] = frozenset()
 
     def __post_init__(self) -> None:
         if not self.categories:
@@ -59,8 +61,8 @@ class Schema:
             raise XGBoostError(
                 f"Categories are stored for {len(categories)} features, but there are {n_features}."
             )
-        clocks, blank = _parse_extras({} if extras is None else extras, n_features)
-        schema = cls(n_features, categories=tuple(categories or ()), clocks=clocks, blank=blank)
+        parsed = _parse_extras({} if extras is None else extras, n_features)
+        schema = cls(n_features, None, None, tuple(categories or ()), *parsed)
         return schema.with_names(names or None).with_types(types or None)
 
     def extras(self) -> dict[str, Any]:
@@ -69,7 +71,7 @@ class Schema:
         for entry in clocks:
             if not entry["period"]:
                 del entry["period"]
-        extras = {"clocks": clocks, "blank": sorted(self.blank)}
+        extras = {"clocks": clocks, "blank": sorted(self.blank), "unread": sorted(self.unread)}
         return {key: entries for key, entries in extras.items() if entries}
 
     def with_names(self, names: Iterable[str] | None) -> "Schema":
@@ -127,8 +129,17 @@ class Schema:
     @cached_property
     def encoded(self) -> frozenset[int]:
         """The features whose numbers mean something only under this schema: codes and times."""
-        coded = (index for index, values in enumerate(self.categories) if values is not None)
-        return frozenset((*coded, *self.clocks))
+        return self.texts.union(self.clocks)
+
+    @cached_property
+    def texts(self) -> frozenset[int]:
+        """The features whose values are known by their text: listed categories, and `unread`."""
+        return self.unread.union(i for i, values in enumerate(self.categories) if values is not None)
+
+    @cached_property
+    def dates(self) -> tuple[int, ...]:
+        """The features that are points in time: dates and timestamps."""
+        return tuple(i for i, clock in self.clocks.items() if clock.kind in ("date", "datetime"))
 
     @cached_property
     def renumbered(self) -> tuple[int, ...]:
@@ -155,6 +166,8 @@ class Schema:
     def encodes_like(self, index: int, other: "Schema", other_index: int) -> bool:
         """Tell whether a value gets the same number in our column as in the other schema's."""
         ours, theirs = self.categories[index], other.categories[other_index]
+        if (index in self.unread) != (other_index in other.unread):
+            return False
         if ours is None or theirs is None:
             return ours is theirs and self.clocks.get(index) == other.clocks.get(other_index)
         return ours is theirs or ours.tolist() == theirs.tolist()
@@ -172,7 +185,9 @@ def _one_string_per_feature(values: Iterable[str], count: int, argument: str) ->
     return tuple(map(str, items))
 
 
-def _parse_extras(extras: Any, n_features: int) -> tuple[dict[int, Clock], frozenset[int]]:
+def _parse_extras(
+    extras: Any, n_features: int
+) -> tuple[dict[int, Clock], frozenset[int], frozenset[int]]:
     try:
         clocks = {
             entry["feature"]: Clock(
@@ -180,15 +195,15 @@ def _parse_extras(extras: Any, n_features: int) -> tuple[dict[int, Clock], froze
             )
             for entry in extras.get("clocks", ())
         }
-        blank = frozenset(extras.get("blank", ()))
-        if all(type(i) is int and 0 <= i < n_features for i in (*clocks, *blank)) and all(
+        blank, unread = (frozenset(extras.get(key, ())) for key in ("blank", "unread"))
+        if all(type(i) is int and 0 <= i < n_features for i in (*clocks, *blank, *unread)) and all(
             kind in TIME_KINDS
             and type(origin) is int
             and abs(origin) < 2**63
             and type(zone) is type(period) is str
             for kind, origin, zone, period in clocks.values()
         ):
-            return clocks, blank
+            return clocks, blank, unread
     except (AttributeError, LookupError, TypeError):
         pass
     raise XGBoostError("The stored description of the columns is damaged.")

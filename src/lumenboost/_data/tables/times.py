@@ -29,7 +29,8 @@ _SECOND = 10**9
 _DAY = 86_400 * _SECOND
 _CLOCK = r"\d\d?:\d\d:\d\d(?:\.\d{1,9})?"
 _INSTANT = re.compile(
-    rf"(-?\d{{3,12}}-\d\d-\d\d)(?:[ T]({_CLOCK})(?:([-+])(\d\d:\d\d(?::\d\d)?))?)?", re.ASCII
+    rf"(-?\d{{3,12}}-\d\d-\d\d)(?:[ T]({_CLOCK}|\d\d:\d\d)(?:([-+])(\d\d:\d\d(?::\d\d)?)|Z)?)?",
+    re.ASCII,
 )
 _SPAN = re.compile(rf"(?:(-?\d{{1,15}}) days?,? \+?)?({_CLOCK})", re.ASCII)
 
@@ -76,6 +77,13 @@ def can_read(kind: str, column: Times) -> bool:
 def zones_clash(ours: str, theirs: str) -> bool:
     """Tell whether one side has no zone, and so counts as UTC, while the other is local time."""
     return not (ours and theirs) and (ours or theirs) not in ("", "UTC")
+
+
+def fixed_offset(zone: str) -> int | None:
+    """Return the seconds that a zone is always ahead of UTC, or None for one of IANA's places."""
+    if offset := re.fullmatch(r"(?:UTC)?([-+])(\d\d:\d\d)", zone):
+        return int(f"{offset[1]}1") * (_nanoseconds(offset[2]) // _SECOND)
+    return None if re.fullmatch(r"[A-Z][\w+-]*(/[\w+-]+)*", zone) and zone != "UTC" else 0
 
 
 def encode_times(values: np.ndarray, clock: Clock) -> Floats:

@@ -11,7 +11,7 @@ import numpy as np
 from lumenboost._data.tables.fields import classes_from_json
 from lumenboost._data.tables.schema import MAX_COLUMNS, Schema
 from lumenboost._errors import XGBoostError, warn
-from lumenboost._model.derived import Encoding
+from lumenboost._model.files.derived import read_derived, read_encodings
 from lumenboost._model.files import json_text, ubjson
 from lumenboost._model.files.categories import Categories, read_categories
 from lumenboost._model.files.section import MAX_OUTPUTS, Section
@@ -154,10 +154,10 @@ def _typed_extras(stored: dict[str, Any], n_features: int) -> dict[str, Any]:
 
 
 def _autoboost(stored: dict[str, Any], n_features: int) -> dict[str, Any]:
-    derived = tuple(
-        Encoding(operator.index(each["column"]), np.array(each["values"], np.float32))
-        for each in stored["encodings"]
-    )
+    if stored["version"] < 3:
+        derived = read_encodings(stored["encodings"])
+    else:
+        derived = tuple(map(read_derived, stored["derived"]))
     summary = Summary(
         str(stored["metric"]),
         None if stored["score"] is None else float(stored["score"]),
@@ -175,7 +175,8 @@ def _autoboost(stored: dict[str, Any], n_features: int) -> dict[str, Any]:
         ascend = ratios.ndim == 1 and (np.diff(ratios, prepend=0) >= 0).all()
         if not ascend or (spread.n_features, spread.n_outputs) != (n_features + 1, 1):
             raise ValueError
-        calibration = Calibration(spread, ratios)
+        floor = intervals.get("floor")
+        calibration = Calibration(spread, ratios, None if floor is None else float(floor))
     return {
         "derived": derived,
         "summary": summary,

@@ -12,6 +12,7 @@ from lumenboost._data.tables.schema import Schema
 from lumenboost._errors import XGBoostError
 from lumenboost._model.files import ubjson
 from lumenboost._model.files.categories import write_categories
+from lumenboost._model.files.derived import write_derived
 from lumenboost._model.files.trees import write_terms, write_trees
 from lumenboost._model.forest import Forest
 from lumenboost._model.layout import (
@@ -87,17 +88,16 @@ def _extras(model: Model) -> dict[str, Any]:
 
 def _autoboost(model: Model, summary: Summary) -> dict[str, Any]:
     stored = summary._asdict() | {
-        "version": 1,
+        "version": AUTO_VERSION,
         "losses": list(summary.losses.items()),
-        "encodings": [{"column": at, "values": _short(values)} for at, values in model.derived],
+        "derived": list(map(write_derived, model.derived)),
+        "intercept": model.intercept and model.intercept._asdict(),
         "intervals": None,
     }
     if model.calibration is not None:
-        spread = ubjson.encode(write_model(replace(model.calibration.spread, params={})))
-        ratios = _short(model.calibration.ratios)
-        stored["intervals"] = {"spread": base64.b64encode(spread).decode(), "ratios": ratios}
-    if model.intercept is not None:
-        stored |= {"version": AUTO_VERSION, "intercept": model.intercept._asdict()}
+        spread, ratios, floor = model.calibration
+        encoded = base64.b64encode(ubjson.encode(write_model(replace(spread, params={}))))
+        stored["intervals"] = {"spread": encoded.decode(), "ratios": _short(ratios), "floor": floor}
     return stored
 
 
