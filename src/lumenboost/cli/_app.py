@@ -110,6 +110,19 @@ def predict(
     file: TableFile,
     columns: RowColumns,
     reading: ReadOptions,
+    interval: Annotated[
+        float | None,
+        typer.Option(
+            metavar="COVERAGE",
+            help="Add lower and upper bounds, such as 0.9 for 90%. For --auto and reg:normal.",
+        ),
+    ] = None,
+    threshold: Annotated[
+        float | None,
+        typer.Option(
+            metavar="P", help="Of two classes, predict the second if its probability is P or more."
+        ),
+    ] = None,
     output: RowsOutput = None,
     formula_guard: FormulaGuard = True,
     as_json: AsJson = False,
@@ -120,10 +133,11 @@ def predict(
     lumenboost predict model.json new.csv --id address > prices.csv
     """
     from lumenboost.cli._apply import run_predict
+    from lumenboost.cli._predictions import Predictions
     from lumenboost.cli._saved_model import SavedModel
 
-    saved = SavedModel.load(model, nthread)
-    run_predict(saved, file, reading, columns, output, as_json, formula_guard)
+    predictions = Predictions(SavedModel.load(model, nthread), interval, threshold)
+    run_predict(predictions, file, reading, columns, output, as_json, formula_guard)
 
 
 @_command

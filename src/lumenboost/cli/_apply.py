@@ -1,6 +1,6 @@
 """The commands that apply a model to a table: `predict`, `explain` and `evaluate`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,12 +9,13 @@ import polars as pl
 
 from lumenboost._errors import did_you_mean
 from lumenboost._inference.reasons import Direction, Ranking, rank_reasons, values_of
-from lumenboost._types import Floats, Longs
+from lumenboost._types import Longs
 from lumenboost.cli._console import counted, listed, note, say, show_json
 from lumenboost.cli._failures import DataError, ModelError, UsageError, blame
 from lumenboost.cli._model_table import Rows, open_rows, read_background, read_examples
 from lumenboost.cli._options import RowColumns, TargetColumns
-from lumenboost.cli._output import beside_ids, check_destination, write_rows
+from lumenboost.cli._output import check_destination, write_rows
+from lumenboost.cli._predictions import Predictions, prediction_columns
 from lumenboost.cli._read_options import ReadOptions
 from lumenboost.cli._saved_model import SavedModel
 from lumenboost.cli._scores import describe_baseline, score, scores_as_json, show_scores
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def run_predict(
-    model: SavedModel,
+    predictions: Predictions,
     file: Path,
     reading: ReadOptions,
     columns: RowColumns,
@@ -32,27 +33,32 @@ def run_predict(
     as_json: bool,
     formula_guard: bool,
 ) -> None:
-    def predict(rows: Rows) -> pl.DataFrame:
-        predictions = model.answers(model.margins(rows.features))
-        return beside_ids(rows.ids, _prediction_columns(model, predictions))
-
+    model = predictions.model
     check_destination(output, "--output", file, Path(model.name))
     with open_rows(model, file, reading, columns) as batches:
-        write_rows(map(predict, batches), output, as_json, formula_guard)
+        results = ((rows, predictions.columns(rows.features)) for rows in batches)
+        write_rows(_beside_inputs(results), output, as_json, formula_guard)
 
 
-def _prediction_columns(model: SavedModel, predictions: Floats) -> list[pl.Series]:
-    if model.classes is None:
-        names = (f"prediction_{name}" for name in model.output_names)
-        if model.n_outputs == 1:
-            return [pl.Series("prediction", predictions[:, 0])]
-        return [pl.Series(name, column) for name, column in zip(names, predictions.T, strict=True)]
-    codes = model.predictor.class_codes(predictions)
-    columns = [pl.Series("prediction", model.classes).gather(codes)]
-    if model.objective.estimates_probabilities:
-        pairs = zip(model.output_names, predictions.T, strict=True)
-        columns += [pl.Series(f"probability_{name}", column) for name, column in pairs]
-    return columns
+def _beside_inputs(results: Iterable[tuple[Rows, list[pl.Series]]]) -> Iterator[pl.DataFrame]:
+    """Put each batch's id and kept columns before its results."""
+    names = None
+    for rows, columns in results:
+        names = names or _free_names(rows, {column.name for column in columns})
+        yield pl.DataFrame([*map(pl.Series.alias, rows.carried, names), *columns])
+
+
+def _free_names(rows: Rows, results: set[str]) -> list[str]:
+    """Name the carried columns as the input does, unless a result has that name."""
+    names = [column.name for column in rows.carried]
+    for index, name in enumerate(names):
+        if name in results:
+            free = name
+            while free in results or free in names:
+                free += "_id" if name == rows.id else "_input"
+            note(f"The output has a {name!r} of its own, so the input's is written as {free!r}.")
+            names[index] = free
+    return names
 
 
 # SHAP values are dense, however sparse the rows.
@@ -78,7 +84,7 @@ class Explainer:
 
     def explain(
         self, rows: Rows, background: "Background | None", nested: bool
-    ) -> Iterator[pl.DataFrame]:
+    ) -> Iterator[tuple[Rows, list[pl.Series]]]:
         model, has_classes = self.model, self.model.classes is not None
         width = model.n_outputs * (model.schema.n_features + 1)
         for part in rows.in_parts(max(1, _VALUES_AT_ONCE // width)):
@@ -90,11 +96,11 @@ class Explainer:
             with blame(ModelError, model.name):
                 values = values_of(predictor.shap_values(aligned, background), outputs, has_classes)
             ranking = rank_reasons(values, self._top, self._direction)
-            columns = _prediction_columns(model, predictions)
+            columns = prediction_columns(model, predictions)
             if len(model.output_names) > 1:
                 columns.append(pl.Series("explained", model.output_names).gather(outputs))
             columns += self._reason_columns(part.features, ranking, nested)
-            yield beside_ids(part.ids, columns)
+            yield part, columns
 
     def _reason_columns(self, features: Any, ranking: Ranking, nested: bool) -> list[pl.Series]:
         rows, names = np.arange(len(ranking.base)), pl.Series(self.model.feature_names)
@@ -168,8 +174,8 @@ def run_explain(
             background = model.predictor.background(table)
     nested = as_json or (output is not None and output.suffix.lower() == ".json")
     with open_rows(model, file, reading, columns) as batches:
-        frames = (each for rows in batches for each in explainer.explain(rows, background, nested))
-        write_rows(frames, output, as_json, formula_guard)
+        results = (each for rows in batches for each in explainer.explain(rows, background, nested))
+        write_rows(_beside_inputs(results), output, as_json, formula_guard)
     note(f"In each row, the base and the effects add up to the {model.objective.margin_name}.")
 
 

@@ -29,7 +29,9 @@ from lumenboost.cli._training_table import answer_types_of, answers_in, find_all
 class Rows:
     features: Any
     """A Polars frame in the model's order and spelling, or a SciPy CSR array."""
-    ids: pl.Series | None
+    carried: list[pl.Series]
+    """The cells of the id and of the kept columns, as the file has them."""
+    id: str | None
 
     def __len__(self) -> int:
         return self.features.shape[0]
@@ -37,7 +39,7 @@ class Rows:
     def in_parts(self, size: int) -> Iterator["Rows"]:
         for start in range(0, len(self), size):
             rows = slice(start, start + size)
-            yield Rows(self.features[rows], None if self.ids is None else self.ids[rows])
+            yield Rows(self.features[rows], [cells[rows] for cells in self.carried], self.id)
 
 
 @contextmanager
@@ -50,6 +52,7 @@ def open_rows(
             id: str | None = table.require(columns.id, "--id", UsageError)
         else:
             id = model.recipe.id and table.find(model.recipe.id)
+        carried = dict.fromkeys(filter(None, [id, *find_all(table, columns.keep, "--keep")]))
         others = [id, table.find(model.recipe.target or libsvm.LABEL)]
         reader = _FeatureReader(model, table, others, columns.drop, {})
 
@@ -58,7 +61,7 @@ def open_rows(
                 features, _ = reader.read(batch)
                 # After a fault, the rest is read only to find the others.
                 if not table.faults:
-                    yield Rows(features, batch.cells[id] if id else None)
+                    yield Rows(features, [batch.cells[name] for name in carried], id)
             table.faults.raise_any()
 
         yield rows()

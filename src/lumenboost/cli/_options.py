@@ -83,6 +83,9 @@ class RowColumns:
     """For commands that apply a model to each row."""
 
     id: _Id = None
+    keep: Annotated[
+        list[str] | None, _column_flag("Columns to copy to the output, as a,b or repeated.")
+    ] = None
     drop: _Drop = None
 
 

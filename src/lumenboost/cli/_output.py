@@ -63,6 +63,7 @@ def _json_chunks(frames: Iterable[pl.DataFrame]) -> Iterator[str]:
     """Yield one array, with a row on each line."""
     opening = "["
     for frame in frames:
+        _refuse_types(frame, "JSON", pl.Binary)
         yield opening + "\n" + frame.write_ndjson().rstrip("\n").replace("\n", ",\n")
         opening = ","
     yield "\n]\n"
@@ -70,7 +71,16 @@ def _json_chunks(frames: Iterable[pl.DataFrame]) -> Iterator[str]:
 
 def _csv_chunks(frames: Iterable[pl.DataFrame], separator: str) -> Iterator[str]:
     for index, frame in enumerate(frames):
-        yield frame.write_csv(include_header=index == 0, separator=separator)
+        _refuse_types(frame, "CSV or TSV", pl.Binary, pl.List, pl.Array, pl.Struct)
+        spans = [each.dt.to_string("iso") for each in frame if each.dtype == pl.Duration]
+        yield frame.with_columns(spans).write_csv(include_header=index == 0, separator=separator)
+
+
+def _refuse_types(frame: pl.DataFrame, form: str, *types: type[pl.DataType]) -> None:
+    """A column that is copied from Parquet may be of any type."""
+    for name, dtype in frame.schema.items():
+        if dtype in types:
+            raise OutputError(f"Column {name!r} is of type {dtype}, which {form} cannot hold.")
 
 
 def _guarded(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -103,10 +113,3 @@ def _as_text(cells: pl.Series) -> pl.Series:
     if not is_formula.any():
         return cells
     return text.zip_with(~is_formula.fill_null(False), "'" + text).alias(cells.name)
-
-
-def beside_ids(ids: pl.Series | None, columns: list[pl.Series]) -> pl.DataFrame:
-    if ids is None:
-        return pl.DataFrame(columns)
-    is_taken = any(column.name == ids.name for column in columns)
-    return pl.DataFrame([ids.alias(f"{ids.name}_id") if is_taken else ids, *columns])
