@@ -1,5 +1,7 @@
 """The report is one page that fetches nothing, and in which users' text stays text."""
 
+import re
+from html import unescape
 from html.parser import HTMLParser
 
 import polars as pl
@@ -59,6 +61,22 @@ def test_the_page(shell, target, panels):
     assert not {"id", "src", "href"} & set(page.attributes)
     assert "url(" not in page.source
     assert not any("nan" in drawing for drawing in page.attributes["d"] + page.attributes["points"])
+
+
+@pytest.mark.parametrize("flags", ["", "--quiet --json"])
+def test_the_page_has_every_note_and_warning(shell, flags):
+    rows = houses.frame().with_columns(pl.col("price") + 10**9, copy=pl.col("price"))
+    shell.write("t.csv", rows.with_columns(pl.lit(None).alias(MARKUP)))
+    shell.write("test.csv", "Exported today\n" + rows.write_csv().replace("Oslo", "Bergen"))
+    command = "train t.csv -t price --auto --objective count:poisson --nthread 1 --test test.csv"
+    said = shell.run(f"{command} -o m.json --report r.html {flags}").err
+    page = Page(shell.folder / "r.html")
+    shown = page.source.partition('class="remarks">')[2].partition("</ul>")[0]
+    shown = [unescape(re.sub("<.*?>", "", item)) for item in shown.split("</li>")[:-1]]
+    assert sorted(shown) == sorted(re.findall("^(?:note|warning): .*", said, re.MULTILINE))
+    for mention in (MARKUP, "--drop copy", "test.csv, line 2", "Bergen", "hardly resolve"):
+        assert any(mention in remark for remark in shown)
+    assert "b" not in page.tags
 
 
 def test_a_model_that_learns_nothing_still_gets_a_page(shell):

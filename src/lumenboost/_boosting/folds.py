@@ -2,8 +2,10 @@
 
 Rows are divided by *unit*: a row, or a whole group of them. The units are shuffled within their
 *strata*, such as classes. Folds then deal them out like cards, and a hold-out takes the first few
-of each stratum.
+of each stratum. Rows that have times are cut into consecutive *periods* instead.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -34,6 +36,19 @@ def hold_out(strata: Longs, order: Longs, share: float, fewest: int = 0) -> Flag
     held = np.zeros(len(strata), np.bool_)
     held[order] = np.arange(len(order)) < np.repeat(starts + quotas, sizes)
     return held
+
+
+def cut_in_time(times: np.ndarray, shares: Sequence[float]) -> Longs:
+    """Return each row's period. Cuts fall as near as they can after those ascending shares of rows.
+
+    Rows of one time are never parted, and no period is empty, so there must be more distinct times
+    than cuts.
+    """
+    _, ranks, sizes = np.unique(times, return_inverse=True, return_counts=True)
+    nearest = np.searchsorted((np.cumsum(sizes) - sizes / 2) / len(times), shares)
+    earliest = np.arange(1, len(shares) + 1)
+    delays = np.clip(nearest - earliest, 0, len(sizes) - 1 - len(shares))
+    return np.searchsorted(earliest + np.maximum.accumulate(delays), ranks, side="right")
 
 
 def xgboost_order(n_units: int, seed: int, shuffle: bool) -> Longs:

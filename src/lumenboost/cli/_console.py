@@ -4,14 +4,34 @@ import json
 import math
 import re
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+class Remark(NamedTuple):
+    label: str
+    message: str
+
+
+# Not a context variable, since the library may warn from any of its threads.
+_records: list[list[Remark]] = []
+
+
+@contextmanager
+def recording_remarks() -> Iterator[list[Remark]]:
+    """Yield a list that gains each note and warning as it is shown."""
+    _records.append([])
+    try:
+        yield _records[-1]
+    finally:
+        _records.pop()
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -40,8 +60,10 @@ def error(message: str) -> None:
 
 
 def _remark(label: str, style: str, message: str) -> None:
-    text = Text.assemble((f"{label}: ", style), plain(message))
-    console(stderr=True).print(text, soft_wrap=True)
+    text = plain(message)
+    for record in _records:
+        record.append(Remark(label, text.plain))
+    console(stderr=True).print(Text.assemble((f"{label}: ", style), text), soft_wrap=True)
 
 
 def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> None:

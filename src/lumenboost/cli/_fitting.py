@@ -14,7 +14,7 @@ from lumenboost._objectives import Objective, make_objective, usual_objective
 from lumenboost._params import Params
 from lumenboost._runtime import resolve_threads
 from lumenboost.callback import EarlyStopping, TrainingCallback
-from lumenboost.cli._console import console, note
+from lumenboost.cli._console import console, listed, note, warning
 from lumenboost.cli._examples import Examples
 from lumenboost.cli._failures import DataError, UsageError, blame
 from lumenboost.cli._options import Rounds, TrainingColumns
@@ -110,7 +110,12 @@ class Learner:
             return self._boost(examples, stage, self._rounds.rounds or _FIXED_ROUNDS, traced)
         kept, validation = examples.hold_out(_VALIDATION_SHARE, self.seed)
         if not len(validation):
-            raise DataError(f"{self._table.name} has too few rows or groups for early stopping.")
+            if self._rounds.early_stopping_rounds is None:
+                note(f"{stage}: no later rows can choose the rounds, so there are {_FIXED_ROUNDS}.")
+                return self._boost(examples, stage, _FIXED_ROUNDS, traced)
+            raise DataError(
+                f"{self._table.name} has too few rows, groups or times for early stopping."
+            )
         limit = self._rounds.rounds or _MOST_ROUNDS
         fit = self._boost(kept, stage, limit, traced, validation)
         if fit.model.n_rounds == _MOST_ROUNDS and self._rounds.rounds is None:
@@ -129,6 +134,7 @@ class Learner:
         traced: Traced | None = None,
         validation: Examples | None = None,
     ) -> Fit:
+        self._warn_of_later_classes(examples, stage)
         started, n_threads = monotonic(), self._params.nthread
         matrix = examples.matrix(n_threads)
         evals = [] if traced is None else [(matrix, TRAINING)]
@@ -152,6 +158,13 @@ class Learner:
         model = SavedModel(self._annotated(booster), "the model")
         self._show_done(stage, model, started)
         return Fit(model, bool(stopping), curves)
+
+    def _warn_of_later_classes(self, examples: Examples, stage: str) -> None:
+        """A split in time cannot keep the classes' shares."""
+        if examples.times is not None and (classes := self._table.classes):
+            counts = examples.count_classes(len(classes))
+            if absent := [label for label, count in zip(classes, counts, strict=True) if not count]:
+                warning(f"{stage}: the earlier rows, which it learns from, lack {listed(absent)}.")
 
     def _show_done(self, stage: str, model: SavedModel, started: float) -> None:
         if not self._quiet:
@@ -189,12 +202,18 @@ class AutoLearner(Learner):
         from lumenboost.auto._recipe import Deadline
         from lumenboost.auto._training import train_automatically
 
+        if examples.times is not None and examples.count_times() == 1:
+            raise DataError(
+                f"{stage}: the rows to learn from all have one {self._table.recipe.time!r}, and "
+                "--auto needs later ones to check on. Give fewer --folds, or a smaller --holdout."
+            )
+        self._warn_of_later_classes(examples, stage)
         started, n_threads = monotonic(), resolve_threads(self._params.nthread)
         deadline = Deadline.after(self._rounds.time_limit)
         params = self._params.merged({"nthread": n_threads})
         dataset = examples.matrix(n_threads)._dataset
         booster, out_of_fold = train_automatically(
-            dataset, params, deadline, examples.labels, examples.groups
+            dataset, params, deadline, examples.labels, examples.groups, time=examples.times
         )
         booster.set_param(params.given)
         model = SavedModel(self._annotated(booster), "the model")

@@ -20,6 +20,7 @@ def run_inspect(model: SavedModel, as_json: bool) -> None:
         "weight": recipe.weight,
         "group": recipe.group,
         "id": recipe.id,
+        "time": recipe.time,
     }
     facts: dict[str, Any] = {"task": model.task, "objective": model.objective.name, **roles}
     facts |= {"classes": model.classes, "rounds": model.n_rounds}

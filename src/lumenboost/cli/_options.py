@@ -104,6 +104,9 @@ class TargetColumns:
 @dataclass(frozen=True)
 class TrainingColumns(TargetColumns):
     id: _Id = None
+    time: Annotated[
+        str | None, _column_flag("Dates or numbers. A model is checked only on later rows.")
+    ] = None
     categorical: Annotated[
         list[str] | None, _column_flag("Columns of codes, to read as categories.")
     ] = None

@@ -34,7 +34,17 @@ class Trial:
     margins: np.ndarray
 
     def describe(self) -> str:
-        """Say how the scores bear on the saved model."""
+        """Say which rows these are, and how the scores bear on the saved model."""
+        time = None if self.held_out.times is None else self.model.recipe.time
+        which = "" if time is None else f"The rows are the latest by {time!r}. "
+        return which + self._describe_model(is_in_time=time is not None)
+
+    def _describe_model(self, is_in_time: bool) -> str:
+        if self.scored == "out of fold" and is_in_time:
+            return (
+                "Each is predicted by a fit to earlier rows. These rows also chose the rounds, "
+                "and the saved model has learned from them too."
+            )
         if self.scored == "out of fold":
             return (
                 "Each row is predicted by the fold of the saved model that did not learn from it. "
@@ -82,6 +92,8 @@ def train_and_score(job: Job, checking: Checking, for_report: bool) -> Outcome:
         raise DataError(f"{table.name} has too few rows to hold some out for --report.")
     traced = {} if held_out is None else {HELD_OUT: held_out}
     fit = learner.fit(kept, "Training", traced if for_report else None)
+    if table.recipe.time and held_out is None and not (fit.stopped_early or job.rounds.auto):
+        warning("--time has no effect: no rows are held out, to score on or to choose the rounds.")
     saved, saw_all_rows = fit.model, held_out is None and not fit.stopped_early
     if checking.refit and not saw_all_rows:
         stage = f"Refitting on all {counted(len(table.examples), 'row')}"
@@ -125,6 +137,11 @@ def _divide(examples: Examples, checking: Checking, seed: int) -> tuple[Examples
     if checking.holdout is not None or examples.count_units() >= _FEWEST_TO_HOLD_OUT:
         kept, held_out = examples.hold_out(checking.holdout or _HOLDOUT, seed)
         if len(held_out):
+            if unused := len(examples) - len(kept) - len(held_out):
+                note(
+                    f"{counted(unused, 'row')} neither train the first fit nor score it, so that "
+                    "the held-out rows are both later and of other groups."
+                )
             return kept, held_out
     note(_NO_SCORE)
     return examples, None

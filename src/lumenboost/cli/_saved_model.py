@@ -39,6 +39,8 @@ class Recipe:
     codes: list[str] = field(default_factory=list)
     """The columns of categories that have leading zeros, which a later file may have lost."""
     file: TrainingFile = field(default_factory=TrainingFile)
+    time: str | None = None
+    """No later file needs it, so it is optional within version 2."""
 
     def to_stored(self) -> dict[str, Any]:
         return {"version": _VERSION, **asdict(self)}
@@ -67,9 +69,10 @@ class Recipe:
                 all(isinstance(text, str) for text in (*units.values(), *codes))
                 and all(order in ("day-first", "month-first") for order in orders.values())
                 and all(type(year) is int and year in LATEST_YEARS for year in years.values())
+                and isinstance(time := stored.get("time"), str | None)
                 and (file := _training_file(stored.get("file")))
             ):
-                return cls(target, weight, group, id, units, orders, years, codes, file)
+                return cls(target, weight, group, id, units, orders, years, codes, file, time)
         raise ModelError(f"{name}: what it stores about its columns is damaged.")
 
 

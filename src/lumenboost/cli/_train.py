@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lumenboost._runtime.files import write_atomically
-from lumenboost.cli._console import counted, listed, say, show_json, show_table
+from lumenboost.cli._console import counted, listed, recording_remarks, say, show_json, show_table
 from lumenboost.cli._failures import DataError, OutputError, UsageError, blame
 from lumenboost.cli._fitting import Job
 from lumenboost.cli._inspect import describe_features, show_importances, summarise
@@ -26,12 +26,13 @@ def run_train(
     check_destination(report, "--report", job.file, checking.test, output)
     if report is not None and checking.holdout == 0 and checking.test is None:
         raise UsageError("--report needs rows to score on: give --test, or a --holdout above 0.")
-    outcome = train_and_score(job, checking, for_report=report is not None)
+    with recording_remarks() as remarks:
+        outcome = train_and_score(job, checking, for_report=report is not None)
     with blame(OutputError, output):
         form = "json" if output.suffix.lower() == ".json" else "ubj"
         write_atomically(output, outcome.saved.booster.save_raw(form))
     if report is not None:
-        page = render_report(outcome)
+        page = render_report(outcome, remarks)
         with blame(OutputError, report):
             write_atomically(report, page.encode(errors="replace"))
     if as_json:
@@ -79,9 +80,20 @@ def run_cv(job: Job, n_folds: int, as_json: bool) -> None:
     if examples.count_units() < n_folds:
         units = counted(examples.count_units(), "row" if examples.groups is None else "group")
         raise DataError(f"{table.name} has {units}: too few for {n_folds} folds.")
+    time = table.recipe.time
+    if time is not None and examples.count_times() <= n_folds:
+        raise DataError(
+            f"{table.name} has {examples.count_times()} different values of {time!r}, and "
+            f"{n_folds} folds in time need {n_folds + 1}. Give fewer --folds."
+        )
     rounds: list[int] = []
     by_metric: dict[str, list[Score]] = {}
     for fold, (kept, held_out) in enumerate(examples.folds(n_folds, learner.seed), 1):
+        if not len(kept):
+            raise DataError(
+                f"Fold {fold} has no earlier rows of another {table.recipe.group!r} to learn from. "
+                "Give fewer --folds."
+            )
         model = learner.fit(kept, f"Fold {fold} of {n_folds}").model
         rounds.append(model.n_rounds)
         for name, result in score(model, held_out).items():
@@ -107,6 +119,8 @@ def run_cv(job: Job, n_folds: int, as_json: bool) -> None:
         ("", "model", "±", "baseline", ""),
         [(name, s.model, spreads[name], s.baseline, s.verdict()) for name, s in means.items()],
     )
+    if time is not None:
+        say(f"  Each fold is a period of {time!r}, predicted from the periods before it.", "dim")
     say(f"  The baseline {describe_baseline(model)}.", "dim")
     say(f"\nRounds in each fold: {', '.join(map(str, rounds))}.")
 

@@ -11,9 +11,11 @@ from lumenboost._objectives import objective_class, usual_objective
 from lumenboost.cli._console import listed, note
 from lumenboost.cli._examples import Answers, Examples, check_answers, gather
 from lumenboost.cli._failures import DataError, UsageError
+from lumenboost.cli._leakage import warn_of_leakage
 from lumenboost.cli._options import Task, TrainingColumns
 from lumenboost.cli._read_options import ReadOptions
 from lumenboost.cli._saved_model import Recipe
+from lumenboost.cli._spellings import warn_of_spellings
 from lumenboost.cli._tables import libsvm
 from lumenboost.cli._tables.cells import name_key
 from lumenboost.cli._tables.columns import ColumnType, Kind, TableReader
@@ -21,7 +23,9 @@ from lumenboost.cli._tables.files import open_table
 from lumenboost.cli._tables.inference import find_code, infer_feature_kind, infer_kind
 from lumenboost.cli._tables.paged import PagedFrame, read_within
 from lumenboost.cli._tables.table import Batch, Table
+from lumenboost.cli._times import read_times
 
+_ROLES = ("target", "weight", "group", "id", "time")
 # With fewer rows than this, a real category may well not repeat.
 _ROWS_TO_TELL_IDS = 30
 _ID_NAMES = ("id", "index", "row", "rowid", "rownames", "unnamed:0")
@@ -47,7 +51,7 @@ def read_training_table(
     memory_limit: int | None = None,
 ) -> TrainingTable:
     task = stated_task(columns.task, parameters)
-    named = [columns.target, columns.weight, columns.group, columns.id, *(columns.drop or [])]
+    named = [*(getattr(columns, role) for role in _ROLES), *(columns.drop or [])]
     with open_table(path, reading, filter(None, named)) as table:
         recipe = _roles(table, columns)
         task = _task_from_roles(table, recipe, columns, task)
@@ -61,7 +65,10 @@ def read_training_table(
         reader = TableReader(table, feature_types | answer_types, training=True)
         is_paged = isinstance(batch.cells, PagedFrame)
         frame = reader.read_paged(batch) if is_paged else reader.read(batch)
-        check_answers(task, table, batch, answers_in(frame, recipe, None))
+        times = (
+            None if recipe.time is None else read_times(recipe.time, table, batch, reader, frame)
+        )
+        check_answers(task, table, batch, answers_in(frame, recipe, None, times))
     task = task or infer_task(frame[recipe.target])
     classes = classes_in(frame[recipe.target]) if task == "classification" else None
     features = batch.sparse
@@ -69,7 +76,13 @@ def read_training_table(
         features = frame.select(_without_identifiers(frame, list(feature_types), columns))
     if not features.shape[1]:
         raise DataError(f"{table.name} has no column left to learn from.")
-    examples = gather(task, table, batch, features, answers_in(frame, recipe, classes))
+    examples = gather(task, table, batch, features, answers_in(frame, recipe, classes, times))
+    if times is not None and examples.count_times() == 1:
+        raise DataError(f"{table.name}: --time {recipe.time!r} is the same in every row.")
+    if classes is not None and isinstance(classes[0], str):
+        counts = examples.count_classes(len(classes))
+        warn_of_spellings(recipe.target, dict(zip(classes, counts, strict=True)))
+    warn_of_leakage(examples, recipe.target, recipe.time)
     used = {*getattr(features, "columns", ()), *answer_types, recipe.id}
     categorical = (name for name, type in feature_types.items() if type.kind == "category")
     recipe = replace(
@@ -105,7 +118,10 @@ def answer_types_of(recipe: Recipe, target_kind: Kind) -> dict[str, ColumnType]:
 
 
 def answers_in(
-    frame: pl.DataFrame | PagedFrame, recipe: Recipe, classes: list[Any] | None
+    frame: pl.DataFrame | PagedFrame,
+    recipe: Recipe,
+    classes: list[Any] | None,
+    times: pl.Series | None = None,
 ) -> Answers:
     """Take the columns that are not features. A label that is none of `classes` becomes null."""
     assert recipe.target is not None
@@ -118,7 +134,7 @@ def answers_in(
         labels = labels.cast(common).replace_strict(known, [*range(len(classes))], default=None)
     weights = None if recipe.weight is None else frame[recipe.weight]
     groups = None if recipe.group is None else frame[recipe.group]
-    return Answers(recipe.target, labels, weights, groups)
+    return Answers(recipe.target, labels, weights, groups, times)
 
 
 def find_all(table: Table, names: Iterable[str] | None, flag: str) -> list[str]:
@@ -130,7 +146,7 @@ def find_all(table: Table, names: Iterable[str] | None, flag: str) -> list[str]:
 
 
 def _roles(table: Table, columns: TrainingColumns) -> Recipe:
-    given = {role: getattr(columns, role) for role in ("target", "weight", "group", "id")}
+    given = {role: getattr(columns, role) for role in _ROLES}
     if table.is_sparse:
         given["target"] = given["target"] or libsvm.LABEL
         given["weight"] = given["weight"] or table.find(libsvm.WEIGHT)
@@ -145,13 +161,14 @@ def _roles(table: Table, columns: TrainingColumns) -> Recipe:
         if name is not None
     }
     for role, name in roles.items():
-        # A group may well be the id too.
+        # A group may well be the id or the time too.
         other = next((r for r in ("target", "weight") if r != role and roles.get(r) == name), None)
         if other is not None:
             raise UsageError(f"--{role} and --{other} both name the column {name!r}.")
     if roles["target"] in find_all(table, columns.drop, "--drop"):
         raise UsageError(f"--target and --drop both name the column {roles['target']!r}.")
-    return Recipe(roles["target"], roles.get("weight"), roles.get("group"), roles.get("id"))
+    target, weight, group, id, time = map(roles.get, _ROLES)
+    return Recipe(target, weight, group, id, time=time)
 
 
 def _task_from_roles(

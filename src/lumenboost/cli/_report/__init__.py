@@ -14,7 +14,7 @@ import polars as pl
 from lumenboost._params import Params
 from lumenboost._types import Doubles, Floats, Longs
 from lumenboost._version import __version__
-from lumenboost.cli._console import counted, format_value, listed
+from lumenboost.cli._console import Remark, counted, format_value, listed
 from lumenboost.cli._examples import Examples
 from lumenboost.cli._fitting import VALIDATION
 from lumenboost.cli._inspect import describe_features, parameters_of, summarise
@@ -44,7 +44,7 @@ _SHAP_ROWS, _SHAP_VALUES, _SCATTER_ROWS = 600, 20_000_000, 2500
 _COVERAGES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
-def render_report(outcome: Outcome) -> str:
+def render_report(outcome: Outcome, remarks: Sequence[Remark]) -> str:
     model, trial = outcome.saved, outcome.trial
     assert trial is not None
     title = f"Predicting {model.recipe.target}"
@@ -58,6 +58,7 @@ def render_report(outcome: Outcome) -> str:
     body = [
         element("header", _text("h1", title) + _text("p", summarise(model))),
         _scores(trial),
+        _remarks_panel(remarks),
         element("div", "\n".join(panels), class_="panels"),
         _columns_panel(outcome),
         _text("footer", f"Made by lumenboost {__version__}"),
@@ -86,6 +87,18 @@ def _score_card(name: str, score: Score) -> str:
         _text("em", score.verdict(), class_="good" if score.gain > 0 else "bad"),
     ]
     return element("div", "".join(parts), class_="card")
+
+
+def _remarks_panel(remarks: Sequence[Remark]) -> str:
+    if not remarks:
+        return ""
+    ordered = sorted(dict.fromkeys(remarks), key=lambda remark: remark.label != "warning")
+    items = "".join(
+        element("li", _text("span", f"{label}: ", class_=label) + escape(message))
+        for label, message in ordered
+    )
+    caption = "What was said while the files were read and the model was fitted."
+    return _panel("Notes and warnings", caption, element("ul", items, class_="remarks"))
 
 
 def _importance_panel(model: SavedModel) -> str:
@@ -256,7 +269,7 @@ def _learning_panel(outcome: Outcome) -> str:
 def _settings_panel(outcome: Outcome) -> str:
     model, recipe = outcome.saved, outcome.saved.recipe
     settings = {"file": outcome.table.name, "objective": model.objective.name}
-    roles = {"weights": recipe.weight, "groups": recipe.group, "id": recipe.id}
+    roles = {"weights": recipe.weight, "groups": recipe.group, "time": recipe.time, "id": recipe.id}
     defaults = Params.parse({"objective": model.objective.name})
     names = () if model.is_linear else _MAIN_PARAMETERS
     main = {name: f"{getattr(defaults, name):g}" for name in names}

@@ -37,7 +37,7 @@ from lumenboost.cli._tables.table import FILE_STEP, MOST_PER_COLUMN, Batch, Tabl
 Kind = Literal["number", "boolean", "category", "datetime", "time", "duration"]
 
 _NOUNS = {"number": "a number", "boolean": "true or false", "datetime": "a date"}
-_TRUTH = {
+TRUTH = {
     **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "wahr", "vrai", "verdadero"], True),
     **dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "falsch", "faux", "falso"], False),
 }
@@ -76,7 +76,7 @@ class TableReader:
     """Reads the same columns from each batch of a table."""
 
     def __init__(self, table: Table, types: Mapping[str, ColumnType], *, training: bool) -> None:
-        self.habits = _Habits()
+        self._table, self._training, self.habits = table, training, _Habits()
         self._columns = [
             _READERS[type.kind](table, name, type, self.habits, training)
             for name, type in types.items()
@@ -92,6 +92,12 @@ class TableReader:
         if self._totals is not None:
             self._totals.add(batch, frame)
         return frame
+
+    def read_column(self, batch: Batch, name: str, type: ColumnType) -> pl.Series:
+        """Read one more column of a batch that has been read, by the habits that it showed."""
+        column = _READERS[type.kind](self._table, name, type, self.habits, self._training)
+        column.survey(batch)
+        return column.values().alias(name)
 
     def read_paged(self, batch: Batch) -> PagedFrame:
         """Do as `read` does for a whole table on disk, with one column in memory at a time."""
@@ -265,7 +271,7 @@ class _Booleans(_Column):
     def values(self) -> pl.Series:
         text = self.text()
         words = text.str.to_lowercase()
-        truths = words.replace_strict(_TRUTH, default=None, return_dtype=pl.Boolean)
+        truths = words.replace_strict(TRUTH, default=None, return_dtype=pl.Boolean)
         return self.complete(text, truths)
 
 

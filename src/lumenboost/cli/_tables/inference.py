@@ -158,6 +158,13 @@ def _warn_of_mixture(table: Table, sample: pl.Series, fits: pl.Series) -> None:
     )
 
 
+def find_text(cells: pl.Series) -> int:
+    """Return the first row that has neither a number nor a date; failing that, any value."""
+    values = cells.drop_nulls().unique(maintain_order=True)
+    words = values.filter(~(are_numbers(values) | _are_dates(values)))
+    return (cells == words.extend(values)[0]).arg_true()[0]
+
+
 def find_code(cells: pl.Series) -> str | None:
     """Return a cell which shows that a column of numbers holds codes, if there is one."""
     suspects = cells.filter(cells.str.contains(f"{_PADDED}|{_PHONE}|{_LIKE_EXPONENT}"))
