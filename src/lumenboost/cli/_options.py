@@ -83,6 +83,9 @@ class RowColumns:
     """For commands that apply a model to each row."""
 
     id: _Id = None
+    keep: Annotated[
+        list[str] | None, _column_flag("Columns to copy to the output, as a,b or repeated.")
+    ] = None
     drop: _Drop = None
 
 
@@ -101,6 +104,9 @@ class TargetColumns:
 @dataclass(frozen=True)
 class TrainingColumns(TargetColumns):
     id: _Id = None
+    time: Annotated[
+        str | None, _column_flag("Dates or numbers. A model is checked only on later rows.")
+    ] = None
     categorical: Annotated[
         list[str] | None, _column_flag("Columns of codes, to read as categories.")
     ] = None
