@@ -1,6 +1,6 @@
 """AutoBoost beside CatBoost, with its defaults and bagged over five folds, on real tables.
 
-    python -m benchmarks.autoboost [--rows N] [--threads N] [--cache FOLDER] [TABLE or SET ...]
+    python -m benchmarks.autoboost [--rows N] [--splits N] [--threads N] [--cache DIR] [TABLE ...]
 
 A fit is timed from the raw dataframe to the model: in CPU seconds on one thread, else by the clock.
 """
@@ -23,7 +23,6 @@ from benchmarks.timing import describe_machine, print_table
 
 SETS = {"unseen": UNSEEN, "text": TEXT, "development": DEVELOPMENT}
 TABLES = UNSEEN | TEXT | DEVELOPMENT
-SPLITS = range(3)
 COVERAGES = (0.8, 0.9, 0.95)
 WARM_UP_ROWS = 400
 BAGGED_FOLDS, PATIENCE = 5, 50
@@ -135,7 +134,7 @@ def _ratios(found: dict[str, list[Result]]) -> list[float]:
     """Return our loss over each rival's, and our time over CatBoost's."""
     loss = {who: geometric_mean(each["loss"] for each in found[who]) for who in found}
     ours, theirs = (_mean(found[who], "seconds") for who in ("autoboost", "catboost"))
-    return [*(loss["autoboost"] / loss[rival] for rival in ("catboost", "bagged")), ours / theirs]
+    return [*(loss["autoboost"] / loss[rival] for rival in [*found][1:]), ours / theirs]
 
 
 def _mean(results: list[Result], key: str) -> float:
@@ -163,21 +162,28 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(SETS | TABLES))
     parser.add_argument("--rows", type=int, default=10_000, help="the most rows to train on")
+    parser.add_argument("--splits", type=int, default=3)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--cache", type=Path, help="a folder that keeps each finished measurement")
     options = parser.parse_args()
     sizes = options.rows, options.threads
     names = [name for given in options.tables or ["unseen"] for name in SETS.get(given, [given])]
+    # Bagging CatBoost with text features would take hours.
+    has_text = any(TABLES[name].texts for name in names)
+    contestants = [who for who in CONTESTANTS if not (has_text and who == "bagged")]
+    splits = range(options.splits)
     results = {
         name: {
-            who: [measure_once(options.cache, who, name, split, *sizes) for split in SPLITS]
-            for who in CONTESTANTS
+            who: [measure_once(options.cache, who, name, split, *sizes) for split in splits]
+            for who in contestants
         }
         for name in names
     }
     print(describe_machine(), end="\n\n")
     header = ["Table", "Rows", "CatBoost's loss", "and seconds"]
-    print_table([*header, "Loss to CatBoost's", "to bagged", "Time"], _comparison(results))
+    print_table(
+        [*header, *(f"Loss to {who}" for who in contestants[1:]), "Time"], _comparison(results)
+    )
     print()
     print_table(["Table", *(f"{coverage:.0%}" for coverage in COVERAGES)], _coverage(results))
 

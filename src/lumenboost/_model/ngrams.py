@@ -79,6 +79,12 @@ class Texts:
         return (slice(*each) for each in pairwise([0, *ends.tolist(), len(self.lengths)]))
 
 
+def is_prose(texts: Sequence[str]) -> bool:
+    """Tell whether most of these distinct texts have several words."""
+    sample = texts[:: 1 + len(texts) // 200]
+    return sum(" " in text or bool(_UNSPACED.search(text)) for text in sample) > len(sample) / 2
+
+
 def _ngrams_of(texts: Sequence[str], unit: Unit) -> tuple[Longs, Keys]:
     """Return how many distinct n-grams each text has, and their keys."""
     joined = "".join(f" {text} " for text in texts)  # the spaces mark where a word starts and ends

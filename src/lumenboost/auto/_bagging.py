@@ -67,8 +67,10 @@ def checked_margins(members: Sequence[FoldModel], margins: Sequence[Floats] = ()
     return np.concatenate([each.take(member.checked, axis=1) for each, member in pairs], axis=1)
 
 
-def starting_margins(objective: Objective, targets: Targets, n_threads: int) -> tuple[Floats, Floats]:
-    """Return the best constant for each output, and [outputs, rows] margins with any base margin."""
+def starting_margins(
+    objective: Objective, targets: Targets, n_threads: int
+) -> tuple[Floats, Floats]:
+    """Return each output's best constant, and [outputs, rows] margins with any base margin."""
     constants = objective.link(objective.estimate_base_score(targets, n_threads))
     if (base := targets.base_margin) is None:
         return constants, np.repeat(constants[:, None], targets.n_rows, 1)
@@ -223,7 +225,11 @@ class Bag:
         share, realised = 1 / len(self.members), self._learning_rate * (2 - self._learning_rate)
         trees = _moved(first_trees, positions, unit, 1)
         trees += _moved(grown, positions, unit * share, share * realised)
-        has_base_margin, constants, intercept = table.targets.base_margin is not None, self.constants, None
+        has_base_margin, constants, intercept = (
+            table.targets.base_margin is not None,
+            self.constants,
+            None,
+        )
         if table.scale is not None:
             intercept = Intercept(table.scale.margins(constants[:1]).item(), unit)
             constants = (constants - constants[0]) * np.float32(unit)
@@ -232,7 +238,9 @@ class Bag:
                 trees[:0] = [_leaf(value, self.row_hessian) for value in constants.tolist()]
             if intercept is not None:
                 trees += [_leaf(intercept.value, self.row_hessian)] * n_outputs
-            base_score = self.objective.link_function.to_predictions(np.zeros((1, n_outputs), np.float32), 1)[0]
+            base_score = self.objective.link_function.to_predictions(
+                np.zeros((1, n_outputs), np.float32), 1
+            )[0]
         else:
             base_score = self.objective.estimate_base_score(table.targets, table.params.nthread)
         firsts = range(0, len(trees), n_outputs)
@@ -274,8 +282,13 @@ def _scalar(tree: Tree) -> list[Tree]:
     nodes = tree.nodes.copy()
     nodes["gain"] /= n_outputs
     nodes["cover"] /= n_outputs
-    pairs = zip(tree.values.T[..., None].copy(), tree.base_weights.T[..., None].copy(), strict=True)
-    return [Tree(nodes, values, weights, tree.categories) for values, weights in pairs]
+    trees = []
+    for output in range(n_outputs):
+        terms = tree.terms[tree.terms["output"] == output]
+        terms["output"] = 0
+        values, weights = (each[:, [output]] for each in (tree.values, tree.base_weights))
+        trees.append(Tree(nodes, values, weights, tree.categories, terms))
+    return trees
 
 
 def _moved(trees: Sequence[Tree], positions: Longs, share: float, gain_share: float) -> list[Tree]:
@@ -288,7 +301,10 @@ def _moved(trees: Sequence[Tree], positions: Longs, share: float, gain_share: fl
     nodes["gain"] *= gain_share
     values = np.concatenate([tree.values for tree in trees]) * np.float32(share)
     ends = np.cumsum([0, *(len(tree.nodes) for tree in trees)]).tolist()
-    return [
-        Tree(nodes[start:stop], values[start:stop], tree.base_weights, tree.categories)
-        for tree, (start, stop) in zip(trees, pairwise(ends), strict=True)
-    ]
+    moved = []
+    for tree, (start, stop) in zip(trees, pairwise(ends), strict=True):
+        if len(terms := tree.terms):
+            terms = terms.copy()
+            terms["feature"], terms["slope"] = positions[terms["feature"]], share * terms["slope"]
+        moved.append(tree._replace(nodes=nodes[start:stop], values=values[start:stop], terms=terms))
+    return moved

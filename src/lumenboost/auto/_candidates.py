@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from lumenboost._data.tables.times import fixed_offset
+from lumenboost._model.ngrams import is_prose
 from lumenboost._model.operations import CALENDAR_PARTS, Arithmetic, Calendar, Elapsed, TextLength
 from lumenboost._objectives import make_objective
 from lumenboost._types import Doubles
@@ -15,11 +16,10 @@ from lumenboost.auto._features import Feature, Formula, Grouping, GroupMean, Ori
 from lumenboost.auto._problem import Problem
 from lumenboost.auto._recipe import Deadline
 from lumenboost.auto._text import text_scores
-import os
 
 _MOST_TO_SPLIT = 8  # categories that trees may sort for themselves without fitting noise
 _MOST_UNTESTED = 32  # categories whose statistics are used even if they show no effect alone
-_MOST_CLASSES = 10  # that get a statistic each, starting from the commonest
+_MOST_CLASSES, _MOST_CLASSES_CROSSED = 10, 3  # that get a statistic each, from the commonest
 
 _SELDOM_REPEATED = 0.5  # distinct values for each row
 _YEARLY = ("day of month", "day of year", "month")
@@ -71,8 +71,9 @@ class Candidates:
         aims, outputs = {"target": labels}, [0]
         if params.num_class:
             commonest = np.argsort(-np.bincount(labels.astype(np.int64)), kind="stable")
-            outputs = sorted(commonest[:_MOST_CLASSES].tolist())
-            aims = {f"class {code}": (labels == code).astype(np.float64) for code in outputs}
+            outputs, classes = commonest[:_MOST_CLASSES].tolist(), self._problem.options.classes
+            names = (f"class {code if classes is None else classes[code]}" for code in outputs)
+            aims = dict(zip(names, (labels == np.c_[outputs]).astype(np.float64), strict=True))
         if targets.base_margin is None:
             return aims
         objective = make_objective(params)
@@ -82,47 +83,53 @@ class Candidates:
 
     # ---- From dates ------------------------------------------------------------------------------
 
-    def from_dates(self) -> list[list[Feature]]:
-        """Return sets of features to try in turn.
+    def from_dates(self) -> tuple[list[Feature], list[Feature]]:
+        """Return two sets of features to try in turn.
 
         In a forecast the longer cycles are tried apart: seen once or twice, they pass for a trend.
         """
         dates = [self._originals[index] for index in self._problem.schema.dates]
+        is_forecast = self._problem.blocks.is_ordered
         short: list[Feature] = []
         long: list[Feature] = []
         for date in dates:
             zone = self._problem.schema.clocks[date.index].zone
             for part in CALENDAR_PARTS:
                 feature = Formula(f"{part} of {date.name}", _calendar(part, zone), date)
-                (long if part in _YEARLY else short).append(feature)
+                (long if part in _YEARLY and is_forecast else short).append(feature)
         for start, end in combinations(dates[:_MOST_DATES], 2):
             short.append(Formula(f"days from {start.name} to {end.name}", Elapsed(), start, end))
-        sets = [short, long] if self._problem.blocks.is_ordered else [short + long]
-        return [[each for each in self._allowed(own) if self._count(each) > 1] for own in sets]
+        short, long = ([each for each in own if self._count(each) > 1] for own in (short, long))
+        return self._allowed(short), self._allowed(long)
 
     # ---- From pairs ------------------------------------------------------------------------------
 
     def from_pairs(self, gains: Mapping[Feature, float]) -> list[Feature]:
-        """Return arithmetic, crosses and numbers relative to groups, of the features that gained."""
+        """Return arithmetic, crosses and numbers relative to groups, of features that gained."""
         merits: dict[Feature, float] = {}
         for feature, gain in gains.items():
             # A large category is crossed as itself, on the strength of its statistics.
             is_code = len(feature.inputs) == 1 and feature.inputs[0].is_categorical
             basis = feature.inputs[0] if is_code else feature
             merits[basis] = merits.get(basis, 0) + gain
-        ranked = sorted((f for f in merits if merits[f] > 0 and self._is_plain(f)), key=lambda f: -merits[f])
+        ranked = sorted(
+            (f for f in merits if merits[f] > 0 and self._is_plain(f)), key=lambda f: -merits[f]
+        )
         counts = {each: self._count(each) for each in ranked[: 3 * _MOST_NUMBERS]}
-        numbers = [each for each, count in counts.items() if count > 2 and _is_quantity(each, self._problem)]
+        numbers = [
+            each
+            for each, count in counts.items()
+            if count > 2 and _is_quantity(each, self._problem)
+        ]
         most = len(self._everything) / _ROWS_A_GROUP
         keys = [each for each, count in counts.items() if count <= most][:_MOST_CROSSED]
-        K=os.environ.get("K","acr")
-        return self._allowed(
-            [
-                *(self._arithmetic(numbers[:_MOST_NUMBERS]) if "a" in K else ()),
-                *(self._crosses(keys) if "c" in K else ()),
-                *(self._relatives(numbers[:_MOST_RELATED], keys[:_MOST_RELATED]) if "r" in K else ()),
-            ]
-        )
+        pairs = [
+            *self._arithmetic(numbers[:_MOST_NUMBERS]),
+            *self._crosses(keys),
+            *self._relatives(numbers[:_MOST_RELATED], keys[:_MOST_RELATED]),
+        ]
+        known = {each.name for each in gains}
+        return self._allowed(each for each in pairs if each.name not in known)
 
     def _arithmetic(self, numbers: Sequence[Feature]) -> Iterator[Feature]:
         values = {each: each.values(self._everything) for each in numbers}
@@ -132,20 +139,28 @@ class Candidates:
                 left, right = right, left
             factor = float(f"{spreads[left] / spreads[right]:.2g}")
             factor = 1.0 if factor <= _LIKE_SCALES else factor
-            scaled = right.name if factor == 1 else f"{factor:g} * {right.name}"
+            scaled = right.term if factor == 1 else f"{factor:g} * {right.term}"
             for operator in "-+":
-                yield Formula(f"{left.name} {operator} {scaled}", Arithmetic(operator, factor), left, right)
-            yield Formula(f"{left.name} * {right.name}", Arithmetic("*"), left, right)
+                yield Formula(
+                    f"{left.term} {operator} {scaled}", Arithmetic(operator, factor), left, right
+                )
+            yield Formula(f"{left.term} * {right.term}", Arithmetic("*"), left, right)
             # Of a ratio and its inverse, that which has fewer zeros below the line.
-            top, bottom = sorted((left, right), key=lambda each: -np.count_nonzero(values[each] == 0))
-            yield Formula(f"{top.name} / {bottom.name}", Arithmetic("/"), top, bottom)
+            top, bottom = sorted(
+                (left, right), key=lambda each: -np.count_nonzero(values[each] == 0)
+            )
+            yield Formula(f"{top.term} / {bottom.term}", Arithmetic("/"), top, bottom)
 
     def _crosses(self, keys: Sequence[Feature]) -> Iterator[Feature]:
-        alone = ((each,) for each in keys if not each.is_categorical and self._count(each) > _MOST_TO_SPLIT)
+        alone = (
+            (each,)
+            for each in keys
+            if not each.is_categorical and self._count(each) > _MOST_TO_SPLIT
+        )
         for inputs in (*alone, *combinations(keys, 2)):
             grouping = Grouping(self._problem, *inputs)
             if grouping.n_slots <= _SELDOM_REPEATED * len(self._everything):
-                yield from self._statistics(grouping)[: 3]
+                yield from self._statistics(grouping)[:_MOST_CLASSES_CROSSED]
 
     def _relatives(self, numbers: Sequence[Feature], keys: Sequence[Feature]) -> Iterator[Feature]:
         problem = self._problem
@@ -153,8 +168,10 @@ class Candidates:
             grouping = Grouping(problem, key)
             for number in (each for each in numbers if each is not key):
                 values = number.values(self._everything)
-                mean = GroupMean(number.name, values, grouping, problem.weights, problem.blocks)
-                yield Formula(f"{number.name} relative to its {key.name}", Arithmetic("-"), number, mean)
+                mean = GroupMean(number.term, values, grouping, problem.weights, problem.blocks)
+                yield Formula(
+                    f"{number.term} relative to its {key.term}", Arithmetic("-"), number, mean
+                )
 
     def _is_plain(self, feature: Feature) -> bool:
         """Tell whether it is the same in every fold, and is not free text."""
@@ -169,9 +186,8 @@ class Candidates:
 
     def _allowed(self, features: Iterable[Feature]) -> list[Feature]:
         """Leave out those through which trees could get round the user's constraints."""
-        params = self._problem.params
-        monotone = set(np.flatnonzero(params.monotone_constraints or ()).tolist())
-        groups = list(map(set, params.interaction_constraints or ()))
+        monotone = set(np.flatnonzero(self._problem.is_monotone).tolist())
+        groups = list(map(set, self._problem.params.interaction_constraints or ()))
         return [
             each
             for each in features
@@ -189,9 +205,8 @@ def _is_quantity(feature: Feature, problem: Problem) -> bool:
 def _may_be_free_text(column: Original) -> bool:
     if column.n_categories <= _MOST_UNTESTED or column.is_integer:
         return False
-    sample = column.raw.distinct[:: 1 + len(column.raw.distinct) // 200]
-    has_several_words = sum(" " in text or not text.isascii() for text in sample) > len(sample) / 2
-    return len(column.raw.distinct) > _MOST_UNTESTED and (has_several_words or _seldom_repeats(column))
+    texts = column.raw.distinct
+    return len(texts) > _MOST_UNTESTED and (is_prose(texts) or _seldom_repeats(column))
 
 
 def _seldom_repeats(column: Original) -> bool:

@@ -31,7 +31,7 @@ from lumenboost.auto._training import train_automatically
 from lumenboost.core import Booster, DMatrix
 from lumenboost.core._booster import shaped
 from lumenboost.sklearn._base import as_seed
-from lumenboost.sklearn._classes import as_stored, encode_training_labels
+from lumenboost.sklearn._classes import as_stored, encode_training_labels, row_weights
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags
@@ -125,9 +125,8 @@ class AutoBoost(BaseEstimator):
         params = params.merged({"nthread": resolve_threads(params.nthread)})
         if len(params.eval_metric) > 1:
             raise XGBoostError("eval_metric must be a single metric, which chooses the rounds.")
-        fields = {"weight": sample_weight, "base_margin": base_margin}
+        fields = {"weight": self._weigh(labels, classes, sample_weight), "base_margin": base_margin}
         dataset = DMatrix(opened(X), labels, nthread=params.nthread, **fields)._dataset
-        self._reweigh(dataset, classes)
         options = Options(
             groups,
             time,
@@ -135,6 +134,7 @@ class AutoBoost(BaseEstimator):
             self.eval_metric if callable(self.eval_metric) else None,
             _flag(self.derive_columns, "derive_columns"),
             _flag(self.linear_leaves, "linear_leaves"),
+            None if classes is None else classes.tolist(),
         )
         booster, margins = train_automatically(dataset, params, deadline, labels, options)
         booster._learner.edit(classes=classes)
@@ -147,8 +147,9 @@ class AutoBoost(BaseEstimator):
         """Return the labels as numbers, the objective's parameters, and any classes."""
         raise NotImplementedError
 
-    def _reweigh(self, dataset: Dataset, classes: np.ndarray | None) -> None:
-        """Apply any weights that go by the label."""
+    def _weigh(self, labels: np.ndarray, classes: Any, sample_weight: Any) -> Any:
+        """Return the rows' weights, with any that go by the label."""
+        return sample_weight
 
     def _folds(self, X: Any, y: Any, dataset: Dataset, groups: Any) -> int | Iterable[Any] | None:
         cv = self.cv
@@ -375,8 +376,11 @@ class AutoBoostClassifier(ClassifierMixin, AutoBoost):
         )
         self.class_weight = class_weight
 
-    def _reweigh(self, dataset: Dataset, classes: np.ndarray | None) -> None:
-        pass
+    def _weigh(self, labels: np.ndarray, classes: Any, sample_weight: Any) -> Any:
+        if self.class_weight is None:
+            return sample_weight
+        known = np.arange(labels.max(initial=1) + 1) if classes is None else classes
+        return row_weights(self.class_weight, known, labels, sample_weight)
 
     def _prepare(self, y: Any) -> tuple[np.ndarray, dict[str, Any], np.ndarray | None]:
         codes, classes = encode_training_labels(y, None)

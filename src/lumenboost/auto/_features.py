@@ -33,6 +33,11 @@ class Feature(ABC):
     def values(self, training: Flags) -> Floats:
         """Return a value for every row, as a fold that trains on these rows sees it."""
 
+    @property
+    def term(self) -> str:
+        """Its name, as a part of another's."""
+        return f"({self.name})" if self.inputs else self.name
+
     @cached_property
     def is_fixed(self) -> bool:
         """Whether every fold sees the same."""
@@ -91,7 +96,7 @@ class Grouping:
     """The rows by the categories or values of one or two fixed features."""
 
     def __init__(self, problem: Problem, *inputs: Feature) -> None:
-        self.inputs, self.name = inputs, " and ".join(each.name for each in inputs)
+        self.inputs, self.name = inputs, " and ".join(each.term for each in inputs)
         columns = [each.values(problem.weights > 0) for each in inputs]
         if len(inputs) == 1 and isinstance(inputs[0], Original) and inputs[0].n_categories:
             self._keys, n_listed = None, inputs[0].n_categories

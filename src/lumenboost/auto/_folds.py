@@ -128,7 +128,9 @@ def plan_validation(
         return Validation(blocks, folds, folds, few)
     checks = np.array([fold.checking for fold in cv])
     if times is None and len(cv) > 2 and (checks.sum(axis=0) == 1).all():
-        blocks = Blocks(one, checks.argmax(axis=0))  # they may keep groups whole that we know not of
+        blocks = Blocks(
+            one, checks.argmax(axis=0)
+        )  # they may keep groups whole that we know not of
     return Validation(blocks, cv, cv, cv[-FEW_FOLDS:])
 
 
@@ -159,7 +161,9 @@ def read_folds(pairs: Iterable[Any], n_rows: int, used: Longs) -> list[Fold]:
                 f"Fold {number} of cv is not a pair of lists of rows, from 0 to {n_rows - 1}."
             ) from None
         if (is_shared := training & checking).any():
-            raise XGBoostError(f"Fold {number} of cv trains on row {is_shared.argmax()} and checks it.")
+            raise XGBoostError(
+                f"Fold {number} of cv trains on row {is_shared.argmax()} and checks it."
+            )
         folds.append(Fold(training[used], checking[used]))
         if not all(rows.any() for rows in folds[-1]):
             raise XGBoostError(f"Fold {number} of cv needs rows of some weight on each side.")

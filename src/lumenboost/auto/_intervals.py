@@ -46,7 +46,9 @@ def calibrate(bag: Bag, positions: Longs, n_features: int, deadline: Deadline) -
     ratios = _thinned(np.sort(ratios))
     # The stored model reads the main booster's rows, with the margin after them.
     positions = np.append(positions[: len(columns) - 1], n_features)
-    return Calibration(spread.averaged((), positions, Schema(n_features + 1)), ratios, _floor(problem))
+    return Calibration(
+        spread.averaged((), positions, Schema(n_features + 1)), ratios, _floor(problem)
+    )
 
 
 def _spread_bag(problem: Problem, columns: Floats, sizes: Floats, rows: Longs) -> Bag:
@@ -66,7 +68,7 @@ def _spread_bag(problem: Problem, columns: Floats, sizes: Floats, rows: Longs) -
 
 
 def _floor(problem: Problem) -> float | None:
-    """Half of the smallest label, unless that is negative. Few new rows lie below even that label."""
+    """Half the smallest label, unless it is negative. Few new rows lie below even that label."""
     labels: Any = problem.targets.labels if problem.scale is None else problem.scale.labels
     return float(labels.min()) / 2 if labels.min() >= 0 else None
 

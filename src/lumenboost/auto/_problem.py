@@ -1,7 +1,7 @@
 """From what the user passed to a `Problem`: checked rows of some weight, and their folds."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -26,7 +26,7 @@ from lumenboost._data.tables.times import times_from_text
 from lumenboost._errors import XGBoostError, did_you_mean
 from lumenboost._objectives import make_objective
 from lumenboost._params import Params
-from lumenboost._types import Floats, Longs
+from lumenboost._types import Flags, Floats, Longs
 from lumenboost.auto._folds import Blocks, Fold, Validation, plan_validation, read_folds
 from lumenboost.auto._scale import Scale, choose_scale
 
@@ -40,6 +40,7 @@ class Options(NamedTuple):
     metric: Callable[..., float] | None = None  # of the user's own, in place of `eval_metric`
     derives: bool = True
     linear_leaves: bool = False
+    classes: Sequence[Any] | None = None  # the labels, to name features by
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,9 @@ class Problem:
     validation: Validation
     params: Params
     options: Options = field(default_factory=Options)
-    raw: Mapping[int, Column] = field(default_factory=dict)  # the categories and dates, as they came
+    raw: Mapping[int, Column] = field(
+        default_factory=dict
+    )  # the categories and dates, as they came
     declared: frozenset[int] = frozenset()  # the columns that the user made categorical
     scale: Scale | None = None  # that `targets` are on
     clock: int | None = None  # the column that tells each row's `time`, if there is one
@@ -63,6 +66,11 @@ class Problem:
     def weights(self) -> Floats:
         weights = self.targets.weights
         return np.ones(self.targets.n_rows, np.float32) if weights is None else weights
+
+    @cached_property
+    def is_monotone(self) -> Flags:
+        """Which of the user's columns have a monotone constraint."""
+        return np.array(self.params.monotone_constraints or [0] * self.schema.n_features) != 0
 
     def name(self, index: int) -> str:
         return self.schema.names[index] if self.schema.names else f"x{index}"
@@ -92,7 +100,9 @@ def read_problem(
         scale = choose_scale(labels.ravel()[used].astype(np.float64), params)
     if scale is not None:
         targets = scale.applied_to(targets)
-    groups, times = (_ranks(dataset, getattr(options, name), name, used) for name in ("groups", "time"))
+    groups, times = (
+        _ranks(dataset, getattr(options, name), name, used) for name in ("groups", "time")
+    )
     cv: int | list[Fold] | None = (
         read_folds(options.cv, n_rows, used) if isinstance(options.cv, Iterable) else options.cv
     )
@@ -103,12 +113,27 @@ def read_problem(
         raise XGBoostError(f"{name} leaves no rows to hold out: it needs more distinct values.")
     features = _rows_of(dataset.features, used)
     coded = [index for index, values in enumerate(schema.categories) if values is not None]
-    raw = {index: take_rows(dataset.source_column(index), used) for index in (*coded, *schema.dates)}
+    raw = {
+        index: take_rows(dataset.source_column(index), used) for index in (*coded, *schema.dates)
+    }
     declared = frozenset(coded) - dataset.provenance.inferred
     params = params.for_features(schema.names, schema.n_features)
     clock = None if times is None else _clock_of(features, schema, times)
-    problem = Problem(features, schema, targets, validation, params, options, raw, declared, scale, clock)
+    problem = Problem(
+        features, schema, targets, validation, params, options, raw, declared, scale, clock
+    )
+    _check_constraints(problem)
     return problem, used
+
+
+def _check_constraints(problem: Problem) -> None:
+    if (is_bad := problem.schema.is_categorical & problem.is_monotone).any():
+        column = problem.schema.describe(int(is_bad.argmax()))
+        raise XGBoostError(
+            f"monotone_constraints cannot apply to {column}: categories have no order."
+        )
+    if problem.options.linear_leaves and problem.is_monotone.any():
+        raise XGBoostError("linear_leaves cannot keep to monotone_constraints.")
 
 
 def _counted_targets(dataset: Dataset, params: Params) -> tuple[Targets, Longs]:
@@ -163,7 +188,9 @@ def _ranks(dataset: Dataset, value: Any, argument: str, used: Longs) -> Longs | 
 def _sorts_as_text(texts: Iterable[str]) -> bool:
     """Tell whether times have one layout, with the year first or with a single padded number."""
     layouts = {re.sub(r"\d", "0", text) for text in texts}
-    return len(layouts) == 1 and bool(re.fullmatch(r"[^0]*(0000.*|0+[^0]*|00(:00)+)", layouts.pop()))
+    return len(layouts) == 1 and bool(
+        re.fullmatch(r"[^0]*(0000.*|0+[^0]*|00(:00)+)", layouts.pop())
+    )
 
 
 def column_named(dataset: Dataset, name: str, argument: str) -> np.ndarray:
@@ -185,6 +212,10 @@ def _clock_of(features: Features, schema: Schema, times: Longs) -> int | None:
     is_later, found = np.diff(times[order]) > 0, {}
     for index in np.flatnonzero(~schema.is_categorical).tolist():
         steps = np.diff(rows[order, index].astype(np.float64))
-        if (steps >= 0).all() and not steps[~is_later].any() and (steps > 0).sum() > is_later.sum() / 2:
+        if (
+            (steps >= 0).all()
+            and not steps[~is_later].any()
+            and (steps > 0).sum() > is_later.sum() / 2
+        ):
             found[index] = index in schema.dates
     return max(found, key=found.__getitem__, default=None)

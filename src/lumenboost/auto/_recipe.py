@@ -28,7 +28,7 @@ class Recipe(NamedTuple):
     rounds_per_check: int = 4
     patience: int = 2  # checks
     tree_share: float = 1.0  # of the columns, for each tree
-    options: Mapping[str, Any] = {}  # for every other fold, from the first
+    tree_options: Mapping[str, Any] = {}  # for every other fold, from the first
 
     def parameters(self, fold: int, row_hessian: float) -> dict[str, Any]:
         return {
@@ -38,11 +38,13 @@ class Recipe(NamedTuple):
             "min_child_weight": self.leaf_rows * row_hessian,
             "colsample_bynode": self.column_share,
             "colsample_bytree": self.tree_share,
-            **({} if fold % 2 else self.options),
+            **({} if fold % 2 else self.tree_options),
         }
 
 
 PILOT = Recipe(0.3, [5], 5, 2, 0.5, most_rounds=48)
+TRIAL = PILOT._replace(most_rounds=160)
+SCOUT = PILOT._replace(column_share=1, most_rounds=32, patience=1)
 SPREAD = Recipe(0.25, [3], 20, 30, 0.7, most_rounds=60, patience=1)
 
 _ROUNDS_AIMED_AT = 120

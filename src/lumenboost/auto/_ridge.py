@@ -25,7 +25,7 @@ class Ridge:
 
     def __init__(self, bag: Bag) -> None:
         self._bag, table = bag, bag.table
-        stride = linear_stride(table.targets.n_rows) if table.trend is None else 1
+        stride = 1 if table.has_trend else linear_stride(table.targets.n_rows)
         self._members = bag.members[::stride]
         columns = bag.members[-1].columns
         directions = table.constraints().get("monotone_constraints") or [0] * len(columns)
@@ -38,8 +38,9 @@ class Ridge:
         ]
         if not self._is_affordable(len(self._terms)):
             self._terms = []
-        self._has_trend = table.trend is not None
-        if table.trend is not None:
+        self._has_trend = table.has_trend
+        if table.has_trend:
+            assert table.clock is not None
             self._terms.insert(0, Trend(table.clock, columns[table.clock]))
         self._shared_heights = {  # only the statistics differ from member to member
             term: term.heights(columns[term.column])

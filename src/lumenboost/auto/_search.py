@@ -1,97 +1,188 @@
-"""Choosing features by *trials*: quick fits of a few folds, judged on the rows that check them.
+"""Choosing features and kinds of tree by *trials*: quick fits, judged on the rows that check them.
 
 A change is kept if its trial beats the best so far by more than chance. Pairs of features are too
-many to try one by one. So one trial is given them all, and only those whose splits helped the
-checking rows go on to a trial of their own.
+many to try one by one. So one trial, the *scout*, is given them all, and only those whose splits
+helped the checking rows go on to a trial of their own.
 """
 
-import os
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lumenboost._data.tables.features import ArrayFeatures, SparseFeatures
 from lumenboost._inference.margins import leaf_indices
 from lumenboost._model.tree import NO_CHILD, join_nodes
-from lumenboost._types import Doubles
+from lumenboost._types import Doubles, Longs
 from lumenboost.auto._bagging import Bag, FoldModel
 from lumenboost.auto._candidates import Candidates
 from lumenboost.auto._features import Feature
 from lumenboost.auto._problem import Problem
-from lumenboost.auto._recipe import PILOT, Deadline, Recipe
+from lumenboost.auto._recipe import SCOUT, TRIAL, Deadline, Recipe
 from lumenboost.auto._ridge import PENALTIES, Ridge
 from lumenboost.auto._table import Table
-E_=lambda k,d: float(os.environ.get(k,d))
-LOG={}
-TRIAL=PILOT._replace(most_rounds=int(E_("TR",160)))
 
 _MOST_ROWS = 20_000  # in a trial
 _FEWEST_ROWS, _FEWEST_FOR_PAIRS = 50, 300
 _N_BATCHES = 16  # of a fold's checking rows, whose spread gives a standard error
-# In standard errors: a comparison goes on to another fold only between the first and the last.
-_HOPELESS, _ENOUGH, _CERTAIN = E_("HOPELESS",0.5), E_("Z",2.3), 4.0
+
+# The lead, in standard errors, that a change needs. The more that were passed over, the larger.
+_FOR_TREES, _FOR_DATES, _FOR_PAIRS = 0.0, 1.0, 2.3
+_HOPELESS, _CERTAIN = 0.5, 4.0  # outside these, a comparison takes no further fold
+
+_ROWS_TO_SCOUT = 1000
+_SCOUTED_AT_ONCE, _LEAST_SHARE, _MOST_SHARE = 20, 0.25, 0.6  # of the columns, in a scout's tree
+_MOST_KEPT, _LEAST_GAIN = 10, 0.05  # of the pairs that it found, and as a share of the best's
+_WORTH_A_SECOND_PASS = 0.95  # of the loss before the first
 
 
-class Trial:
+class Design(NamedTuple):
+    features: Sequence[Feature]
+    has_trend: bool = False
+    tree_options: Mapping[str, Any] = {}
+
+
+def choose_design(problem: Problem, deadline: Deadline) -> Design:
+    candidates = Candidates(problem)
+    design = Design(candidates.required(deadline))
+    search = _Search(problem, design, deadline)
+    if not (design.features and search.best.folds) or problem.targets.n_rows < _FEWEST_ROWS:
+        return design
+    if problem.options.derives and not isinstance(problem.features, SparseFeatures):
+        short_cycles, long_cycles = candidates.from_dates()
+        search.try_adding(short_cycles, _FOR_DATES)
+        if problem.clock is not None and not problem.is_monotone[problem.clock]:
+            search.try_design(search.design._replace(has_trend=True), _FOR_DATES)
+        search.try_adding(long_cycles, _FOR_DATES)
+        has_rows = problem.targets.n_rows >= _FEWEST_FOR_PAIRS
+        if has_rows and search.try_pairs(candidates) <= _WORTH_A_SECOND_PASS:
+            search.try_pairs(candidates)
+    for options in _kinds_of_tree(problem):
+        design = search.design
+        search.try_design(design._replace(tree_options={**design.tree_options, **options}))
+    return search.design
+
+
+def _kinds_of_tree(problem: Problem) -> Iterator[dict[str, Any]]:
+    if problem.params.num_class and not problem.is_monotone.any():
+        yield {"multi_strategy": "multi_output_tree"}
+    yield {"extra_trees": True}
+    if problem.options.linear_leaves:
+        yield {"linear_tree": True}
+
+
+class _Search:
+    """Each `try_` keeps a change if it pays, and returns the share of the loss that is left."""
+
+    def __init__(self, problem: Problem, design: Design, deadline: Deadline) -> None:
+        self._problem, self._deadline = problem, deadline
+        rng = np.random.default_rng(problem.params.seed % 2**64)
+        self._rows = np.sort(rng.permutation(problem.targets.n_rows)[:_MOST_ROWS])
+        self.design, self.best = design, self._trial(design)
+
+    def _trial(self, design: Design, recipe: Recipe = TRIAL) -> "_Trial":
+        return _Trial(self._problem, design, self._rows, recipe, self._deadline)
+
+    def try_design(self, design: Design, lead_needed: float = _FOR_TREES) -> float:
+        trial = self._trial(design)
+        lead, share_left = trial.compare(self.best)
+        if lead <= lead_needed:
+            return 1.0
+        self.design, self.best = design, trial
+        return share_left
+
+    def try_adding(self, features: Sequence[Feature], lead_needed: float) -> float:
+        return self.try_design(self._with(features), lead_needed) if features else 1.0
+
+    def try_pairs(self, candidates: Candidates) -> float:
+        if not self._deadline.seconds_left:
+            return 1.0
+        features, gains = self.design.features, self.best.training_gains().tolist()
+        found = self._scout(candidates.from_pairs(dict(zip(features, gains, strict=True))))
+        share_left = 1.0
+        # Group means are noisy, and are judged apart from arithmetic. The likelier kind goes first.
+        for is_fixed in dict.fromkeys(each.is_fixed for each in found):
+            alike = [each for each in found if each.is_fixed == is_fixed]
+            share_left *= self.try_adding(alike[:_MOST_KEPT], _FOR_PAIRS)
+        return share_left
+
+    def _scout(self, pairs: Sequence[Feature]) -> list[Feature]:
+        """Return those that helped, from the best."""
+        if not pairs:
+            return []
+        share = min(max(_SCOUTED_AT_ONCE / len(pairs), _LEAST_SHARE), _MOST_SHARE)
+        scout = self._trial(self._with(pairs), SCOUT._replace(tree_share=share))
+        gains = scout.checking_gains()[-len(pairs) :]
+        least = _LEAST_GAIN * max(gains.max(), 0)
+        return [pairs[index] for index in np.argsort(-gains, kind="stable") if gains[index] > least]
+
+    def _with(self, features: Sequence[Feature]) -> Design:
+        return self.design._replace(features=[*self.design.features, *features])
+
+
+class _Trial:
     """Each fold is fitted when it is first asked for."""
 
-    def __init__(self, table: Table, recipe: Recipe, deadline: Deadline) -> None:
-        self.table, self._recipe, self._deadline = table, recipe, deadline
-        folds = table.problem.validation.trial_folds
-        self.folds = [fold for fold in folds if all(rows[table.rows].any() for rows in fold)]
+    def __init__(
+        self, problem: Problem, design: Design, rows: Longs, recipe: Recipe, deadline: Deadline
+    ) -> None:
+        self._table = Table(problem, design.features, design.has_trend, rows)
+        self._recipe, self._deadline = recipe._replace(tree_options=design.tree_options), deadline
+        folds = problem.validation.trial_folds
+        self.folds = [fold for fold in folds if all(flags[rows].any() for flags in fold)]
         self._bags: dict[int, Bag] = {}
 
-    def bag(self, index: int) -> Bag:
+    def _bag(self, index: int) -> Bag:
         if index not in self._bags:
-            bag = self._bags[index] = Bag(self.table, [self.folds[index]])
-            if self.table.trend is not None:
+            bag = self._bags[index] = Bag(self._table, [self.folds[index]])
+            if self._table.has_trend:
                 Ridge(bag).apply(PENALTIES[0])
             bag.boost(bag.members, self._recipe, self._deadline)
         return self._bags[index]
 
-    def beats(self, other: "Trial", enough: float = _ENOUGH) -> bool:
-        """Tell whether its loss is lower, on the same rows, by enough standard errors."""
-        gains, lead = np.empty(0), 0.0
+    def compare(self, other: "_Trial") -> tuple[float, float]:
+        """Return its lead in standard errors, and its loss as a share of the other's."""
+        losses = np.empty((2, 0))
         for index in range(len(self.folds)):
-            ours, theirs = (each.bag(index).losses_in_batches(_N_BATCHES) for each in (self, other))
+            if self._deadline.seconds_left:
+                more = [each._bag(index).losses_in_batches(_N_BATCHES) for each in (self, other)]
             if not self._deadline.seconds_left:
-                return False
-            gains = np.append(gains, theirs - ours)
-            lead = gains.sum() / (gains.std() * np.sqrt(len(gains)) or 1)
+                return 0.0, 1.0
+            ours, theirs = losses = np.hstack([losses, more])
+            lead = (theirs - ours).sum() / ((theirs - ours).std() * np.sqrt(len(ours)) or 1)
             # Periods differ more than their rows let on, so each has its say.
-            if not (self.table.problem.blocks.is_ordered or _HOPELESS * (index - 1) < lead < _CERTAIN):
+            is_open = _HOPELESS * (index - 1) < lead < _CERTAIN
+            if not (is_open or self._table.problem.blocks.is_ordered):
                 break
-        LOG.setdefault("t",[]).append((round(gains.mean()/theirs.mean(),3), round(lead,1), index+1))
-        self.gain=gains.mean()/theirs.mean()
-        return lead > enough
+        return lead, 1 - (theirs - ours).sum() / (abs(theirs.sum()) or 1)
 
     def training_gains(self) -> Doubles:
-        nodes = join_nodes(self.bag(0).members[0].trees)
+        nodes = join_nodes(self._bag(0).members[0].trees)
         splits = nodes[nodes["left"] != NO_CHILD]
-        return np.bincount(splits["feature"], splits["gain"], self.table.n_columns)
+        return np.bincount(splits["feature"], splits["gain"], self._table.n_columns)
 
     def checking_gains(self) -> Doubles:
         """Return how far the splits on each column lowered the loss of the checking rows.
 
-        It takes the last folds, and `beats` the first, so that no rows both choose and confirm.
+        It takes the last folds, and `compare` the first, so that few rows both choose and confirm.
         """
-        last = len(self.folds) - 1
-        is_enough = not last or len(self.bag(last).members[0].checked) >= E_("SROWS",1000)
-        bags = [self.bag(last)] if is_enough else [self.bag(last), self.bag(last - 1)]
+        bags = [self._bag(len(self.folds) - 1)]
+        if len(self.folds) > 1 and len(bags[0].members[0].checked) < _ROWS_TO_SCOUT:
+            bags.append(self._bag(len(self.folds) - 2))
         return np.sum([_checking_gains(bag, *bag.members) for bag in bags], axis=0)
 
 
 def _checking_gains(bag: Bag, member: FoldModel) -> Doubles:
-    """A split moves its rows from the node's mean value to its children's, and that changes a loss
-    by g·step + h·step²/2."""
+    """A split steps from a node's mean to its children's, and the loss by g·step + h·step²/2."""
     trees, targets = member.trees, bag.table.targets.take(member.checked)
     nodes, margins = join_nodes(trees), member.start[:, member.checked].copy()
+    if not trees:
+        return np.zeros(bag.table.n_columns)
     sizes = [len(tree.nodes) for tree in trees]
     roots = np.cumsum([0, *sizes])[:-1]
     rows = ArrayFeatures(member.columns.T[member.checked])
     leaves = (leaf_indices(trees, rows, 1) + roots).T.reshape(-1, *margins.shape)
-    values = np.concatenate([np.empty(0), *(tree.values[:, 0] for tree in trees)])
+    values = np.concatenate([tree.values[:, 0] for tree in trees])
     derivatives = np.empty((2, *leaves.shape), np.float32)
     for round, own in enumerate(leaves):
         bag.objective.gradients(margins, targets, round, *derivatives[:, round], 1)
@@ -100,7 +191,7 @@ def _checking_gains(bag: Bag, member: FoldModel) -> Doubles:
     sums = np.stack([*by_leaf, values * nodes["cover"]])
     splits = np.flatnonzero(nodes["left"] != NO_CHILD)
     left, right = ((nodes[side] + np.repeat(roots, sizes))[splits] for side in ("left", "right"))
-    for _ in range(max(PILOT.depths)):  # each pass settles another level
+    for _ in range(max(SCOUT.depths)):  # each pass settles another level
         sums[:, splits] = sums[:, left] + sums[:, right]
     (gradients, hessians, _), means = sums, sums[2] / nodes["cover"].clip(1e-30)
     gains = np.zeros(len(splits))
@@ -108,50 +199,3 @@ def _checking_gains(bag: Bag, member: FoldModel) -> Doubles:
         step = means[child] - means[splits]
         gains -= gradients[child] * step + hessians[child] * step**2 / 2
     return np.bincount(nodes["feature"][splits], gains, bag.table.n_columns)
-
-
-def choose_table(problem: Problem, deadline: Deadline) -> Table:
-    LOG.clear()
-    candidates, n_rows = Candidates(problem), problem.targets.n_rows
-    features = candidates.required(deadline)
-    is_dense = not isinstance(problem.features, SparseFeatures)
-    if not (problem.options.derives and is_dense and features and n_rows >= _FEWEST_ROWS):
-        return Table(problem, features)
-    rows = None
-    if n_rows > _MOST_ROWS:
-        rows = np.sort(np.random.default_rng(problem.params.seed % 2**64).permutation(n_rows)[:_MOST_ROWS])
-
-    rows = np.arange(n_rows) if rows is None else rows
-    def attempt(features, trend=None, recipe=TRIAL):
-        return Trial(Table(problem, features, trend, rows), recipe, deadline)
-
-    best, trend = attempt(features), None
-    for index, more in enumerate(candidates.from_dates()):
-        if more and (trial := attempt(features + more, trend)).beats(best, 1):
-            best, features = trial, features + more
-        if index == 0 and problem.clock is not None:
-            if (trial := attempt(features, problem.clock)).beats(best, 1):
-                best, trend = trial, problem.clock
-    LOG["more"]=[]
-    for _ in range(int(E_("PASSES",2))):
-        if n_rows < _FEWEST_FOR_PAIRS: break
-        pairs = candidates.from_pairs(dict(zip(features, best.training_gains().tolist())))
-        names={f.name for f in features}
-        pairs=[p for p in pairs if p.name not in names]
-        if not pairs: break
-        scout = attempt(features + pairs, trend, PILOT._replace(column_share=1, tree_share=min(max(E_("SHARE",0.25),20/len(pairs)),0.6), most_rounds=int(E_("SR",32)), patience=1))
-        gains = scout.checking_gains()[len(features):]
-        order = np.argsort(-gains, kind="stable")
-        good = [pairs[i] for i in order if gains[i] > E_("REL",0.05)*max(gains.max(),0)]
-        total=0
-        for fixed in sorted((True,False), key=lambda f: not good or f!=good[0].is_fixed):
-            more=[f for f in good if f.is_fixed==fixed][:int(E_("TOP",10))]
-            if more and (trial := attempt(features + more, trend)).beats(best):
-                best, features = trial, features + more
-                total+=trial.gain; LOG["more"]+=[m.name for m in more]
-        if total<0.05: break
-    t=Table(problem, features, trend); t.options={}
-    for name,o in dict(e={"extra_trees":True},v={"multi_strategy":"multi_output_tree"}).items():
-        if name in os.environ.get("O","") and (name=="e" or problem.params.num_class):
-            if attempt(features,trend,TRIAL._replace(options=o)).beats(best,E_("OZ",0)): t.options|=o; LOG["more"].insert(0,name)
-    return t

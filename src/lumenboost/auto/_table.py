@@ -16,9 +16,8 @@ from lumenboost._data.dataset import Dataset
 from lumenboost._data.tables.features import ArrayFeatures, Features, SparseFeatures
 from lumenboost._data.tables.schema import Schema
 from lumenboost._data.tables.targets import Targets
-from lumenboost._errors import XGBoostError
 from lumenboost._model.derived import DerivedColumn, widened_schema
-from lumenboost._types import Doubles, Flags, Floats, Longs
+from lumenboost._types import Doubles, Floats, Longs
 from lumenboost.auto._features import Derived, Feature, Original
 from lumenboost.auto._folds import Fold
 from lumenboost.auto._problem import Problem
@@ -33,10 +32,10 @@ class Table:
         self,
         problem: Problem,
         features: Sequence[Feature],
-        trend: int | None = None,  # the user's column of times, if a line in it is carried on
+        has_trend: bool = False,  # whether a line in the problem's clock is carried on
         rows: Longs | None = None,
     ) -> None:
-        self.problem, self.features, self.trend = problem, features, trend
+        self.problem, self.features, self.has_trend = problem, features, has_trend
         self.params, self.scale = problem.params, problem.scale
         self.unit = 1.0 if self.scale is None else self.scale.unit
         self.rows = slice(None) if rows is None else rows
@@ -71,37 +70,31 @@ class Table:
         weights = (fold.training * self.problem.weights)[self.rows]
         targets = Targets(len(weights), self.targets.labels, weights)
         features = self.problem.features if self.is_sparse else ArrayFeatures(columns.T)
-        schema = Schema(self.n_columns, types=tuple(np.where(self.is_categorical, "c", "q").tolist()))
+        schema = Schema(
+            self.n_columns, types=tuple(np.where(self.is_categorical, "c", "q").tolist())
+        )
         return Dataset(features, schema, targets, binned=self._bin(features))
 
     def _bin(self, features: Features) -> Binned:
         """Sort the columns only once, for the fine cuts that each fold's own are drawn from."""
         is_sample = not isinstance(self.rows, slice)
-        settings = self.is_categorical, _FEWEST_CUTS if is_sample else self.params.max_bin, None, self.params.nthread
+        max_bin = _FEWEST_CUTS if is_sample else self.params.max_bin
+        settings = self.is_categorical, max_bin, None, self.params.nthread
         if self._fine is None:
             self._fine = bin_features(features, *settings)
         cuts = self._fine.cuts
         if not (self.is_large or self.is_sparse or is_sample):
-            import os
-            H=os.environ.get("H",""); self._k=getattr(self,"_k",-1)+1
-            new=np.arange(self.n_columns)>=getattr(self,"n_sure",999)
-            noisy=np.array([not f.is_fixed for f in self.features] or [False])
-            hid=new&{"":False,"half":self._k%2==1,"third":self._k%3==2,"rand":self._rng.random(len(new))<0.4,"noisy":noisy&(self._k%2==1)}[H]
-            return bin_features(features, *settings, _scattered(cuts, features.n_rows, self._rng, hid))
+            return bin_features(features, *settings, _scattered(cuts, features.n_rows, self._rng))
         return self._fine if self._is_fixed else bin_features(features, *settings, cuts)
 
     def constraints(self) -> dict[str, Any]:
-        """Return the user's constraints for our columns. A derived one goes where its origins may."""
-        params, schema = self.params, self.problem.schema
+        """Return the user's constraints for our columns. A derived one goes with its origins."""
+        params = self.params
         moved: dict[str, Any] = {}
-        if directions := params.monotone_constraints:
-            if (is_bad := schema.is_categorical & (np.array(directions) != 0)).any():
-                column = schema.describe(int(is_bad.argmax()))
-                raise XGBoostError(
-                    f"monotone_constraints cannot apply to {column}: categories have no order."
-                )
+        if self.features and (directions := params.monotone_constraints):
             moved["monotone_constraints"] = [
-                directions[each.index] if isinstance(each, Original) else 0 for each in self.features
+                directions[each.index] if isinstance(each, Original) else 0
+                for each in self.features
             ]
         if groups := params.interaction_constraints:
             members = [
@@ -147,8 +140,12 @@ class Table:
         if unread:
             schema = replace(
                 schema,
-                types=tuple("float" if i in unread else t for i, t in enumerate(schema.types or ())),
-                categories=tuple(None if i in unread else c for i, c in enumerate(schema.categories)),
+                types=tuple(
+                    "float" if i in unread else t for i, t in enumerate(schema.types or ())
+                ),
+                categories=tuple(
+                    None if i in unread else c for i, c in enumerate(schema.categories)
+                ),
                 unread=unread,
             )
         return widened_schema(schema, derived), tuple(derived)
@@ -168,11 +165,11 @@ _FEWEST_CUTS = 64
 _SHARE_BY_VALUE = 0.25  # the rest go by rank, which alone would leave long tails in one bin
 
 
-def _scattered(fine: Cuts, n_rows: int, rng: np.random.Generator, hid) -> Cuts:
+def _scattered(fine: Cuts, n_rows: int, rng: np.random.Generator) -> Cuts:
     """Return fewer cuts, at random places between the fine ones."""
     most = min(max(math.isqrt(n_rows), _FEWEST_CUTS), fine.max_bin - 2)
     columns = zip(np.split(fine.edges, fine.starts[1:-1]), fine.largest, strict=True)
-    moved = [(edges[:1] if h else _scattered_edges(edges, most, rng), largest) for (edges, largest),h in zip(columns,hid)]
+    moved = [(_scattered_edges(edges, most, rng), largest) for edges, largest in columns]
     return Cuts.join(moved, fine.is_categorical, fine.max_bin)
 
 

@@ -41,7 +41,12 @@ class NgramRidge:
     """Fits all aims at once, to any subsets of the rows, and remembers the fits' scores."""
 
     def __init__(
-        self, problem: Problem, texts: Texts, unit: Unit, aims: Sequence[Doubles], deadline: Deadline
+        self,
+        problem: Problem,
+        texts: Texts,
+        unit: Unit,
+        aims: Sequence[Doubles],
+        deadline: Deadline,
     ) -> None:
         self.unit, self._texts, self._deadline = unit, texts, deadline
         self._aims, self._weights = np.column_stack(aims), problem.weights * texts.is_present
@@ -60,11 +65,17 @@ class NgramRidge:
             self._scales = rarity / np.sqrt(np.average(rarity**2, weights=counts[kept]))
             lengths, places = np.diff(starts), places_in(self.keys, keys)
             values = np.append(self._scales, 0)[places] / np.repeat(np.sqrt(lengths), lengths)
-            self._design = csr_array((values, places, starts), (len(lengths), len(kept) + 1))[:, :-1]
+            self._design = csr_array((values, places, starts), (len(lengths), len(kept) + 1))[
+                :, :-1
+            ]
             self._penalty = self._choose_penalty()
 
     def _choose_penalty(self) -> float:
-        held = self._parts == 0 if not self._blocks.is_ordered else self._blocks.periods >= np.quantile(self._blocks.periods, 0.8)
+        held = (
+            self._parts == 0
+            if not self._blocks.is_ordered
+            else self._blocks.periods >= np.quantile(self._blocks.periods, 0.8)
+        )
         fits = self._solve([~held] * len(_PENALTIES), _PENALTIES)
         errors = []
         for fit in fits:
@@ -94,10 +105,16 @@ class NgramRidge:
         known = []
         for rows in readers:
             first = rows.argmax()
-            visible = training & (blocks.periods < blocks.periods[first]) if blocks.is_ordered else training
+            visible = (
+                training & (blocks.periods < blocks.periods[first])
+                if blocks.is_ordered
+                else training
+            )
             known.append(visible & (parts != parts[first]) if blocks.shape[1] > 1 else visible)
         names = [np.packbits(rows).tobytes() for rows in known]
-        new = {name: rows for name, rows in zip(names, known, strict=True) if name not in self._scores}
+        new = {
+            name: rows for name, rows in zip(names, known, strict=True) if name not in self._scores
+        }
         if new:
             fits = self._solve(list(new.values()), [self._penalty] * len(new))
             self._scores |= zip(new, map(self._score, fits), strict=True)

@@ -27,7 +27,7 @@ from lumenboost.auto._intervals import calibrate
 from lumenboost.auto._problem import Options, read_problem
 from lumenboost.auto._recipe import PILOT, Deadline, Findings, Recipe, choose
 from lumenboost.auto._ridge import Ridge
-from lumenboost.auto._search import choose_table
+from lumenboost.auto._search import choose_design
 from lumenboost.auto._table import Table
 from lumenboost.core import Booster
 
@@ -42,7 +42,8 @@ def train_automatically(
     """
     problem, used_rows = read_problem(dataset, labels, params, options)
     criterion, validation, scale = Criterion.of(problem), problem.validation, problem.scale
-    table = choose_table(problem, deadline.part(0.3))
+    design = choose_design(problem, deadline.part(0.3))
+    table = Table(problem, design.features, design.has_trend)
     schema, derived = table.stored()
     columns = _describe_columns(table, [each.name for each in derived])
     folds = validation.few_folds if table.is_large else validation.folds
@@ -61,7 +62,8 @@ def train_automatically(
             folds = validation.few_folds
             bag = Bag(table, folds)
             ridge = Ridge(bag)
-        recipe = choose(found, table.targets.n_rows, len(folds))._replace(options=getattr(table,"options",{}))
+        recipe = choose(found, table.targets.n_rows, len(folds))
+        recipe = recipe._replace(tree_options=design.tree_options)
         ridge.apply(penalty)
         rounds = bag.boost(bag.members, recipe, deadline.part(share), criterion)
         factor = table.unit if criterion is None else criterion.sign
@@ -71,8 +73,14 @@ def train_automatically(
         if bag.objective.task == "regression" and len(bag.start) == 1:
             calibration = calibrate(bag, table.positions, schema.n_features, deadline.part(share))
         if needs_refit:
-            bag, ridge, rounds = _refit(Bag(table, [whole] * len(folds)), recipe, rounds, penalty, deadline.part(0.9))
-        settings = {"validation": _describe_validation(options), "folds": len(folds), "ridge_penalty": penalty}
+            bag, ridge, rounds = _refit(
+                Bag(table, [whole] * len(folds)), recipe, rounds, penalty, deadline.part(0.9)
+            )
+        settings = {
+            "validation": _describe_validation(options),
+            "folds": len(folds),
+            "ridge_penalty": penalty,
+        }
         settings |= _describe(recipe, rounds, bag) | columns
         summary = Summary(name, score, settings, scores)
     model = bag.averaged(ridge.trees(), table.positions, schema)
@@ -98,13 +106,14 @@ def _describe_columns(table: Table, derived: list[str]) -> dict[str, Any]:
     used = encoded.union(
         each.index
         for each in table.features
-        if isinstance(each, Original) and (table.is_sparse or not np.isnan(each.values(everything)).all())
+        if isinstance(each, Original)
+        and (table.is_sparse or not np.isnan(each.values(everything)).all())
     )
     return {
         "derived": derived,
         "encoded": [names[index] for index in sorted(encoded)],
         "unused": [name for index, name in enumerate(names) if index not in used],
-        "trend": None if table.trend is None else names[table.trend],
+        "trend": names[table.problem.clock] if table.has_trend else None,
     }
 
 
@@ -141,4 +150,6 @@ def _refit(
 def _describe(recipe: Recipe, rounds: int, bag: Bag) -> dict[str, Any]:
     parameters = recipe.parameters(1, bag.row_hessian)
     rounded = {name: float(f"{value:.3g}") for name, value in parameters.items()}
-    return rounded | {"rounds": rounds, "max_depth": recipe.depths[: len(bag.members)]}
+    del rounded["colsample_bytree"]
+    depths = recipe.depths[: len(bag.members)]
+    return rounded | {"rounds": rounds, "max_depth": depths, **recipe.tree_options}

@@ -30,7 +30,7 @@ TRAINING, VALIDATION, HELD_OUT = "training", "validation", "held out"
 Traced = Mapping[str, Examples]
 
 _ALLOWED_WITH_AUTO = (
-    *("objective", "num_class", "tweedie_variance_power", "eval_metric"),
+    *("objective", "num_class", "tweedie_variance_power", "quantile_alpha", "eval_metric"),
     *("monotone_constraints", "interaction_constraints", "seed", "nthread"),
 )
 _FIXED_ROUNDS, _MOST_ROUNDS, _PATIENCE = 100, 5000, 20
@@ -60,7 +60,12 @@ class Job:
 
     def read(self) -> TrainingTable:
         return read_training_table(
-            self.file, self.reading, self.columns, self.parameters, self.memory_limit
+            self.file,
+            self.reading,
+            self.columns,
+            self.parameters,
+            self.memory_limit,
+            self.rounds.auto,
         )
 
 
@@ -199,6 +204,7 @@ class AutoLearner(Learner):
             )
 
     def fit(self, examples: Examples, stage: str, traced: Traced | None = None) -> Fit:
+        from lumenboost.auto._problem import Options
         from lumenboost.auto._recipe import Deadline
         from lumenboost.auto._training import train_automatically
 
@@ -212,13 +218,12 @@ class AutoLearner(Learner):
         deadline = Deadline.after(self._rounds.time_limit)
         params = self._params.merged({"nthread": n_threads})
         dataset = examples.matrix(n_threads)._dataset
-        booster, out_of_fold = train_automatically(
-            dataset, params, deadline, examples.labels, examples.groups, time=examples.times
-        )
+        options = Options(examples.groups, examples.times, classes=self._table.classes)
+        booster, margins = train_automatically(dataset, params, deadline, examples.labels, options)
         booster.set_param(params.given)
         model = SavedModel(self._annotated(booster), "the model")
         self._show_done(stage, model, started)
-        return Fit(model, out_of_fold=out_of_fold)
+        return Fit(model, out_of_fold=margins)
 
 
 def _check_labels(table: TrainingTable, objective: Objective) -> None:

@@ -171,30 +171,31 @@ class _FeatureReader:
         self._model, self._table = model, table
         self._has_warned = False
         self._sources = self._match(others, find_all(table, drop, "--drop"))
-        types = {name: model.column_type(index) for index, name in enumerate(self._sources)}
+        types = {name: model.column_type(index) for index, name in self._sources.items()}
         if clashes := types.keys() & other_types.keys():
             raise UsageError(f"{listed(clashes)} is one of the model's features.")
         self._reader = TableReader(table, types | other_types, training=False)
 
-    def _match(self, others: list[str | None], dropped: list[str]) -> list[str]:
-        """Return the column for each of the model's features."""
+    def _match(self, others: list[str | None], dropped: list[str]) -> dict[int, str]:
+        """Return the column for each feature that the model needs."""
         model, table = self._model, self._table
         if table.is_sparse:
             if model.schema.encoded:
                 raise DataError(
                     f"{model.name} needs categories or dates, which LIBSVM cannot hold."
                 )
-            return []
+            return {}
         if model.schema.names is None:
-            return self._by_position({*others, *dropped, table.row_numbers})
+            return dict(enumerate(self._by_position({*others, *dropped, table.row_numbers})))
         table = replace(table, columns=[name for name in table.columns if name not in dropped])
-        found = {name: table.find(name) for name in model.schema.names}
-        if absent := [name for name, source in found.items() if source is None]:
+        names = model.schema.names
+        found = {i: table.find(name) for i, name in enumerate(names) if i not in model.needless}
+        if absent := [names[index] for index, source in found.items() if source is None]:
             spare = [name for name in table.columns if name not in {*found.values(), *others}]
             advice = did_you_mean(absent[0], spare) or table.describe_columns()
             raise DataError(f"{table.name} lacks what the model needs: {listed(absent)}.{advice}")
-        sources = [source for source in found.values() if source is not None]
-        if repeated := [source for source, count in Counter(sources).items() if count > 1]:
+        sources = {index: source for index, source in found.items() if source is not None}
+        if repeated := [name for name, count in Counter(sources.values()).items() if count > 1]:
             raise DataError(
                 f"{table.name}: {repeated[0]!r} could be several of the model's columns."
             )
@@ -215,8 +216,12 @@ class _FeatureReader:
         frame = self._reader.read(batch)
         if batch.sparse is not None:
             return self._at_model_width(batch.sparse), frame
-        pairs = zip(self._sources, self._model.feature_names, strict=True)
-        return pl.DataFrame([frame[source].alias(name) for source, name in pairs]), frame
+        sources, blanks = self._sources, pl.repeat(None, len(batch), dtype=pl.String, eager=True)
+        columns = (
+            (frame[sources[index]] if index in sources else blanks).alias(name)
+            for index, name in enumerate(self._model.feature_names)
+        )
+        return pl.DataFrame(list(columns)), frame
 
     def _at_model_width(self, sparse: Any) -> Any:
         width = self._model.schema.n_features

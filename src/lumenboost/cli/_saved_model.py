@@ -10,6 +10,7 @@ import numpy as np
 from lumenboost._errors import did_you_mean
 from lumenboost._export.importance import importances
 from lumenboost._inference.predictor import Rows
+from lumenboost._model.derived import raw_inputs
 from lumenboost._model.model import LinearModel
 from lumenboost.cli._console import counted
 from lumenboost.cli._failures import ModelError, UsageError, blame
@@ -152,6 +153,11 @@ class SavedModel:
         return list(self.schema.names or (f"f{index}" for index in range(self.schema.n_features)))
 
     @cached_property
+    def needless(self) -> frozenset[int]:
+        """The identifiers that AutoBoost found no use for, which a later file may lack."""
+        return self.schema.unread.difference(raw_inputs(self.predictor.derived))
+
+    @cached_property
     def output_names(self) -> list[str]:
         """The classes, the objective's own names, the quantiles, or else numbers from 1."""
         if self.classes is not None:
@@ -176,6 +182,8 @@ class SavedModel:
         if categories is not None:
             spellings = list(map(str, categories.tolist()))
             return ColumnType("category", categories=spellings, are_codes=name in self.recipe.codes)
+        if index in self.schema.unread:
+            return ColumnType("category", categories=())
         if index in self.schema.clocks:
             kind = _CLOCK_KINDS[self.schema.clocks[index].kind]
             order, year = self.recipe.date_orders.get(name), self.recipe.latest_years.get(name)

@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from lumenboost._model.ngrams import is_prose
 from lumenboost._objectives import objective_class, usual_objective
 from lumenboost.cli._console import listed, note
 from lumenboost.cli._examples import Answers, Examples, check_answers, gather
@@ -49,6 +50,7 @@ def read_training_table(
     columns: TrainingColumns,
     parameters: Mapping[str, Any],
     memory_limit: int | None = None,
+    reads_prose: bool = False,
 ) -> TrainingTable:
     task = stated_task(columns.task, parameters)
     named = [*(getattr(columns, role) for role in _ROLES), *(columns.drop or [])]
@@ -73,7 +75,9 @@ def read_training_table(
     classes = classes_in(frame[recipe.target]) if task == "classification" else None
     features = batch.sparse
     if features is None:
-        features = frame.select(_without_identifiers(frame, list(feature_types), columns))
+        features = frame.select(
+            _without_identifiers(frame, list(feature_types), columns, reads_prose)
+        )
     if not features.shape[1]:
         raise DataError(f"{table.name} has no column left to learn from.")
     examples = gather(task, table, batch, features, answers_in(frame, recipe, classes, times))
@@ -233,7 +237,10 @@ def _target_kind(table: Table, cells: pl.Series, task: Task | None) -> Kind:
 
 
 def _without_identifiers(
-    frame: pl.DataFrame | PagedFrame, features: list[str], columns: TrainingColumns
+    frame: pl.DataFrame | PagedFrame,
+    features: list[str],
+    columns: TrainingColumns,
+    reads_prose: bool,
 ) -> list[str]:
     """Leave out text that never repeats: it can be memorised, but says nothing of new rows."""
     names = [
@@ -242,8 +249,13 @@ def _without_identifiers(
         if isinstance(column.dtype, pl.Enum)
         and len(column.dtype.categories) == column.count() >= _ROWS_TO_TELL_IDS
     ]
+    prose = [name for name in names if is_prose(frame[name].drop_nulls().head(200).to_list())]
+    if reads_prose:
+        names = [name for name in names if name not in prose]
     if names:
         advice = "" if columns.id else f" --id {names[0]!r} copies it beside the predictions."
+        if prose and not reads_prose:
+            advice += f" --auto learns from the words of {prose[0]!r}."
         note(f"Left out, since no value repeats: {listed(names)}.{advice}")
     for column in (frame[name] for name in features):
         is_named_id = name_key(column.name) in _ID_NAMES or column.name.endswith(

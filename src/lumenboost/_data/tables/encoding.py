@@ -264,10 +264,10 @@ def as_levels(column: Column, missing: float = math.nan) -> Levels:
 
 def with_dates_read(column: Column) -> Column:
     """Return text as the times that it spells, if all of its many values are ISO dates."""
-    if isinstance(column, Levels) and not column.declared and len(column.levels) >= FEWEST_VALUES:
-        if parse_time(column.levels[0]) and (times := _read_times(list(column.levels), Clock("datetime"))):
-            return take_rows(times, column.codes)
-    return column
+    if not isinstance(column, Levels) or column.declared or len(column.levels) < FEWEST_VALUES:
+        return column
+    times = parse_time(column.levels[0]) and _read_times(list(column.levels), Clock("datetime"))
+    return take_rows(times, column.codes) if times else column
 
 
 def as_times(column: Column, clock: Clock) -> Times:

@@ -134,7 +134,9 @@ class Schema:
     @cached_property
     def texts(self) -> frozenset[int]:
         """The features whose values are known by their text: listed categories, and `unread`."""
-        return self.unread.union(i for i, values in enumerate(self.categories) if values is not None)
+        return self.unread.union(
+            i for i, values in enumerate(self.categories) if values is not None
+        )
 
     @cached_property
     def dates(self) -> tuple[int, ...]:

@@ -2,7 +2,6 @@
 
 import base64
 import math
-import operator
 from itertools import pairwise
 from typing import Any
 
@@ -11,9 +10,9 @@ import numpy as np
 from lumenboost._data.tables.fields import classes_from_json
 from lumenboost._data.tables.schema import MAX_COLUMNS, Schema
 from lumenboost._errors import XGBoostError, warn
-from lumenboost._model.files.derived import read_derived, read_encodings
 from lumenboost._model.files import json_text, ubjson
 from lumenboost._model.files.categories import Categories, read_categories
+from lumenboost._model.files.derived import read_derived, read_encodings
 from lumenboost._model.files.section import MAX_OUTPUTS, Section
 from lumenboost._model.files.trees import read_terms, read_trees
 from lumenboost._model.forest import Forest, Round
