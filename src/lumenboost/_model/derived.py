@@ -8,7 +8,7 @@ cannot predict wrongly in silence. Each may read any feature that comes before i
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def with_derived_columns(
     columns[: schema.n_features] = rows.T
     presented = {index: as_input(column, schema, index) for index, column in raw.items()}
     for position, (_, inputs, operation) in enumerate(derived, schema.n_features):
-        source = columns if operation.reads == "numbers" else presented
+        source: Any = columns if operation.reads == "numbers" else presented
         columns[position] = operation.apply(*(source[index] for index in inputs))
     return columns.T
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,9 @@ from lumenboost._data.tables.schema import Schema
 from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import XGBoostError
 from lumenboost._metrics import make_metric
-from lumenboost._model.forest import Forest, Round
+from lumenboost._model.forest import Round
 from lumenboost._model.model import Intercept, Model, TrainingData
-from lumenboost._model.tree import NO_CHILD, NODE, Tree, join_nodes
+from lumenboost._model.tree import Tree
 from lumenboost._objectives import Objective, make_objective
 from lumenboost._objectives.links import IDENTITY
 from lumenboost._params import Params
@@ -24,6 +23,7 @@ from lumenboost.auto._criterion import Criterion
 from lumenboost.auto._folds import Fold
 from lumenboost.auto._recipe import Deadline, Recipe
 from lumenboost.auto._table import Table
+from lumenboost.auto._trees import as_forest, constant_tree, moved_trees, scalar_trees
 
 # The loss counts as still falling if it loses this share of itself, and this share of its start.
 _PROGRESS, _LEAST_PROGRESS = 0.0005, 0.00005
@@ -38,7 +38,7 @@ class FoldModel:
     """A fold's trees. Its margins cover all rows, so checking it takes no prediction."""
 
     def __init__(self, table: Table, fold: Fold, start: Floats, params: Params) -> None:
-        self.columns = table.columns(fold)
+        self.fold, self.columns = fold, table.columns(fold)
         dataset = table.dataset(fold, self.columns)
         self.targets = dataset.targets
         self.checked = np.flatnonzero(fold.checking[table.rows])
@@ -137,11 +137,17 @@ class Bag:
         return self.metric.evaluate(margins, self.objective, targets, 1)
 
     def losses_in_batches(self, most: int) -> Doubles:
-        """Return the loss in each of some equal batches of the checking rows."""
+        """Return the loss in each of some batches of the checking rows, which vary independently.
+
+        Rows that are close in time err alike, so they share a batch.
+        """
         rows, margins = checked_rows(self.members), checked_margins(self.members)
-        count, take = min(most, len(rows)), self.table.targets.take
-        batches = (slice(first, None, count) for first in range(count))
-        return np.array([self._loss(margins[:, each].copy(), take(rows[each])) for each in batches])
+        count, table, blocks = min(most, len(rows)), self.table, self.table.problem.blocks
+        batches = [np.arange(first, len(rows), count) for first in range(count)]
+        if blocks.is_ordered:
+            batches = np.array_split(blocks.periods[table.rows][rows].argsort(kind="stable"), count)
+        pairs = ((margins.take(each, axis=1), table.targets.take(rows[each])) for each in batches)
+        return np.array([self._loss(*each) for each in pairs])
 
     def boost(
         self,
@@ -214,17 +220,21 @@ class Bag:
         counts = np.bincount(rows, minlength=n_rows)
         return (sums / np.where(counts, counts, np.nan)).astype(np.float32)
 
-    def averaged(self, first_trees: Sequence[Tree], positions: Longs, schema: Schema) -> Model:
-        """Return one model: `first_trees`, the mean of the members, and any intercept.
+    def mean_trees(self, count: int | None = None) -> list[Tree]:
+        """Return trees whose sum is the mean of the members, or of the first `count`."""
+        members = self.members[:count]
+        grown = [each for member in members for tree in member.trees for each in scalar_trees(tree)]
+        # A shrunken step realises only part of its gain.
+        share, realised = 1 / len(members), self._learning_rate * (2 - self._learning_rate)
+        return moved_trees(grown, np.arange(self.table.n_columns), share, share * realised)
+
+    def model(self, trees: Sequence[Tree], positions: Longs, schema: Schema) -> Model:
+        """Return the model that adds these trees to the bag's constants.
 
         `positions` has the place of each of the table's columns in the model's `schema`.
         """
         table, n_outputs, unit = self.table, len(self.start), self.table.unit
-        grown = [each for member in self.members for tree in member.trees for each in _scalar(tree)]
-        # A shrunken step realises only part of its gain, and `first_trees` are not shrunk.
-        share, realised = 1 / len(self.members), self._learning_rate * (2 - self._learning_rate)
-        trees = _moved(first_trees, positions, unit, 1)
-        trees += _moved(grown, positions, unit * share, share * realised)
+        trees = moved_trees(trees, positions, unit, 1)
         has_base_margin, constants, intercept = (
             table.targets.base_margin is not None,
             self.constants,
@@ -235,17 +245,16 @@ class Bag:
             constants = (constants - constants[0]) * np.float32(unit)
         if has_base_margin or intercept is not None:  # either takes the place of base_score
             if constants.any():
-                trees[:0] = [_leaf(value, self.row_hessian) for value in constants.tolist()]
+                trees[:0] = [constant_tree(value, self.row_hessian) for value in constants.tolist()]
             if intercept is not None:
-                trees += [_leaf(intercept.value, self.row_hessian)] * n_outputs
+                trees += [constant_tree(intercept.value, self.row_hessian)] * n_outputs
             base_score = self.objective.link_function.to_predictions(
                 np.zeros((1, n_outputs), np.float32), 1
             )[0]
         else:
             base_score = self.objective.estimate_base_score(table.targets, table.params.nthread)
-        firsts = range(0, len(trees), n_outputs)
         return Model(
-            Forest(Round(trees[first : first + n_outputs], range(n_outputs)) for first in firsts),
+            as_forest(trees, n_outputs),
             schema,
             base_score,
             self.objective.name,
@@ -264,47 +273,3 @@ def _mapping(n_workers: int) -> Iterator[Any]:
         return
     with ThreadPool(n_workers) as pool:
         yield pool.map
-
-
-def _leaf(value: float, cover: float) -> Tree:
-    """Return a tree that adds the same to every row."""
-    nodes, values = np.zeros(1, NODE), np.full((1, 1), value, np.float32)
-    nodes["left"] = nodes["right"] = NO_CHILD
-    nodes["cover"] = cover
-    return Tree(nodes, values, values, np.empty(0, np.int32))
-
-
-def _scalar(tree: Tree) -> list[Tree]:
-    """Return a tree for each output, which is the form that every tool reads."""
-    n_outputs = tree.values.shape[1]
-    if n_outputs == 1:
-        return [tree]
-    nodes = tree.nodes.copy()
-    nodes["gain"] /= n_outputs
-    nodes["cover"] /= n_outputs
-    trees = []
-    for output in range(n_outputs):
-        terms = tree.terms[tree.terms["output"] == output]
-        terms["output"] = 0
-        values, weights = (each[:, [output]] for each in (tree.values, tree.base_weights))
-        trees.append(Tree(nodes, values, weights, tree.categories, terms))
-    return trees
-
-
-def _moved(trees: Sequence[Tree], positions: Longs, share: float, gain_share: float) -> list[Tree]:
-    """Return the trees with features moved to `positions`, and leaves and gains scaled."""
-    if not trees:
-        return []
-    nodes = join_nodes(trees).copy()
-    is_split = nodes["left"] != NO_CHILD
-    nodes["feature"][is_split] = positions[nodes["feature"][is_split]]
-    nodes["gain"] *= gain_share
-    values = np.concatenate([tree.values for tree in trees]) * np.float32(share)
-    ends = np.cumsum([0, *(len(tree.nodes) for tree in trees)]).tolist()
-    moved = []
-    for tree, (start, stop) in zip(trees, pairwise(ends), strict=True):
-        if len(terms := tree.terms):
-            terms = terms.copy()
-            terms["feature"], terms["slope"] = positions[terms["feature"]], share * terms["slope"]
-        moved.append(tree._replace(nodes=nodes[start:stop], values=values[start:stop], terms=terms))
-    return moved

@@ -197,9 +197,9 @@ class Candidates:
 
 
 def _is_quantity(feature: Feature, problem: Problem) -> bool:
-    """Dates have their own differences, which lose no digits."""
-    is_date = isinstance(feature, Original) and feature.index in problem.schema.dates
-    return not (feature.is_categorical or is_date)
+    """Dates have their own differences, which lose no digits, and their parts are only labels."""
+    is_of_one_date = len(feature.origins) == 1 and min(feature.origins) in problem.schema.dates
+    return not (feature.is_categorical or is_of_one_date)
 
 
 def _may_be_free_text(column: Original) -> bool:

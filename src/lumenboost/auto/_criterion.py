@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -42,11 +43,13 @@ class Criterion:
         matrix = DMatrix(np.empty((len(rows), 0)))
         matrix._dataset.targets = targets
 
+        measure: Any = self._function and native_metric([self._function], by_group=False)
+
         def cost(margins: Floats) -> float:
             margins = margins if scale is None else scale.margins(margins).astype(np.float32)
             if metric is not None:
                 return self.sign * metric.evaluate(margins, objective, targets, 1)
             predictions = shaped(objective.transform(margins.T.copy(), 1))
-            return native_metric([self._function], by_group=False)(predictions, matrix)[0][1]
+            return measure(predictions, matrix)[0][1]
 
         return cost

@@ -52,6 +52,7 @@ class AutoBoost(BaseEstimator):
         time_limit: float | None = None,
         derive_columns: bool = True,
         linear_leaves: bool = False,
+        compact: bool = False,
         monotone_constraints: Any = None,
         interaction_constraints: Any = None,
         n_jobs: int | None = None,
@@ -62,6 +63,7 @@ class AutoBoost(BaseEstimator):
         self.time_limit = time_limit
         self.derive_columns = derive_columns
         self.linear_leaves = linear_leaves
+        self.compact = compact
         self.monotone_constraints = monotone_constraints
         self.interaction_constraints = interaction_constraints
         self.n_jobs = n_jobs
@@ -134,6 +136,7 @@ class AutoBoost(BaseEstimator):
             self.eval_metric if callable(self.eval_metric) else None,
             _flag(self.derive_columns, "derive_columns"),
             _flag(self.linear_leaves, "linear_leaves"),
+            _flag(self.compact, "compact"),
             None if classes is None else classes.tolist(),
         )
         booster, margins = train_automatically(dataset, params, deadline, labels, options)
@@ -358,6 +361,7 @@ class AutoBoostClassifier(ClassifierMixin, AutoBoost):
         time_limit: float | None = None,
         derive_columns: bool = True,
         linear_leaves: bool = False,
+        compact: bool = False,
         monotone_constraints: Any = None,
         interaction_constraints: Any = None,
         n_jobs: int | None = None,
@@ -369,6 +373,7 @@ class AutoBoostClassifier(ClassifierMixin, AutoBoost):
             time_limit=time_limit,
             derive_columns=derive_columns,
             linear_leaves=linear_leaves,
+            compact=compact,
             monotone_constraints=monotone_constraints,
             interaction_constraints=interaction_constraints,
             n_jobs=n_jobs,
@@ -438,6 +443,7 @@ class AutoBoostRegressor(RegressorMixin, AutoBoost):
         time_limit: float | None = None,
         derive_columns: bool = True,
         linear_leaves: bool = False,
+        compact: bool = False,
         monotone_constraints: Any = None,
         interaction_constraints: Any = None,
         n_jobs: int | None = None,
@@ -449,6 +455,7 @@ class AutoBoostRegressor(RegressorMixin, AutoBoost):
             time_limit=time_limit,
             derive_columns=derive_columns,
             linear_leaves=linear_leaves,
+            compact=compact,
             monotone_constraints=monotone_constraints,
             interaction_constraints=interaction_constraints,
             n_jobs=n_jobs,

@@ -7,9 +7,9 @@ fold does not train on, and none that the row's block may not know.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class Feature(ABC):
     @property
     def term(self) -> str:
         """Its name, as a part of another's."""
-        return f"({self.name})" if self.inputs else self.name
+        return f"({self.name})" if len(self.inputs) > 1 else self.name
 
     @cached_property
     def is_fixed(self) -> bool:
@@ -78,15 +78,16 @@ class Formula(Derived):
 
     def __init__(self, name: str, operation: Operation, *inputs: Feature) -> None:
         self.name, self._operation, self.inputs = name, operation, inputs
+        self._apply: Callable[..., Floats] = operation.apply
 
     def values(self, training: Flags) -> Floats:
         if self._operation.reads != "numbers":
             return self._from_raw
-        return self._operation.apply(*(each.values(training) for each in self.inputs))
+        return self._apply(*(each.values(training) for each in self.inputs))
 
     @cached_property
     def _from_raw(self) -> Floats:
-        return self._operation.apply(*(each.raw for each in self.inputs))
+        return self._apply(*(cast(Original, each).raw for each in self.inputs))
 
     def operation(self) -> Operation:
         return self._operation

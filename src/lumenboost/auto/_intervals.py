@@ -19,16 +19,13 @@ from lumenboost.auto._recipe import SPREAD, Deadline
 from lumenboost.auto._table import Table
 
 _SPREAD_FOLDS = 3
-_MOST_RATIOS = 1999
+_MOST_RATIOS, _FEW_RATIOS = 1999, 199
 _LEAST_SHARE_LEFT = 0.85  # folds that all but memorise their rows overstate what averaging gains
 _SMALLEST_ERROR = 0.01  # of the mean: the gamma loss cannot take zeros
 
 
-def calibrate(bag: Bag, positions: Longs, n_features: int, deadline: Deadline) -> Calibration:
-    """Learn the size of the bag's errors from the rows that checked it.
-
-    `positions` has the place of each of its columns among the model's `n_features`.
-    """
+def calibrate(bag: Bag, deadline: Deadline) -> Calibration:
+    """Learn the size of the bag's errors from the rows that checked it."""
     table, members, problem = bag.table, bag.members, bag.table.problem
     checked, margins = checked_rows(members), checked_margins(members)
     errors = np.abs(_errors(bag, margins, checked))[0]
@@ -43,11 +40,13 @@ def calibrate(bag: Bag, positions: Longs, n_features: int, deadline: Deadline) -
         spread.boost(spread.members, SPREAD, deadline)
     expected = np.exp(spread.out_of_fold() if is_checked else spread.start)[0]
     ratios = errors / expected * _share_left_by_averaging(bag)
-    ratios = _thinned(np.sort(ratios))
+    is_compact, n_features = problem.options.compact, table.stored[0].n_features
+    ratios = _thinned(np.sort(ratios), _FEW_RATIOS if is_compact else _MOST_RATIOS)
     # The stored model reads the main booster's rows, with the margin after them.
-    positions = np.append(positions[: len(columns) - 1], n_features)
+    positions = np.append(table.positions[: len(columns) - 1], n_features)
+    trees = spread.mean_trees(1 if is_compact else None)
     return Calibration(
-        spread.averaged((), positions, Schema(n_features + 1)), ratios, _floor(problem)
+        spread.model(trees, positions, Schema(n_features + 1)), ratios, _floor(problem)
     )
 
 
@@ -103,13 +102,13 @@ def _share_left_by_averaging(bag: Bag) -> float:
 
 def _are_dealt(problem: Problem, members: Sequence[FoldModel]) -> bool:
     """Tell whether the members are several, and each trained on all rows that check the others."""
-    sizes = [len(member.checked) + np.count_nonzero(member.targets.weights) for member in members]
+    sizes = [np.count_nonzero(member.fold.training | member.fold.checking) for member in members]
     is_once = len(checked_rows(members)) == problem.targets.n_rows
     return len(members) >= FEW_FOLDS and is_once and min(sizes) == problem.targets.n_rows
 
 
-def _thinned(ratios: Doubles) -> Doubles:
+def _thinned(ratios: Doubles, most: int = _MOST_RATIOS) -> Doubles:
     """Keep evenly spaced ranks, rounded up so that no interval gets narrower."""
-    count = min(len(ratios), _MOST_RATIOS)
+    count = min(len(ratios), most)
     ranks = -(-np.arange(1, count + 1) * (len(ratios) + 1) // (count + 1))
     return ratios[ranks - 1]

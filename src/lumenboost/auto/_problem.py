@@ -40,6 +40,7 @@ class Options(NamedTuple):
     metric: Callable[..., float] | None = None  # of the user's own, in place of `eval_metric`
     derives: bool = True
     linear_leaves: bool = False
+    compact: bool = False
     classes: Sequence[Any] | None = None  # the labels, to name features by
 
 
@@ -78,7 +79,8 @@ class Problem:
 
 def opened(X: Any) -> Any:
     """Return X as a `DMatrix` should read it. Only a dataframe can hold dates as text."""
-    if (read_frame := frame_reader(type(X))) is None:
+    kind: type = type(X)
+    if (read_frame := frame_reader(kind)) is None:
         return X
     frame = read_frame(X)
     return frame._replace(read=lambda index: with_dates_read(frame.read(index)))
@@ -134,6 +136,8 @@ def _check_constraints(problem: Problem) -> None:
         )
     if problem.options.linear_leaves and problem.is_monotone.any():
         raise XGBoostError("linear_leaves cannot keep to monotone_constraints.")
+    if problem.options.linear_leaves and problem.options.compact:
+        raise XGBoostError("compact refits constant leaves, so it does not go with linear_leaves.")
 
 
 def _counted_targets(dataset: Dataset, params: Params) -> tuple[Targets, Longs]:
@@ -175,7 +179,7 @@ def _ranks(dataset: Dataset, value: Any, argument: str, used: Longs) -> Longs | 
     except TypeError:
         raise XGBoostError(f"{argument} mixes values that cannot be put in order.") from None
     if argument == "time" and isinstance(distinct[0], str):
-        if (times := times_from_text(distinct, "datetime")) is not None:
+        if (times := times_from_text(distinct.tolist(), "datetime")) is not None:
             ranks = np.unique(times.values, return_inverse=True)[1][ranks]
         elif not _sorts_as_text(distinct):
             raise XGBoostError(

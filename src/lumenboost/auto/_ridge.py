@@ -48,7 +48,7 @@ class Ridge:
             if table.features[term.column].is_fixed
         }
         self._fits: dict[tuple[FoldModel, float], tuple[Doubles, Floats]] = {}
-        self._coefficients: list[Doubles] = []
+        self._coefficients: dict[FoldModel, Doubles] = {}
 
     def _is_affordable(self, n_terms: int) -> bool:
         n_cells = n_terms * self._bag.start.size
@@ -89,14 +89,16 @@ class Ridge:
         if penalty is not None and self._terms:
             for member in self._members:
                 member.start = self.margins(member, penalty)
-                self._coefficients.append(self._fits[member, penalty][0])
+                self._coefficients[member] = self._fits[member, penalty][0]
         self._fits.clear()
 
-    def trees(self) -> list[Tree]:
-        """Return the members' mean start: a round for each term, and in it a tree per output."""
+    def trees(self, count: int | None = None) -> list[Tree]:
+        """Return the mean start of the members, or of the first `count`: a round for each term."""
         if not self._coefficients:
             return []
-        offsets, *slopes = np.sum(self._coefficients, axis=0).T / len(self._bag.members)
+        members = self._bag.members[:count]
+        fits = [self._coefficients[each] for each in members if each in self._coefficients]
+        offsets, *slopes = np.sum(fits, axis=0).T / len(members)
         return [
             term.as_tree(slope, offset / len(slopes), self._bag.row_hessian)
             for term, each in zip(self._terms, slopes, strict=True)

@@ -21,6 +21,7 @@ from lumenboost.auto._problem import Problem
 from lumenboost.auto._recipe import SCOUT, TRIAL, Deadline, Recipe
 from lumenboost.auto._ridge import PENALTIES, Ridge
 from lumenboost.auto._table import Table
+from lumenboost.auto._trees import Splits
 
 _MOST_ROWS = 20_000  # in a trial
 _FEWEST_ROWS, _FEWEST_FOR_PAIRS = 50, 300
@@ -50,9 +51,11 @@ def choose_design(problem: Problem, deadline: Deadline) -> Design:
         return design
     if problem.options.derives and not isinstance(problem.features, SparseFeatures):
         short_cycles, long_cycles = candidates.from_dates()
-        search.try_adding(short_cycles, _FOR_DATES)
+        share_left = search.try_adding(short_cycles, _FOR_DATES)
         if problem.clock is not None and not problem.is_monotone[problem.clock]:
             search.try_design(search.design._replace(has_trend=True), _FOR_DATES)
+        if search.design.has_trend and share_left == 1:  # the trend may have drowned them
+            search.try_adding(short_cycles, _FOR_DATES)
         search.try_adding(long_cycles, _FOR_DATES)
         has_rows = problem.targets.n_rows >= _FEWEST_FOR_PAIRS
         if has_rows and search.try_pairs(candidates) <= _WORTH_A_SECOND_PASS:
@@ -175,27 +178,21 @@ class _Trial:
 def _checking_gains(bag: Bag, member: FoldModel) -> Doubles:
     """A split steps from a node's mean to its children's, and the loss by g·step + h·step²/2."""
     trees, targets = member.trees, bag.table.targets.take(member.checked)
-    nodes, margins = join_nodes(trees), member.start[:, member.checked].copy()
     if not trees:
         return np.zeros(bag.table.n_columns)
-    sizes = [len(tree.nodes) for tree in trees]
-    roots = np.cumsum([0, *sizes])[:-1]
+    splits, margins = Splits(trees), member.start[:, member.checked].copy()
     rows = ArrayFeatures(member.columns.T[member.checked])
-    leaves = (leaf_indices(trees, rows, 1) + roots).T.reshape(-1, *margins.shape)
-    values = np.concatenate([tree.values[:, 0] for tree in trees])
-    derivatives = np.empty((2, *leaves.shape), np.float32)
+    leaves = (leaf_indices(trees, rows, 1) + splits.roots).T.reshape(-1, *margins.shape)
+    gradients, hessians = np.empty((2, *leaves.shape), np.float32)
     for round, own in enumerate(leaves):
-        bag.objective.gradients(margins, targets, round, *derivatives[:, round], 1)
-        margins += values[own]
-    by_leaf = (np.bincount(leaves.ravel(), each.ravel(), len(nodes)) for each in derivatives)
-    sums = np.stack([*by_leaf, values * nodes["cover"]])
-    splits = np.flatnonzero(nodes["left"] != NO_CHILD)
-    left, right = ((nodes[side] + np.repeat(roots, sizes))[splits] for side in ("left", "right"))
-    for _ in range(max(SCOUT.depths)):  # each pass settles another level
-        sums[:, splits] = sums[:, left] + sums[:, right]
-    (gradients, hessians, _), means = sums, sums[2] / nodes["cover"].clip(1e-30)
-    gains = np.zeros(len(splits))
-    for child in left, right:
-        step = means[child] - means[splits]
-        gains -= gradients[child] * step + hessians[child] * step**2 / 2
-    return np.bincount(nodes["feature"][splits], gains, bag.table.n_columns)
+        bag.objective.gradients(margins, targets, round, gradients[round], hessians[round], 1)
+        margins += splits.values[own]
+    slopes, curvatures = (
+        splits.totals(np.bincount(leaves.ravel(), each.ravel(), len(splits.values)))
+        for each in (gradients, hessians)
+    )
+    gains = np.zeros(len(splits.at))
+    for child in splits.left, splits.right:
+        step = splits.means[child] - splits.means[splits.at]
+        gains -= slopes[child] * step + curvatures[child] * step**2 / 2
+    return np.bincount(splits.features, gains, bag.table.n_columns)

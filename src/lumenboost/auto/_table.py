@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -119,10 +119,11 @@ class Table:
     def _position(self, feature: Feature) -> int:
         if isinstance(feature, Original):
             return feature.index
-        return self.problem.schema.n_features + self.derived.index(feature)
+        return self.problem.schema.n_features + self.derived.index(cast(Derived, feature))
 
+    @cached_property
     def stored(self) -> tuple[Schema, tuple[DerivedColumn, ...]]:
-        """Return the schema of the model's features, and how new rows get the derived ones."""
+        """The schema of the model's features, and how new rows get the derived ones."""
         problem, schema, derived = self.problem, self.problem.schema, []
         names = {problem.name(index) for index in range(schema.n_features)}
         for feature in self.derived:

@@ -5,21 +5,26 @@
 3. choose a ridge model for folds to start from
 4. run a quick pilot, and choose the settings from it
 5. grow the folds' trees in step, until their joint out-of-fold loss stops falling
-6. average the folds into one model; for regression, calibrate its intervals
+6. for regression, calibrate the intervals
+7. average the folds into one model, and compact it if asked
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lumenboost._data.dataset import Dataset
 from lumenboost._errors import warn
-from lumenboost._model.model import Summary
+from lumenboost._model import files
+from lumenboost._model.model import Calibration, Model, Summary
+from lumenboost._model.tree import Tree
 from lumenboost._params import Params
 from lumenboost._types import Doubles, Floats
 from lumenboost.auto._bagging import Bag, FoldModel
+from lumenboost.auto._compact import compact_trees
 from lumenboost.auto._criterion import Criterion
 from lumenboost.auto._features import Original
 from lumenboost.auto._folds import Fold
@@ -41,56 +46,83 @@ def train_automatically(
     `labels` are the dataset's, with the digits that float32 lost.
     """
     problem, used_rows = read_problem(dataset, labels, params, options)
-    criterion, validation, scale = Criterion.of(problem), problem.validation, problem.scale
     design = choose_design(problem, deadline.part(0.3))
-    table = Table(problem, design.features, design.has_trend)
-    schema, derived = table.stored()
-    columns = _describe_columns(table, [each.name for each in derived])
-    folds = validation.few_folds if table.is_large else validation.folds
-    whole = Fold.whole(problem.targets.n_rows)
-    bag = Bag(table, folds or [whole])
-    name = bag.metric.name if criterion is None else criterion.name
-    ridge, summary, calibration = Ridge(bag), Summary(name, None, {}, {}), None
-    margins = np.full((dataset.n_rows, len(bag.start)), np.nan, np.float64 if scale else np.float32)
-    if folds:
-        penalty = ridge.choose_penalty(deadline.part(0.15))
-        needs_refit = not np.any([fold.training for fold in folds], axis=0).all()
-        # What is left over is for the intervals, and for any second fit.
-        share = 0.35 if needs_refit else 0.85
-        found = _run_pilot(bag, ridge, penalty, deadline.part(share))
-        if len(folds) > len(validation.few_folds) and not found.has_time_for(len(folds)):
-            folds = validation.few_folds
-            bag = Bag(table, folds)
-            ridge = Ridge(bag)
-        recipe = choose(found, table.targets.n_rows, len(folds))
-        recipe = recipe._replace(tree_options=design.tree_options)
-        ridge.apply(penalty)
-        rounds = bag.boost(bag.members, recipe, deadline.part(share), criterion)
-        factor = table.unit if criterion is None else criterion.sign
-        scores = {done: factor * score for done, score in bag.scores.items()}
-        score, out_of_fold = scores[rounds], bag.out_of_fold().T
-        margins[used_rows] = out_of_fold if scale is None else scale.margins(out_of_fold)
-        if bag.objective.task == "regression" and len(bag.start) == 1:
-            calibration = calibrate(bag, table.positions, schema.n_features, deadline.part(share))
-        if needs_refit:
-            bag, ridge, rounds = _refit(
-                Bag(table, [whole] * len(folds)), recipe, rounds, penalty, deadline.part(0.9)
-            )
-        settings = {
-            "validation": _describe_validation(options),
-            "folds": len(folds),
-            "ridge_penalty": penalty,
-        }
-        settings |= _describe(recipe, rounds, bag) | columns
-        summary = Summary(name, score, settings, scores)
-    model = bag.averaged(ridge.trees(), table.positions, schema)
-    model = replace(model, derived=derived, calibration=calibration, summary=summary)
-    if unused := columns["unused"]:
+    table, scale = Table(problem, design.features, design.has_trend), problem.scale
+    if problem.validation.folds:
+        fit = _cross_validate(table, design.tree_options, deadline)
+    else:
+        fit = _fit_one_row(table)
+    model = _as_model(fit, deadline)
+    if unused := _describe_columns(table)["unused"]:
         warn(
             f"AutoBoost leaves out {len(unused)} column(s) that hold no values, or values that "
             f"say nothing of other rows, as identifiers do: {', '.join(map(repr, unused))}."
         )
+    dtype = np.float32 if scale is None else np.float64
+    margins = np.full((dataset.n_rows, len(fit.out_of_fold)), np.nan, dtype)
+    margins[used_rows] = (fit.out_of_fold if scale is None else scale.margins(fit.out_of_fold)).T
     return Booster._holding(model), margins
+
+
+class _Fit(NamedTuple):
+    bag: Bag
+    ridge: Ridge
+    summary: Summary
+    out_of_fold: Floats  # [outputs, rows]
+    calibration: Calibration | None = None
+
+
+def _fit_one_row(table: Table) -> _Fit:
+    bag = Bag(table, [Fold.whole(table.targets.n_rows)])
+    name = (Criterion.of(table.problem) or bag.metric).name
+    return _Fit(bag, Ridge(bag), Summary(name, None, {}, {}), bag.out_of_fold())
+
+
+def _cross_validate(table: Table, tree_options: Mapping[str, Any], deadline: Deadline) -> _Fit:
+    problem, validation = table.problem, table.problem.validation
+    folds = validation.few_folds if table.is_large else validation.folds
+    ridge = Ridge(bag := Bag(table, folds))
+    penalty = ridge.choose_penalty(deadline.part(0.15))
+    needs_refit = not np.any([fold.training for fold in folds], axis=0).all()
+    share = 0.35 if needs_refit else 0.85  # the rest is for the intervals, and for any second fit
+    found = _run_pilot(bag, ridge, penalty, deadline.part(share))
+    if len(folds) > len(validation.few_folds) and not found.has_time_for(len(folds)):
+        folds = validation.few_folds
+        ridge = Ridge(bag := Bag(table, folds))
+    recipe = choose(found, table.targets.n_rows, len(folds))._replace(tree_options=tree_options)
+    ridge.apply(penalty)
+    criterion = Criterion.of(problem)
+    rounds = bag.boost(bag.members, recipe, deadline.part(share), criterion)
+
+    factor = table.unit if criterion is None else criterion.sign
+    scores = {done: factor * score for done, score in bag.scores.items()}
+    score, out_of_fold, calibration = scores[rounds], bag.out_of_fold(), None
+    if bag.objective.task == "regression" and len(bag.start) == 1:
+        calibration = calibrate(bag, deadline.part(share))
+    if needs_refit:  # since some rows trained no fold
+        ridge = Ridge(bag := Bag(table, [Fold.whole(table.targets.n_rows)] * len(folds)))
+        ridge.apply(penalty)
+        checks = bag.grow(bag.members, recipe._replace(most_rounds=rounds), deadline.part(0.9))
+        rounds = max(checks, default=0)
+    settings = {"validation": _describe_validation(problem.options), "folds": len(folds)}
+    settings |= {"ridge_penalty": penalty} | _describe(recipe, rounds, bag)
+    name = (criterion or bag.metric).name
+    summary = Summary(name, score, settings | _describe_columns(table), scores)
+    return _Fit(bag, ridge, summary, out_of_fold, calibration)
+
+
+def _as_model(fit: _Fit, deadline: Deadline) -> Model:
+    bag, table = fit.bag, fit.bag.table
+    schema, derived = table.stored
+
+    def holding(trees: Sequence[Tree]) -> Model:
+        model = bag.model(trees, table.positions, schema)
+        return replace(model, derived=derived, calibration=fit.calibration, summary=fit.summary)
+
+    trees = fit.ridge.trees() + bag.mean_trees()
+    if table.problem.options.compact:
+        trees = compact_trees(bag, fit.ridge, trees, len(files.to_bytes(holding([]))), deadline)
+    return holding(trees)
 
 
 def _describe_validation(options: Options) -> str:
@@ -98,7 +130,7 @@ def _describe_validation(options: Options) -> str:
     return " and ".join(given) or "rows" if isinstance(options.cv, int | None) else "cv"
 
 
-def _describe_columns(table: Table, derived: list[str]) -> dict[str, Any]:
+def _describe_columns(table: Table) -> dict[str, Any]:
     """Say what was derived and from which of the user's columns, and which were of no use."""
     schema, everything = table.problem.schema, table.problem.weights > 0
     names: Any = schema.names or range(schema.n_features)
@@ -110,7 +142,7 @@ def _describe_columns(table: Table, derived: list[str]) -> dict[str, Any]:
         and (table.is_sparse or not np.isnan(each.values(everything)).all())
     )
     return {
-        "derived": derived,
+        "derived": [each.name for each in table.stored[1]],
         "encoded": [names[index] for index in sorted(encoded)],
         "unused": [name for index, name in enumerate(names) if index not in used],
         "trend": names[table.problem.clock] if table.has_trend else None,
@@ -135,16 +167,6 @@ def _error(bag: Bag, member: FoldModel, margins: Floats) -> float:
     labels: Any = bag.table.targets.labels
     predictions = bag.objective.scores(margins.take(member.checked, axis=1), 1)
     return float(np.square(predictions - labels[:, member.checked], dtype=np.float64).mean())
-
-
-def _refit(
-    bag: Bag, recipe: Recipe, rounds: int, penalty: float | None, deadline: Deadline
-) -> tuple[Bag, Ridge, int]:
-    """Fit all rows, since some trained no fold. Return the rounds that time allowed."""
-    ridge = Ridge(bag)
-    ridge.apply(penalty)
-    checks = bag.grow(bag.members, recipe._replace(most_rounds=rounds), deadline)
-    return bag, ridge, max(checks, default=0)
 
 
 def _describe(recipe: Recipe, rounds: int, bag: Bag) -> dict[str, Any]:
