@@ -141,8 +141,8 @@ def xgboost_frame(model: object, X: Any) -> Any:
 
     XGBoost takes no text, dates or unseen categories. Here the columns come in the model's order,
     text becomes the model's own categories, times become the numbers that its trees compare, and
-    whatever the model counts as missing becomes NaN. AutoBoost's statistics follow the other
-    columns. A pandas frame keeps its index. In names, `[`, `]` and `<`, which XGBoost refuses, give
+    whatever the model counts as missing becomes NaN. AutoBoost's derived columns follow the
+    others. A pandas frame keeps its index. In names, `[`, `]` and `<`, which XGBoost refuses, give
     way to signs that look like them.
 
     Parameters

@@ -1,7 +1,8 @@
 import pytest
 
 from lumenboost import AutoBoostClassifier, AutoBoostRegressor
-from lumenboost.auto import _table, _training
+from lumenboost.auto import _folds, _search, _training
+from tests.support.auto import fit, orders
 from tests.support.shops import grades, shops
 
 
@@ -16,10 +17,16 @@ def classifier():
     return AutoBoostClassifier(n_jobs=1).fit(X, grades(y))
 
 
+@pytest.fixture(scope="session")
+def found():
+    """A model with derived columns of every kind."""
+    return fit(*orders(), cv=5)
+
+
 @pytest.fixture
 def few_folds(monkeypatch):
     """For tests of what does not depend on the number of folds."""
-    monkeypatch.setattr(_table, "MANY_FOLDS", 3)
+    monkeypatch.setattr(_folds, "MANY_FOLDS", 3)
 
 
 @pytest.fixture
@@ -29,3 +36,4 @@ def few_rounds(monkeypatch):
     short = {"most_rounds": 8, "learning_rate": 0.4}
     monkeypatch.setattr(_training, "choose", lambda *found: choose(*found)._replace(**short))
     monkeypatch.setattr(_training, "PILOT", _training.PILOT._replace(most_rounds=4))
+    monkeypatch.setattr(_search, "_FEWEST_ROWS", 1000)

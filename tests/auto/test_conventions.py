@@ -6,7 +6,7 @@ from tests.support.versions import parametrize_with_checks
 
 def known_exceptions(_):
     reason = "a row of weight 2 falls in one fold, and two copies of it may fall in two"
-    return {"check_sample_weight_equivalence_on_dense_data": reason}
+    return {f"check_sample_weight_equivalence_on_{x}_data": reason for x in ("dense", "sparse")}
 
 
 @parametrize_with_checks(

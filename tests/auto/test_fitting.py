@@ -4,17 +4,16 @@ import itertools
 
 import numpy as np
 import pytest
-import scipy.sparse
 from scipy.special import softmax
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 from lumenboost import AutoBoostClassifier, AutoBoostRegressor, XGBRegressor
-from lumenboost._params import Params
 from lumenboost.auto import _bagging, _recipe, _training
 from lumenboost.auto._bagging import Bag
 from lumenboost.auto._recipe import PILOT, REGRESSION_OBJECTIVES
 from lumenboost.auto._ridge import Ridge
 from lumenboost.core import Booster, DMatrix
+from tests.support.auto import table_of
 from tests.support.shops import grades, shops
 
 X, Y = shops(300)
@@ -43,21 +42,26 @@ def test_classes_keep_their_labels(classifier):
 
 
 @pytest.mark.parametrize("n_classes", [0, 3])
-@pytest.mark.parametrize(("few_rows", "n_linear"), [(2000, 5), (100, 3)])
-def test_the_one_model_is_the_mean_of_its_members(monkeypatch, n_classes, few_rows, n_linear):
+@pytest.mark.parametrize(
+    ("few_rows", "n_linear", "options"),
+    [(2000, 5, {}), (100, 3, {"linear_tree": True, "multi_strategy": "multi_output_tree"})],
+)
+def test_the_one_model_is_the_mean_of_its_members(
+    monkeypatch, n_classes, few_rows, n_linear, options
+):
     monkeypatch.setattr(_recipe, "_FEW_ROWS", few_rows)
     labels = np.searchsorted([1, 3], Y) if n_classes else Y
     settings = {"objective": "multi:softprob", "num_class": 3} if n_classes else {}
-    dataset = DMatrix(X.drop(columns="shop"), labels)._dataset
-    table, _ = _training._make_table(
-        dataset, Params.parse(settings | {"nthread": 1}), None, None, np.asarray(labels)
-    )
-    bag = Bag(table, table.blocks.folds(5))
+    dataset = DMatrix(X.drop(columns="shop"))._dataset
+    table = table_of(X.drop(columns="shop"), labels, settings)
+    bag = Bag(table, table.problem.validation.few_folds)
     ridge = Ridge(bag)
     ridge.apply(6.0)
     assert sum(np.ptp(member.start[0]) > 0 for member in bag.members) == n_linear
-    list(bag.grow(bag.members, PILOT._replace(most_rounds=5), _recipe.Deadline()))
-    booster = Booster._holding(bag.averaged(ridge.trees()))
+    recipe = PILOT._replace(most_rounds=5, tree_options=options)
+    list(bag.grow(bag.members, recipe, _recipe.Deadline()))
+    model = bag.model(ridge.trees() + bag.mean_trees(), table.positions, dataset.schema)
+    booster = Booster._holding(model)
     expected = np.mean([member.margins.T for member in bag.members], axis=0)
     found = booster._predictor().margins(dataset)
     np.testing.assert_allclose(found, expected, atol=1e-5)
@@ -67,7 +71,8 @@ def test_the_one_model_is_the_mean_of_its_members(monkeypatch, n_classes, few_ro
 def test_a_column_of_random_ids_changes_nothing(n_ids, few_rounds, few_folds):
     ids = np.random.default_rng(7).integers(n_ids, size=len(X))
     with_ids = X.assign(id=[f"#{number:x}" for number in ids])
-    model = fitted(with_ids)
+    with pytest.warns(UserWarning, match="leaves out 1 column.*'id'"):
+        model = fitted(with_ids)
     assert model.settings_["unused"] == ["id"]
     assert np.array_equal(model.predict(with_ids), fitted().predict(X))
 
@@ -140,7 +145,8 @@ def test_tiny_tables(n_rows, few_rounds):
 
 def test_tables_with_nothing_to_learn():
     ids = X[[]].assign(id="row " + X.index.astype(str))
-    np.testing.assert_allclose(fitted(ids).predict(ids), Y.mean(), atol=0.05)
+    with pytest.warns(UserWarning, match="'id'"):
+        np.testing.assert_allclose(fitted(ids).predict(ids), Y.mean(), atol=0.05)
     assert (fitted(y=np.full(len(X), 7)).predict_interval(X) == 7).all()
 
 
@@ -156,7 +162,8 @@ def test_a_class_of_one_row(common):
 @pytest.mark.parametrize("objective", REGRESSION_OBJECTIVES)
 def test_each_objective_learns_at_any_scale(objective, few_rounds, few_folds):
     for scale in 1, 1e4:
-        model = fitted(y=scale * np.exp(Y / 3), objective=objective)
+        alpha = 0.5 if "quantile" in objective else None
+        model = fitted(y=scale * np.exp(Y / 3), objective=objective, quantile_alpha=alpha)
         assert model.score(NEW_X, scale * np.exp(NEW_Y / 3)) > 0.55
     assert objective.endswith("error") or model.predict_interval(NEW_X, 0.99).min() >= 0
 
@@ -200,10 +207,22 @@ def test_a_time_limit_cuts_the_work_short(monkeypatch, fit):
         ({"fit": {"groups": [1, 2]}}, "groups has shape"),
         ({"fit": {"groups": np.ones(300)}}, "groups leaves no rows"),
         ({"fit": {"time": X["age"]}}, "time is missing in row"),
-        ({"fit": {"time": Y, "groups": Y}}, "not both"),
+        ({"fit": {"time": "dya"}}, "time='dya' is not a column of X. Did you mean 'day'"),
+        ({"fit": {"time": "colour"}}, "alphabetical order"),
+        ({"fit": {"base_margin": np.ones((300, 2))}}, "base_margin has 2 column"),
+        ({"cv": 1}, "cv must be"),
+        ({"cv": [([0, 1], [1, 2])]}, "Fold 0 of cv trains on row 1"),
+        ({"cv": [([0], [300])]}, "Fold 0 of cv is not a pair"),
+        ({"cv": iter([])}, "cv gives no folds"),
+        ({"eval_metric": ["mae", "rmse"]}, "a single metric"),
+        ({"eval_metric": "mea"}, "mea"),
+        ({"quantile_alpha": 0.9}, "needs objective"),
+        ({"objective": "reg:quantileerror"}, "quantile_alpha"),
+        ({"compact": "yes"}, "compact must be True or False"),
+        ({"compact": True, "linear_leaves": True}, "does not go with"),
+        ({"linear_leaves": True, "monotone_constraints": {"age": 1}}, "cannot keep to"),
         ({"fit": {"sample_weight": 0 * Y}}, "zero in every row"),
         ({"y": np.column_stack([Y, Y])}, "one column"),
-        ({"X": scipy.sparse.dia_array(np.eye(300))}, "sparse"),
     ],
 )
 def test_mistakes_are_named(arguments, message):

@@ -8,7 +8,9 @@ import pytest
 from lumenboost import AutoBoostRegressor
 from lumenboost._objectives import make_objective
 from lumenboost._params import Params
+from lumenboost.auto._folds import Fold
 from lumenboost.auto._intervals import _share_left_by_averaging, _thinned
+from tests.support.auto import fit
 from tests.support.shops import shops
 
 X, Y = shops(5000, seed=1)
@@ -25,6 +27,13 @@ def test_noisy_rows_get_wider_intervals(regressor):
     assert widths[X["size"] > 0.8].mean() > 1.8 * widths[X["size"] < 0.2].mean()
 
 
+def test_a_positive_target_gets_positive_bounds_that_still_cover(few_folds):
+    model = fit(X[:1000], np.exp(Y[:1000]), derive_columns=False)
+    low, high = model.predict_interval(X[1000:]).T
+    assert low.min() > 0
+    assert np.mean((low <= np.exp(Y[1000:])) & (np.exp(Y[1000:]) <= high)) > 0.87
+
+
 def test_intervals_are_nested_around_the_prediction(regressor):
     narrow, wide = (regressor.predict_interval(X, coverage).T for coverage in (0.01, 0.95))
     ladder = np.array([wide[0], narrow[0], regressor.predict(X), narrow[1], wide[1]])
@@ -39,13 +48,17 @@ def test_only_errors_that_folds_do_not_share_are_taken_off(own_noise, is_ordered
     rng, rows = np.random.default_rng(0), np.arange(6000)
     labels = rng.normal(size=(1, len(rows)))
     margins = rng.normal(scale=own_noise, size=(15, 1, len(rows))).astype(np.float32)
+    parts = [rows % 15 == k for k in range(15)]
+    folds = [Fold(~part & (rows < 3000 if is_ordered else True), part) for part in parts]
+    targets = SimpleNamespace(labels=labels, n_rows=len(rows))
     bag = SimpleNamespace(
-        members=[SimpleNamespace(margins=m, checked=rows[k::15]) for k, m in enumerate(margins)],
+        members=[
+            SimpleNamespace(margins=own, checked=rows[fold.checking], fold=fold)
+            for own, fold in zip(margins, folds, strict=True)
+        ],
         objective=make_objective(Params.parse({})),
         table=SimpleNamespace(
-            targets=SimpleNamespace(labels=labels),
-            scale=None,
-            blocks=SimpleNamespace(is_ordered=is_ordered),
+            targets=targets, scale=None, problem=SimpleNamespace(targets=targets)
         ),
     )
     assert _share_left_by_averaging(bag) == pytest.approx(expected, abs=0.01)

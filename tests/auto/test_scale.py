@@ -113,10 +113,10 @@ def test_constant_labels_come_back_whole(n_rows):
     assert model.predict(X[:1]).tolist() == [10**12 + 1]
 
 
-def test_ordinary_labels_keep_float32_and_the_first_format():
+def test_ordinary_labels_keep_float32_and_need_no_intercept():
     model = fitted(0, 1)
     assert model.predict(X).dtype == model.oof_predictions_.dtype == np.float32
-    assert extras_in(model.get_booster().save_raw("json"))["auto"]["version"] == 1
+    assert extras_in(model.get_booster().save_raw("json"))["auto"]["intercept"] is None
 
 
 def test_labels_too_small_for_a_leaf_are_refused():

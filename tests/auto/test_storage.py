@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from lumenboost import AutoBoostClassifier, AutoBoostRegressor, Booster, XGBRegressor
+from tests.support.auto import orders
 from tests.support.extras import with_edited_extras
 from tests.support.shops import shops
 
@@ -44,10 +45,18 @@ def test_the_first_formats_still_open():
         np.testing.assert_allclose(model.predict_interval(X[:4]), expected, rtol=1e-5)
 
 
-def test_readers_that_lack_the_encodings_refuse_to_predict(regressor, tmp_path):
-    regressor.save_model(tmp_path / "model.ubj")
-    with pytest.raises(ValueError, match="AutoBoost's statistic"):
-        Booster(model_file=tmp_path / "model.ubj").inplace_predict(X)
+def test_the_third_format_still_opens():
+    model, (rows, _) = AutoBoostRegressor().load_model(FIXTURES / "regressor-3.ubj"), orders(4, 1)
+    expected = json.loads((FIXTURES / "regressor-3.expected.json").read_text())
+    np.testing.assert_allclose(model.transform(rows), expected["columns"], rtol=1e-5)
+    np.testing.assert_allclose(model.predict_interval(rows), expected["intervals"], rtol=1e-5)
+
+
+def test_a_booster_derives_the_columns_and_xgboost_stops_at_them(regressor, tmp_path):
+    regressor.save_model(path := tmp_path / "model.ubj")
+    assert np.array_equal(Booster(model_file=path).inplace_predict(X), regressor.predict(X))
+    with pytest.raises(ValueError, match="target by shop"):
+        pytest.importorskip("xgboost").Booster(model_file=path).inplace_predict(X[["size", "age"]])
 
 
 def test_xgboost_reads_a_model_that_needs_no_encodings(tmp_path, few_rounds):
@@ -70,12 +79,14 @@ def test_other_kinds_of_model_are_refused(regressor):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda stored: stored.update(version=3), "later release"),
+        (lambda stored: stored.update(version=4), "later release"),
         (lambda stored: stored.pop("score"), "damaged"),
-        (lambda stored: stored["encodings"][0].update(column=0), "damaged"),
-        (lambda stored: stored["encodings"][0].update(column=-2), "damaged"),
-        (lambda stored: stored["encodings"][0]["values"].pop(), "damaged"),
-        (lambda stored: stored["encodings"].extend(stored["encodings"] * 9), "damaged"),
+        (lambda stored: stored["derived"][0].update(inputs=[0]), "damaged"),
+        (lambda stored: stored["derived"][0].update(inputs=[-2]), "damaged"),
+        (lambda stored: stored["derived"][0].update(inputs=[5]), "damaged"),
+        (lambda stored: stored["derived"][0].update(values="AAAAAA=="), "damaged"),
+        (lambda stored: stored["derived"][0].update(operation="eval"), "damaged"),
+        (lambda stored: stored["derived"].extend(stored["derived"] * 9), "damaged"),
         (lambda stored: stored["intervals"].update(spread="AAAA"), "damaged"),
         (lambda stored: stored["intervals"]["ratios"].reverse(), "damaged"),
     ],

@@ -5,23 +5,16 @@ import pytest
 
 from lumenboost._data.bins.binning import bin_features
 from lumenboost._data.tables.features import ArrayFeatures
-from lumenboost._params import Params
 from lumenboost.auto import _table
-from lumenboost.auto._training import _make_table
-from lumenboost.core import DMatrix
+from tests.support.auto import fit, table_of
 from tests.support.shops import shops
 
 X, Y = shops(400)
 
 
-def table_of(X, time=None):
-    return _make_table(
-        DMatrix(X, Y)._dataset, Params.parse({"nthread": 1}), None, time, np.asarray(Y)
-    )[0]
-
-
-def bins_of(table):
-    return [table.dataset(fold, table.columns(fold)).binned for fold in table.folds()]
+def bins_of(table, folds="folds"):
+    folds = getattr(table.problem.validation, folds)
+    return [table.dataset(fold, table.columns(fold)).binned for fold in folds]
 
 
 def edges_of(values, seed, is_categorical=False):
@@ -52,20 +45,26 @@ def test_categories_keep_their_codes():
 
 
 def test_each_fold_has_cuts_of_its_own():
-    assert len({binned.cuts.edges.tobytes() for binned in bins_of(table_of(X))}) == 15
+    assert len({binned.cuts.edges.tobytes() for binned in bins_of(table_of(X, Y))}) == 15
 
 
 def test_a_large_table_has_five_folds_that_share_what_they_can(monkeypatch):
     monkeypatch.setattr(_table, "_MANY_CELLS", 100)
-    plain, encoded = bins_of(table_of(X.drop(columns="shop"))), bins_of(table_of(X))
+    plain, encoded = (
+        bins_of(table_of(each, Y), "few_folds") for each in (X.drop(columns="shop"), X)
+    )
+    assert fit(X, Y, derive_columns=False).settings_["folds"] == 5
     assert [binned is plain[0] for binned in plain] == [True] * 5
     assert [binned.cuts is encoded[0].cuts for binned in encoded] == [True] * 5
     assert not np.array_equal(encoded[0].page.by_row, encoded[1].page.by_row)
 
 
 def test_an_encoded_column_is_counted_too_unless_rows_are_in_time_order():
-    table = table_of(X)
+    table = table_of(X, Y)
     counts = np.log1p(X.groupby("shop")["shop"].transform("size"))
-    np.testing.assert_allclose(table.columns(table.folds()[0])[-1], counts, rtol=1e-6)
-    assert [column for column, _ in table.encodings()] == [3, 3]
-    assert [column for column, _ in table_of(X, time=np.arange(len(X))).encodings()] == [3]
+    np.testing.assert_allclose(
+        table.columns(table.problem.validation.folds[0])[-1], counts, rtol=1e-6
+    )
+    assert [each.name for each in table.derived] == ["target by shop", "log count of shop"]
+    in_time = table_of(X, Y, time=np.arange(len(X)))
+    assert [each.name for each in in_time.derived] == ["target by shop"]

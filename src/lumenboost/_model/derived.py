@@ -6,6 +6,8 @@ They are features like any other, so a reader that knows nothing of them finds c
 cannot predict wrongly in silence. Each may read any feature that comes before it.
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
@@ -21,18 +23,22 @@ from lumenboost._model.ngrams import Texts
 from lumenboost._model.operations import Operation
 from lumenboost._types import Floats
 
-Origins: TypeAlias = tuple[int, ...]  # the user's columns behind a feature, in ascending order
+# The user's columns behind a feature, in ascending order, each with its share of the credit.
+Origins: TypeAlias = tuple[tuple[int, float], ...]
 
 
 class DerivedColumn(NamedTuple):
     name: str
     inputs: tuple[int, ...]  # among the booster's features
     operation: Operation
+    shares: tuple[float, ...] = (1.0,)  # of the credit for it, that each input gets
 
     def suits(self, position: int, schema: Schema) -> bool:
         """Tell whether this can be that feature of a model whose user's columns have `schema`."""
         readable = {"numbers": range(position), "times": schema.dates, "text": schema.texts}
         if not all(index in readable[self.operation.reads] for index in self.inputs):
+            return False
+        if len(self.shares) != len(self.inputs) or not math.isclose(sum(self.shares), 1):
             return False
         listed = (schema.categories[i] if i < schema.n_features else None for i in self.inputs)
         return self.operation.suits([0 if each is None else len(each) for each in listed])
@@ -56,7 +62,7 @@ def with_derived_columns(
     columns = np.empty((schema.n_features + len(derived), len(rows)), np.float32)
     columns[: schema.n_features] = rows.T
     presented = {index: as_input(column, schema, index) for index, column in raw.items()}
-    for position, (_, inputs, operation) in enumerate(derived, schema.n_features):
+    for position, (_, inputs, operation, _) in enumerate(derived, schema.n_features):
         source: Any = columns if operation.reads == "numbers" else presented
         columns[position] = operation.apply(*(source[index] for index in inputs))
     return columns.T
@@ -64,17 +70,22 @@ def with_derived_columns(
 
 def origins_of(n_original: int, derived: Sequence[DerivedColumn]) -> list[Origins]:
     """Return the origins of each of the booster's features."""
-    origins: list[Origins] = [(index,) for index in range(n_original)]
+    origins: list[Origins] = [((index, 1.0),) for index in range(n_original)]
     for each in derived:
-        origins.append(tuple(sorted({i for index in each.inputs for i in origins[index]})))
+        shares: defaultdict[int, float] = defaultdict(float)
+        for feature, share in zip(each.inputs, each.shares, strict=True):
+            for column, part in origins[feature]:
+                shares[column] += share * part
+        origins.append(tuple(sorted(shares.items())))
     return origins
 
 
 def credit_to_origins(values: np.ndarray, origins: Sequence[Origins]) -> np.ndarray:
-    """Share out, along the last axis, what is not the user's own columns equally to its origins."""
-    n_original = max((own[-1] + 1 for own in origins), default=0)
+    """Share out, along the last axis, what is not the user's own columns among its origins."""
+    n_original = max((own[-1][0] + 1 for own in origins), default=0)
     for index, own in enumerate(origins[n_original:], n_original):
-        values[..., list(own)] += values[..., index, None] / len(own)
+        for column, share in own:
+            values[..., column] += share * values[..., index]
     return values[..., :n_original]
 
 

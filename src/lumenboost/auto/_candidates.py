@@ -22,6 +22,7 @@ _MOST_UNTESTED = 32  # categories whose statistics are used even if they show no
 _MOST_CLASSES, _MOST_CLASSES_CROSSED = 10, 3  # that get a statistic each, from the commonest
 
 _SELDOM_REPEATED = 0.5  # distinct values for each row
+_OFTEN_NEW = 0.05  # of the rows
 _YEARLY = ("day of month", "day of year", "month")
 
 # Of the most important features, those that are paired with each other.
@@ -174,7 +175,9 @@ class Candidates:
                 )
 
     def _is_plain(self, feature: Feature) -> bool:
-        """Tell whether it is the same in every fold, and is not free text."""
+        """Tell whether it is the same in every fold, and is neither free text nor the time."""
+        if isinstance(feature, Original) and feature.index == self._problem.clock:
+            return False
         if isinstance(feature, Original) and feature.n_categories:
             return feature.n_categories <= _SELDOM_REPEATED * len(self._everything)
         return feature.is_fixed
@@ -205,8 +208,10 @@ def _is_quantity(feature: Feature, problem: Problem) -> bool:
 def _may_be_free_text(column: Original) -> bool:
     if column.n_categories <= _MOST_UNTESTED or column.is_integer:
         return False
-    texts = column.raw.distinct
-    return len(texts) > _MOST_UNTESTED and (is_prose(texts) or _seldom_repeats(column))
+    # Texts seen once tell how often a new row will bring a new text, which only n-grams can read.
+    counts = np.bincount(column.raw.codes)
+    is_open = len(counts) > _MOST_UNTESTED and (counts == 1).sum() > _OFTEN_NEW * counts.sum()
+    return is_open and (is_prose(column.raw.distinct) or _seldom_repeats(column))
 
 
 def _seldom_repeats(column: Original) -> bool:

@@ -20,7 +20,7 @@ from lumenboost.auto._ridge import Ridge
 from lumenboost.auto._table import Table
 from lumenboost.auto._trees import Splits, as_forest
 
-_SHARE_OF_BYTES = 0.195  # of the full model's file
+_SHARE_OF_BYTES = 0.19  # of the full model's file
 _SHARE_OF_FOLDS = 1 / 3
 _NODE_BYTES, _TREE_BYTES = 34, 560  # in UBJSON
 _LEAST_SHARE = 0.15  # of the trees' bytes that they keep, however much else the file holds

@@ -9,7 +9,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import _check_feature_names_in
 
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 _PICKLE_KEY, _PICKLE_VERSION = "_lumenboost_auto", 1
 
 
-class AutoBoost(BaseEstimator):
+class AutoBoost(TransformerMixin, BaseEstimator):
     _task: ClassVar[str]
     _booster: Booster
     oof_predictions_: np.ndarray
@@ -73,12 +73,15 @@ class AutoBoost(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.no_validation = True
         tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
     def _more_tags(self) -> dict[str, Any]:
         """The same tags, as scikit-learn asks for them before 1.6."""
-        inputs = ["2darray", "categorical", "string"]
-        return {"no_validation": True, "allow_nan": True, "X_types": inputs}
+        inputs = ["2darray", "sparse", "categorical", "string"]
+        tags = {"no_validation": True, "allow_nan": True, "preserves_dtype": [np.float32]}
+        return tags | {"X_types": inputs}
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_booster")
@@ -233,10 +236,6 @@ class AutoBoost(BaseEstimator):
             return library.from_numpy(values, names.tolist(), orient="row").fill_nan(None)
         return values
 
-    def fit_transform(self, X: Any, y: Any, **arguments: Any) -> Any:
-        """Call `fit`, and then `transform`."""
-        return self.fit(X, y, **arguments).transform(X)
-
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the columns of `transform`, such as "rooms / households"."""
         predictor = self._predictor()
@@ -332,8 +331,20 @@ class AutoBoostClassifier(ClassifierMixin, AutoBoost):
 
     Parameters
     ----------
+    class_weight : dict or "balanced"
+        A weight for each label, which multiplies `sample_weight`.
+    eval_metric : str or callable
+        Chooses the rounds, and is `oof_score_`. A function of (y_true, y_pred) is a cost.
+    cv : int, splitter, or pairs of training and checking rows
+        The folds, each of which grows a part of the model. By default there are 15.
     time_limit : float
         Seconds of wall time for `fit`, which takes larger steps and stops early to keep to it.
+    derive_columns : bool
+        Read text and dates, and try ratios, differences, crosses and numbers relative to groups.
+    linear_leaves : bool
+        Try leaves with slopes too. If they pay, there are no SHAP values and no XGBoost model.
+    compact : bool
+        Keep a fifth of the model, for about 1% of loss and a longer fit.
     monotone_constraints, interaction_constraints
         As in `XGBClassifier`, by the names or positions of the original columns.
     n_jobs : int
@@ -417,12 +428,15 @@ class AutoBoostClassifier(ClassifierMixin, AutoBoost):
 class AutoBoostRegressor(RegressorMixin, AutoBoost):
     """A regressor that needs no tuning, with prediction intervals.
 
-    It takes the parameters of `AutoBoostClassifier`, and:
+    It takes the parameters of `AutoBoostClassifier` but for `class_weight`, and:
 
     Parameters
     ----------
     objective : str
-        "reg:squarederror", "reg:absoluteerror", "count:poisson", "reg:gamma" or "reg:tweedie".
+        "reg:squarederror", "reg:absoluteerror", "reg:quantileerror", "count:poisson", "reg:gamma"
+        or "reg:tweedie".
+    quantile_alpha : float or list of floats
+        The levels for "reg:quantileerror".
 
     Attributes
     ----------

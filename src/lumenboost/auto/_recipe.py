@@ -43,8 +43,8 @@ class Recipe(NamedTuple):
 
 
 PILOT = Recipe(0.3, [5], 5, 2, 0.5, most_rounds=48)
-TRIAL = PILOT._replace(most_rounds=160)
-SCOUT = PILOT._replace(column_share=1, most_rounds=32, patience=1)
+TRIAL = PILOT._replace(most_rounds=160, patience=1)
+SCOUT = TRIAL._replace(learning_rate=0.4, column_share=1, most_rounds=16)
 SPREAD = Recipe(0.25, [3], 20, 30, 0.7, most_rounds=60, patience=1)
 
 _ROUNDS_AIMED_AT = 120

@@ -5,7 +5,7 @@ many to try one by one. So one trial, the *scout*, is given them all, and only t
 helped the checking rows go on to a trial of their own.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +29,9 @@ _N_BATCHES = 16  # of a fold's checking rows, whose spread gives a standard erro
 
 # The lead, in standard errors, that a change needs. The more that were passed over, the larger.
 _FOR_TREES, _FOR_DATES, _FOR_PAIRS = 0.0, 1.0, 2.3
-_HOPELESS, _CERTAIN = 0.5, 4.0  # outside these, a comparison takes no further fold
+_FOR_SLOPES = 2.3  # which flatter a single fold: averaging smooths constant leaves too
+_NEGLIGIBLE = 0.001  # of the loss, however sure
+_ROUNDS_OF_STRUCTURE = 20  # a trial that improves for fewer has no smooth function to follow
 
 _ROWS_TO_SCOUT = 1000
 _SCOUTED_AT_ONCE, _LEAST_SHARE, _MOST_SHARE = 20, 0.25, 0.6  # of the columns, in a scout's tree
@@ -60,18 +62,13 @@ def choose_design(problem: Problem, deadline: Deadline) -> Design:
         has_rows = problem.targets.n_rows >= _FEWEST_FOR_PAIRS
         if has_rows and search.try_pairs(candidates) <= _WORTH_A_SECOND_PASS:
             search.try_pairs(candidates)
-    for options in _kinds_of_tree(problem):
-        design = search.design
-        search.try_design(design._replace(tree_options={**design.tree_options, **options}))
-    return search.design
-
-
-def _kinds_of_tree(problem: Problem) -> Iterator[dict[str, Any]]:
     if problem.params.num_class and not problem.is_monotone.any():
-        yield {"multi_strategy": "multi_output_tree"}
-    yield {"extra_trees": True}
+        search.try_trees(_FOR_TREES, multi_strategy="multi_output_tree")
+    if search.best.n_rounds >= _ROUNDS_OF_STRUCTURE:
+        search.try_trees(_FOR_TREES, extra_trees=True)
     if problem.options.linear_leaves:
-        yield {"linear_tree": True}
+        search.try_trees(_FOR_SLOPES, linear_tree=True)
+    return search.design
 
 
 class _Search:
@@ -81,21 +78,25 @@ class _Search:
         self._problem, self._deadline = problem, deadline
         rng = np.random.default_rng(problem.params.seed % 2**64)
         self._rows = np.sort(rng.permutation(problem.targets.n_rows)[:_MOST_ROWS])
-        self.design, self.best = design, self._trial(design)
+        self.design, self.best = design, self._trial(design, TRIAL)
 
-    def _trial(self, design: Design, recipe: Recipe = TRIAL) -> "_Trial":
+    def _trial(self, design: Design, recipe: Recipe) -> "_Trial":
         return _Trial(self._problem, design, self._rows, recipe, self._deadline)
 
-    def try_design(self, design: Design, lead_needed: float = _FOR_TREES) -> float:
-        trial = self._trial(design)
-        lead, share_left = trial.compare(self.best)
-        if lead <= lead_needed:
+    def try_design(self, design: Design, lead_needed: float) -> float:
+        trial = self._trial(design, TRIAL)
+        share_left = trial.share_of_loss(self.best, lead_needed)
+        if share_left == 1:
             return 1.0
         self.design, self.best = design, trial
         return share_left
 
     def try_adding(self, features: Sequence[Feature], lead_needed: float) -> float:
         return self.try_design(self._with(features), lead_needed) if features else 1.0
+
+    def try_trees(self, lead_needed: float, **options: Any) -> float:
+        options = {**self.design.tree_options, **options}
+        return self.try_design(self.design._replace(tree_options=options), lead_needed)
 
     def try_pairs(self, candidates: Candidates) -> float:
         if not self._deadline.seconds_left:
@@ -134,6 +135,7 @@ class _Trial:
         folds = problem.validation.trial_folds
         self.folds = [fold for fold in folds if all(flags[rows].any() for flags in fold)]
         self._bags: dict[int, Bag] = {}
+        self._batches: dict[int, Doubles] = {}
 
     def _bag(self, index: int) -> Bag:
         if index not in self._bags:
@@ -143,21 +145,33 @@ class _Trial:
             bag.boost(bag.members, self._recipe, self._deadline)
         return self._bags[index]
 
-    def compare(self, other: "_Trial") -> tuple[float, float]:
-        """Return its lead in standard errors, and its loss as a share of the other's."""
-        losses = np.empty((2, 0))
+    def _losses(self, index: int) -> Doubles:
+        if index not in self._batches:
+            self._batches[index] = self._bag(index).losses_in_batches(_N_BATCHES)
+        return self._batches[index]
+
+    def share_of_loss(self, other: "_Trial", lead_needed: float) -> float:
+        """Return its loss as a share of the other's, if it leads by enough; and otherwise 1."""
+        gains, total = np.empty(0), 0.0
         for index in range(len(self.folds)):
             if self._deadline.seconds_left:
-                more = [each._bag(index).losses_in_batches(_N_BATCHES) for each in (self, other)]
+                gains = np.append(gains, other._losses(index) - self._losses(index))
+                total += other._losses(index).sum()
             if not self._deadline.seconds_left:
-                return 0.0, 1.0
-            ours, theirs = losses = np.hstack([losses, more])
-            lead = (theirs - ours).sum() / ((theirs - ours).std() * np.sqrt(len(ours)) or 1)
+                return 1.0
+            lead = gains.sum() / (gains.std() * np.sqrt(len(gains)) or 1)
+            done = (index + 1) / len(self.folds)
+            doubt = np.sqrt((1 - done) / done) / 2  # of how the other folds would change the lead
+            is_open = lead_needed * np.sqrt(done) - doubt < lead < lead_needed + 1.5 * doubt
             # Periods differ more than their rows let on, so each has its say.
-            is_open = _HOPELESS * (index - 1) < lead < _CERTAIN
             if not (is_open or self._table.problem.blocks.is_ordered):
                 break
-        return lead, 1 - (theirs - ours).sum() / (abs(theirs.sum()) or 1)
+        saved = gains.sum() / (abs(total) or 1)
+        return 1 - saved if lead > lead_needed and saved > _NEGLIGIBLE else 1.0
+
+    @property
+    def n_rounds(self) -> int:
+        return len(self._bag(0).members[0].rounds)
 
     def training_gains(self) -> Doubles:
         nodes = join_nodes(self._bag(0).members[0].trees)
@@ -167,7 +181,7 @@ class _Trial:
     def checking_gains(self) -> Doubles:
         """Return how far the splits on each column lowered the loss of the checking rows.
 
-        It takes the last folds, and `compare` the first, so that few rows both choose and confirm.
+        It takes the last folds, and comparisons the first, so few rows both choose and confirm.
         """
         bags = [self._bag(len(self.folds) - 1)]
         if len(self.folds) > 1 and len(bags[0].members[0].checked) < _ROWS_TO_SCOUT:

@@ -23,6 +23,7 @@ from lumenboost.auto._folds import Fold
 from lumenboost.auto._problem import Problem
 
 _MANY_CELLS = 5_000_000  # beyond these, folds are few and share their bins, to save memory
+_ROWS_TO_SHUFFLE = 2000
 
 
 class Table:
@@ -132,11 +133,12 @@ class Table:
                 name += "'"
             names.add(name)
             inputs = tuple(map(self._position, feature.inputs))
-            derived.append(DerivedColumn(name, inputs, feature.operation()))
+            operation = feature.operation()
+            derived.append(DerivedColumn(name, inputs, operation, self._shares(feature, operation)))
         # A model need not list every message or identifier that it has seen.
-        coded = {i for _, inputs, each in derived if each.reads == "numbers" for i in inputs}
+        coded = {i for each in derived if each.operation.reads == "numbers" for i in each.inputs}
         coded.update(each.index for each in self.features if isinstance(each, Original))
-        as_text = {i for _, inputs, each in derived if each.reads == "text" for i in inputs}
+        as_text = {i for each in derived if each.operation.reads == "text" for i in each.inputs}
         unread = frozenset(problem.raw).difference(schema.dates, coded, problem.declared - as_text)
         if unread:
             schema = replace(
@@ -150,6 +152,20 @@ class Table:
                 unread=unread,
             )
         return widened_schema(schema, derived), tuple(derived)
+
+    def _shares(self, feature: Derived, operation: Any) -> tuple[float, ...]:
+        """Credit each of two inputs by how far shuffling it moves the rows in the feature's order."""
+        if len(feature.inputs) == 1 or operation.reads != "numbers":
+            return (1 / len(feature.inputs),) * len(feature.inputs)
+        everything = self.problem.weights > 0
+        rows = np.random.default_rng(0).permutation(len(everything))[:_ROWS_TO_SHUFFLE]
+        left, right = (each.values(everything)[rows] for each in feature.inputs)
+        variants = (left, right), (np.roll(left, 1), right), (left, np.roll(right, 1))
+        values = np.stack([operation.apply(*each) for each in variants])
+        ranks = np.searchsorted(np.sort(values[0]), values)
+        moves = np.square(ranks[1:] - ranks[0]).sum(axis=1) + 1
+        share = round(float(moves[0] / moves.sum()), 2)
+        return share, 1 - share
 
 
 def _with_inputs(features: Sequence[Feature]) -> Iterator[Derived]:

@@ -56,7 +56,7 @@ def train_automatically(
     if unused := _describe_columns(table)["unused"]:
         warn(
             f"AutoBoost leaves out {len(unused)} column(s) that hold no values, or values that "
-            f"say nothing of other rows, as identifiers do: {', '.join(map(repr, unused))}."
+            f"show no link to the target, as with identifiers: {', '.join(map(repr, unused))}."
         )
     dtype = np.float32 if scale is None else np.float64
     margins = np.full((dataset.n_rows, len(fit.out_of_fold)), np.nan, dtype)

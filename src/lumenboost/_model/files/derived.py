@@ -29,7 +29,12 @@ _NAMES = {kind: name for name, (kind, _) in _LAYOUTS.items()}
 
 def write_derived(column: DerivedColumn) -> dict[str, Any]:
     name = _NAMES[type(column.operation)]
-    stored = {"name": column.name, "inputs": column.inputs, "operation": name}
+    stored = {
+        "name": column.name,
+        "inputs": column.inputs,
+        "operation": name,
+        "shares": column.shares,
+    }
     for field, kind in _LAYOUTS[name][1].items():
         stored[field] = value = getattr(column.operation, field)
         if isinstance(kind, np.dtype):
@@ -41,7 +46,9 @@ def read_derived(stored: dict[str, Any]) -> DerivedColumn:
     operation, layout = _LAYOUTS[stored["operation"]]
     fields = {field: _read_field(stored[field], kind) for field, kind in layout.items()}
     inputs = tuple(map(operator.index, stored["inputs"]))
-    return DerivedColumn(str(stored["name"]), inputs, operation(**fields))
+    return DerivedColumn(
+        str(stored["name"]), inputs, operation(**fields), tuple(map(float, stored["shares"]))
+    )
 
 
 def _read_field(value: Any, kind: Any) -> Any:
