@@ -10,7 +10,7 @@ import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from statistics import fmean, geometric_mean, median
+from statistics import geometric_mean, median
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ TABLES = UNSEEN | TEXT | DEVELOPMENT
 COVERAGES = (0.8, 0.9, 0.95)
 WARM_UP_ROWS = 400
 BAGGED_FOLDS, PATIENCE = 5, 50
+RIVALS, COMPARED = ("catboost", "bagged"), ("bytes", "loss")
 
 Result = dict[str, Any]
 Results = dict[str, dict[str, list[Result]]]  # by table, contestant and split
@@ -45,20 +46,24 @@ def _clock(n_threads: int) -> Callable[[], float]:
     return time.process_time if n_threads == 1 else time.perf_counter
 
 
-def autoboost(table: RealTable, train: Rows, test: Rows, n_threads: int) -> Result:
+def autoboost(table: RealTable, train: Rows, test: Rows, n_threads: int, **params: Any) -> Result:
     import lumenboost
 
     kind = lumenboost.AutoBoostClassifier if table.classifies else lumenboost.AutoBoostRegressor
-    model, clock = kind(n_jobs=n_threads), _clock(n_threads)
+    model, clock = kind(n_jobs=n_threads, **params), _clock(n_threads)
     model.fit(train.X[:WARM_UP_ROWS], train.y[:WARM_UP_ROWS])  # loads the compiled kernels
     started = clock()
     model.fit(train.X, train.y, groups=train.groups)
-    result: Result = {"seconds": clock() - started}
+    result: Result = {"seconds": clock() - started, "bytes": len(model.get_booster().save_raw())}
     result["loss"] = _loss(table, test.y, _predict(model, table, test.X))
     if not table.classifies:
         bounds = (model.predict_interval(test.X, coverage).T for coverage in COVERAGES)
         result["coverage"] = [np.mean((low <= test.y) & (test.y <= high)) for low, high in bounds]
     return result
+
+
+def compact(table: RealTable, train: Rows, test: Rows, n_threads: int) -> Result:
+    return autoboost(table, train, test, n_threads, compact=True)
 
 
 def _catboost_model(table: RealTable, X: pd.DataFrame, n_threads: int) -> Any:
@@ -101,7 +106,7 @@ def bagged(table: RealTable, train: Rows, test: Rows, n_threads: int) -> Result:
     return {"loss": _loss(table, test.y, np.mean(predictions, axis=0))}
 
 
-CONTESTANTS = {each.__name__: each for each in (autoboost, catboost, bagged)}
+CONTESTANTS = {each.__name__: each for each in (autoboost, compact, catboost, bagged)}
 
 
 def read(name: str, split: int, max_rows: int) -> tuple[Rows, Rows]:
@@ -130,23 +135,25 @@ def measure_once(cache: Path | None, *case: Any) -> Result:
     return json.loads(path.read_text())
 
 
-def _ratios(found: dict[str, list[Result]]) -> list[float]:
-    """Return our loss over each rival's, and our time over CatBoost's."""
-    loss = {who: geometric_mean(each["loss"] for each in found[who]) for who in found}
-    ours, theirs = (_mean(found[who], "seconds") for who in ("autoboost", "catboost"))
-    return [*(loss["autoboost"] / loss[rival] for rival in [*found][1:]), ours / theirs]
+def _ratios(found: dict[str, list[Result]]) -> dict[str, float]:
+    def ratio(key: str, ours: str, theirs: str) -> float:
+        return _mean(found[ours], key) / _mean(found[theirs], key)
+
+    ratios = {f"Loss to {who}": ratio("loss", "autoboost", who) for who in RIVALS if who in found}
+    ratios["Time"] = ratio("seconds", "autoboost", "catboost")
+    return ratios | {f"Compact {key}": ratio(key, "compact", "autoboost") for key in COMPARED}
 
 
 def _mean(results: list[Result], key: str) -> float:
-    return fmean(result[key] for result in results)
+    return geometric_mean(result[key] for result in results)
 
 
 def _comparison(results: Results) -> Iterator[Sequence[object]]:
     for name, found in results.items():
         peer = found["catboost"]
         own = f"{peer[0]['rows']:,}", f"{_mean(peer, 'loss'):.4g}", f"{_mean(peer, 'seconds'):.1f}"
-        yield (name, *own, *(f"{ratio:.3f}" for ratio in _ratios(found)))
-    columns = list(zip(*map(_ratios, results.values()), strict=True))
+        yield (name, *own, *(f"{ratio:.3f}" for ratio in _ratios(found).values()))
+    columns = list(zip(*(_ratios(found).values() for found in results.values()), strict=True))
     for title, average in {"geometric mean": geometric_mean, "median": median}.items():
         yield (f"**{title}**", "", "", "", *(f"**{average(each):.3f}**" for each in columns))
 
@@ -181,9 +188,7 @@ def main() -> None:
     }
     print(describe_machine(), end="\n\n")
     header = ["Table", "Rows", "CatBoost's loss", "and seconds"]
-    print_table(
-        [*header, *(f"Loss to {who}" for who in contestants[1:]), "Time"], _comparison(results)
-    )
+    print_table([*header, *_ratios(results[names[0]])], _comparison(results))
     print()
     print_table(["Table", *(f"{coverage:.0%}" for coverage in COVERAGES)], _coverage(results))
 

@@ -95,6 +95,7 @@ def shops_of_every_type(n_rows, seed):
 
 SHOPS, SALES = shops_of_every_type(200, 0)
 SMALL = {"n_estimators": 8, "max_depth": 4, "colsample_bynode": 0.3, "missing": -1, "n_jobs": 1}
+PLAIN = {"n_jobs": 1, "derive_columns": False}
 MODELS = {
     "regressor": lambda: lumenboost.XGBRegressor(**SMALL).fit(SHOPS, SALES),
     "classifier": lambda: lumenboost.XGBClassifier(**SMALL).fit(SHOPS, grades(SALES)),
@@ -102,8 +103,8 @@ MODELS = {
         learning_rate=1, validation_fraction=0.3, n_jobs=1
     ).fit(SHOPS, SALES),
     "booster": lambda: lumenboost.train({}, lumenboost.DMatrix(SHOPS, SALES), 3),
-    "auto": lambda: lumenboost.AutoBoostRegressor(n_jobs=1).fit(SHOPS, SALES),
-    "auto, far": lambda: lumenboost.AutoBoostRegressor(n_jobs=1).fit(SHOPS, SALES + 3e5),
+    "auto": lambda: lumenboost.AutoBoostRegressor(**PLAIN).fit(SHOPS, SALES),
+    "auto, far": lambda: lumenboost.AutoBoostRegressor(**PLAIN).fit(SHOPS, SALES + 3e5),
 }
 
 
@@ -117,7 +118,9 @@ def test_shap_agrees_with_us_on_the_frame_made_for_xgboost(name):
     assert frame.index.equals(rows.index)
     theirs = shap.TreeExplainer(model.to_xgboost())(frame).values
     theirs = theirs.transpose(0, 2, 1) if theirs.ndim == 3 else theirs
-    sources = np.array([column.partition(" (")[0] for column in frame])
+    sources = np.array(
+        [column.removeprefix("target by ").removeprefix("log count of ") for column in frame]
+    )
     credited = theirs @ (sources[:, None] == SHOPS.columns.to_numpy(str))
     np.testing.assert_allclose(credited, shap_values(model, rows)[0], atol=1e-4)
 

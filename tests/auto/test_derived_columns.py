@@ -145,8 +145,7 @@ def test_constraints_hold_through_derived_columns():
 
 
 @pytest.mark.parametrize("compact", [False, True])
-def test_a_forecast_carries_the_trend_on_and_its_intervals_cover(compact, monkeypatch):
-    monkeypatch.undo()  # three periods would be too few
+def test_a_forecast_carries_the_trend_on_and_its_intervals_cover(compact):
     day = np.arange(1200)
     X = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=1200)})
     errors, are_covered = [], []

@@ -87,9 +87,11 @@ def test_an_offset_needs_a_fit_that_had_one(regressor):
         regressor.predict(X, base_margin=Y)
 
 
-def test_quantiles_are_in_order_and_near_their_levels(few_folds):
-    model = fit(*shops(1200), objective="reg:quantileerror", quantile_alpha=[0.1, 0.5, 0.9])
-    quantiles = model.predict(NEW_X)
+@pytest.mark.parametrize("unit", [1, 1e4])
+def test_quantiles_are_in_order_and_near_their_levels(unit, few_folds):
+    table, y = shops(1200)
+    model = fit(table, unit * y, objective="reg:quantileerror", quantile_alpha=[0.1, 0.5, 0.9])
+    quantiles = model.predict(NEW_X) / unit
     assert (np.diff(quantiles) >= 0).all()
     np.testing.assert_allclose(
         (NEW_Y[:, None] < quantiles).mean(axis=0), [0.1, 0.5, 0.9], atol=0.05

@@ -25,7 +25,9 @@ SCALES = [(3e5, 1), (-3e5, 1), (1.7e9, 3600), (1e12, 1), (0, 1e-12), (0, 1e-30),
 
 @cache
 def fitted(offset, unit, objective="reg:squarederror"):
-    return AutoBoostRegressor(objective=objective, n_jobs=1).fit(X, offset + unit * SIGNAL)
+    # Rounding the labels could tip a close choice of derived columns.
+    model = AutoBoostRegressor(objective=objective, derive_columns=False, n_jobs=1)
+    return model.fit(X, offset + unit * SIGNAL)
 
 
 def rmse(errors):

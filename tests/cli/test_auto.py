@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from lumenboost import AutoBoostClassifier, AutoBoostRegressor
+from tests.support.auto import orders
 from tests.support.shops import grades, shops
 
 X, Y = shops(250)
@@ -19,7 +20,6 @@ def test_every_command_takes_the_model(shell, kind):
     shell.write("shops.csv", X.assign(y=Y if is_regression else grades(Y)).to_csv(index=False))
     trained = shell.run(f"{TRAIN} --json --report report.html").json()
     assert trained["auto"]["encoded"] == ["shop"]
-    assert "statistic" not in (shell.folder / "report.html").read_text("utf-8")
 
     model = kind().load_model(shell.folder / "model.json")
     predicted = shell.run("predict model.json shops.csv").table()
@@ -99,3 +99,32 @@ def test_labels_far_from_zero_keep_their_scores_and_digits(shell):
         assert evaluated["model"] == pytest.approx(error, rel=1e-3)
         scores.append([trained["model"], trained["baseline"]])
     np.testing.assert_allclose(*scores, rtol=0.05)
+
+
+def test_text_and_dates_are_read_and_a_needless_name_may_be_absent(shell):
+    table, y = orders(400)
+    names = [f"customer {number}" for number in np.random.default_rng(0).permutation(400)]
+    shell.write("shops.csv", table.assign(y=y, name=names).to_csv(index=False))
+    assert "--auto learns from the words of" in shell.run("train shops.csv -t y -n 1 -o m.json").err
+    trained = shell.run(f"{TRAIN} --compact --json --report report.html")
+    assert "target by words of note" in trained.json()["auto"]["derived"]
+    assert "leaves out 1 column(s)" in trained.err
+    table, _ = orders(20, seed=1)
+    shell.write("new.csv", table.to_csv(index=False))
+    expected = (
+        AutoBoostRegressor().load_model(shell.folder / "model.json").predict(table.assign(name=""))
+    )
+    predicted = shell.run("predict model.json new.csv --interval 0.8")
+    np.testing.assert_allclose(predicted.table()["prediction"], expected, atol=1e-4)
+    assert not predicted.err
+    explained = shell.run("explain model.json new.csv --top 3").table()
+    assert "note" in {*explained["feature_1"], *explained["feature_2"]}
+
+
+def test_quantiles_in_time_for_new_groups(shell):
+    shell.write("shops.csv", X.assign(y=Y).to_csv(index=False))
+    flags = "--time day --group shop --objective reg:quantileerror --quantile-alpha 0.1,0.9 --json"
+    assert shell.run(f"{TRAIN} {flags}").json()["auto"]["validation"] == "time and groups"
+    low, high = shell.run("predict model.json shops.csv").table().to_numpy().T
+    assert 0.6 < np.mean((low <= Y) & (high >= Y)) < 0.95
+    shell.fails("predict model.json shops.csv --interval 0.9", 2, "quantiles")

@@ -89,9 +89,9 @@ def test_a_fold_of_one_time_gets_fixed_rounds(shell, fits):
 def test_autoboost_is_given_the_times(shell, monkeypatch, command, last_days):
     given, fit = [], _training.train_automatically
 
-    def recording(*arguments, time):
-        given.append(time.max())
-        return fit(*arguments, time=time)
+    def recording(*arguments):
+        given.append(arguments[-1].time.max())
+        return fit(*arguments)
 
     monkeypatch.setattr(_training, "train_automatically", recording)
     shell.write("t.csv", SALES)

@@ -29,7 +29,7 @@ def test_importances_of_statistics_count_towards_their_column(model):
     shares = np.array([gains[name] for name in X]) / sum(gains.values())
     np.testing.assert_allclose(shares, model.feature_importances_)
     splits, raw = bars(plotting.plot_importance(model)), model.get_booster().get_score()
-    assert splits["shop"] == sum(count for name, count in raw.items() if name.startswith("shop"))
+    assert splits["shop"] == sum(count for name, count in raw.items() if name.endswith("shop"))
     means = bars(plotting.plot_importance(model, importance_type="gain"))
     assert means == pytest.approx({name: gains[name] / splits[name] for name in X})
 

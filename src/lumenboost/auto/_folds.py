@@ -11,7 +11,8 @@ from lumenboost._boosting.folds import deal, shuffle_within
 from lumenboost._errors import XGBoostError
 from lumenboost._types import Doubles, Flags, Longs
 
-MANY_FOLDS, FEW_FOLDS = 15, 5  # many take a block each, and so leave out the fewest rows
+_N_BLOCKS = 15
+MANY_FOLDS, FEW_FOLDS = _N_BLOCKS, 5  # many take a block each, and so leave out the fewest rows
 _ORDERED_FOLDS = 3
 
 
@@ -110,14 +111,14 @@ def plan_validation(
     """Keep together the rows that share a group or a time. `cv` is the user's count, or folds."""
     count, one = cv if isinstance(cv, int) else None, np.zeros(len(labels), np.int64)
     if times is not None:
-        n_periods = max(MANY_FOLDS, 2 * (count or 0))
+        n_periods = max(_N_BLOCKS, 2 * (count or 0))
         rows_before = np.searchsorted(np.sort(times), times)
         periods = np.unique(rows_before * n_periods // len(times), return_inverse=True)[1]
         parts = one if groups is None else _parts(labels, groups, _ORDERED_FOLDS, seed)
         blocks = Blocks(periods, parts)
         folds = few = blocks.forward(count or _ORDERED_FOLDS, groups)
     else:
-        n_parts = MANY_FOLDS + -MANY_FOLDS % (count or 1)  # so that the folds are equal
+        n_parts = _N_BLOCKS + -_N_BLOCKS % (count or 1)  # so that the folds are equal
         blocks = Blocks(one, _parts(labels, groups, n_parts, seed))
         folds, few = blocks.dealt(count or MANY_FOLDS), blocks.dealt(FEW_FOLDS)
     if cv is None:

@@ -55,7 +55,9 @@ class Problem:
     raw: Mapping[int, Column] = field(
         default_factory=dict
     )  # the categories and dates, as they came
-    declared: frozenset[int] = frozenset()  # the columns that the user made categorical
+    declared: frozenset[int] = (
+        frozenset()
+    )  # the columns that the user made categorical, if they repeat
     scale: Scale | None = None  # that `targets` are on
     clock: int | None = None  # the column that tells each row's `time`, if there is one
 
@@ -114,11 +116,12 @@ def read_problem(
         name = "groups" if times is None else "time" if groups is None else "time with groups"
         raise XGBoostError(f"{name} leaves no rows to hold out: it needs more distinct values.")
     features = _rows_of(dataset.features, used)
-    coded = [index for index, values in enumerate(schema.categories) if values is not None]
+    coded = {i: len(values) for i, values in enumerate(schema.categories) if values is not None}
     raw = {
         index: take_rows(dataset.source_column(index), used) for index in (*coded, *schema.dates)
     }
-    declared = frozenset(coded) - dataset.provenance.inferred
+    repeating = (index for index in coded if coded[index] <= len(used) / 2)
+    declared = frozenset(repeating) - dataset.provenance.inferred
     params = params.for_features(schema.names, schema.n_features)
     clock = None if times is None else _clock_of(features, schema, times)
     problem = Problem(

@@ -154,7 +154,7 @@ class Table:
         return widened_schema(schema, derived), tuple(derived)
 
     def _shares(self, feature: Derived, operation: Any) -> tuple[float, ...]:
-        """Credit each of two inputs by how far shuffling it moves the rows in the feature's order."""
+        """Credit each of two inputs by how far shuffling it changes the feature's ranks."""
         if len(feature.inputs) == 1 or operation.reads != "numbers":
             return (1 / len(feature.inputs),) * len(feature.inputs)
         everything = self.problem.weights > 0

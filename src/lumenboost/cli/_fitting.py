@@ -218,7 +218,12 @@ class AutoLearner(Learner):
         deadline = Deadline.after(self._rounds.time_limit)
         params = self._params.merged({"nthread": n_threads})
         dataset = examples.matrix(n_threads)._dataset
-        options = Options(examples.groups, examples.times, classes=self._table.classes)
+        options = Options(
+            examples.groups,
+            examples.times,
+            compact=self._rounds.compact,
+            classes=self._table.classes,
+        )
         booster, margins = train_automatically(dataset, params, deadline, examples.labels, options)
         booster.set_param(params.given)
         model = SavedModel(self._annotated(booster), "the model")

@@ -142,12 +142,17 @@ class Rounds:
     time_limit: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="With --auto, the time for each fit.")
     ] = None
+    compact: Annotated[
+        bool, typer.Option("--compact", help="With --auto, keep a fifth of the model.")
+    ] = False
 
     def __post_init__(self) -> None:
         if self.auto and (self.rounds, self.early_stopping_rounds) != (None, None):
             raise UsageError("--auto chooses the rounds: leave out --rounds and early stopping.")
         if self.time_limit is not None and not (self.auto and self.time_limit > 0):
             raise UsageError("--time-limit is a number of seconds above 0, and needs --auto.")
+        if self.compact and not self.auto:
+            raise UsageError("--compact needs --auto.")
 
 
 @dataclass(frozen=True)

@@ -82,6 +82,8 @@ def _check_share(flag: str, noun: str, share: float, example: float) -> None:
 def _require_intervals(model: SavedModel) -> None:
     if model.task != "regression":
         raise UsageError(f"--interval is for regression, and {model.name} is for {model.task}.")
+    if len(model.objective.levels) > 1:
+        raise UsageError(f"{model.name} predicts quantiles, which take the place of --interval.")
     is_auto = model.predictor.model.summary is not None
     if not (is_auto or model.objective.predicts_distribution):
         raise UsageError(

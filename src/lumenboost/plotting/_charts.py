@@ -50,7 +50,7 @@ def plot_importance(
     title, xlabel, ylabel : str or None
     fmap, importance_type
         As for `Booster.get_score`. A linear model shows its coefficients; with several outputs,
-        the sum of their sizes. AutoBoost's statistics count towards the columns they come from.
+        the sum of their sizes. AutoBoost's derived columns count towards their origins.
     max_num_features : int, optional
         Show only this many.
     grid, show_values : bool
