@@ -94,7 +94,7 @@ def test_quantiles_are_in_order_and_near_their_levels(unit, few_folds):
     quantiles = model.predict(NEW_X) / unit
     assert (np.diff(quantiles) >= 0).all()
     np.testing.assert_allclose(
-        (NEW_Y[:, None] < quantiles).mean(axis=0), [0.1, 0.5, 0.9], atol=0.05
+        (NEW_Y[:, None] < quantiles).mean(axis=0), [0.1, 0.5, 0.9], atol=0.04
     )
     with pytest.raises(ValueError, match="several quantiles"):
         model.predict_interval(X)

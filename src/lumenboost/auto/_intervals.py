@@ -1,6 +1,7 @@
 """Conformal prediction intervals: out-of-fold errors, measured against their expected size."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from lumenboost._data.tables.features import ArrayFeatures
 from lumenboost._data.tables.schema import Schema
 from lumenboost._data.tables.targets import Targets
 from lumenboost._model.model import Calibration
+from lumenboost._model.tree import Tree
 from lumenboost._params import Params
 from lumenboost._types import Doubles, Floats, Longs
 from lumenboost.auto._bagging import Bag, FoldModel, checked_margins, checked_rows
@@ -17,6 +19,7 @@ from lumenboost.auto._folds import FEW_FOLDS, Blocks, Fold, Validation
 from lumenboost.auto._problem import Problem
 from lumenboost.auto._recipe import SPREAD, Deadline
 from lumenboost.auto._table import Table
+from lumenboost.auto._trees import constant_tree
 
 _SPREAD_FOLDS = 3
 _MOST_RATIOS, _FEW_RATIOS = 1999, 199
@@ -48,6 +51,19 @@ def calibrate(bag: Bag, deadline: Deadline) -> Calibration:
     return Calibration(
         spread.model(trees, positions, Schema(n_features + 1)), ratios, _floor(problem)
     )
+
+
+def quantile_shifts(bag: Bag) -> list[Tree]:
+    """Return a round that brings each quantile to its level out of fold.
+
+    Trees follow their own rows too closely, which draws the quantiles together.
+    """
+    targets: Any = bag.table.targets.take(checked_rows(bag.members))
+    residuals = targets.labels - bag.objective.scores(checked_margins(bag.members), 1)
+    fits = (
+        bag.objective.estimate_base_score(replace(targets, labels=r[None]), 1) for r in residuals
+    )
+    return [constant_tree(fit[output], bag.row_hessian) for output, fit in enumerate(fits)]
 
 
 def _spread_bag(problem: Problem, columns: Floats, sizes: Floats, rows: Longs) -> Bag:

@@ -28,7 +28,7 @@ from lumenboost.auto._compact import compact_trees
 from lumenboost.auto._criterion import Criterion
 from lumenboost.auto._features import Original
 from lumenboost.auto._folds import Fold
-from lumenboost.auto._intervals import calibrate
+from lumenboost.auto._intervals import calibrate, quantile_shifts
 from lumenboost.auto._problem import Options, read_problem
 from lumenboost.auto._recipe import PILOT, Deadline, Findings, Recipe, choose
 from lumenboost.auto._ridge import Ridge
@@ -70,6 +70,7 @@ class _Fit(NamedTuple):
     summary: Summary
     out_of_fold: Floats  # [outputs, rows]
     calibration: Calibration | None = None
+    shifts: Sequence[Tree] = ()
 
 
 def _fit_one_row(table: Table) -> _Fit:
@@ -99,6 +100,7 @@ def _cross_validate(table: Table, tree_options: Mapping[str, Any], deadline: Dea
     score, out_of_fold, calibration = scores[rounds], bag.out_of_fold(), None
     if bag.objective.task == "regression" and len(bag.start) == 1:
         calibration = calibrate(bag, deadline.part(share))
+    shifts = quantile_shifts(bag) if bag.objective.levels else []
     if needs_refit:  # since some rows trained no fold
         ridge = Ridge(bag := Bag(table, [Fold.whole(table.targets.n_rows)] * len(folds)))
         ridge.apply(penalty)
@@ -108,7 +110,7 @@ def _cross_validate(table: Table, tree_options: Mapping[str, Any], deadline: Dea
     settings |= {"ridge_penalty": penalty} | _describe(recipe, rounds, bag)
     name = (criterion or bag.metric).name
     summary = Summary(name, score, settings | _describe_columns(table), scores)
-    return _Fit(bag, ridge, summary, out_of_fold, calibration)
+    return _Fit(bag, ridge, summary, out_of_fold, calibration, shifts)
 
 
 def _as_model(fit: _Fit, deadline: Deadline) -> Model:
@@ -116,7 +118,7 @@ def _as_model(fit: _Fit, deadline: Deadline) -> Model:
     schema, derived = table.stored
 
     def holding(trees: Sequence[Tree]) -> Model:
-        model = bag.model(trees, table.positions, schema)
+        model = bag.model([*trees, *fit.shifts], table.positions, schema)
         return replace(model, derived=derived, calibration=fit.calibration, summary=fit.summary)
 
     trees = fit.ridge.trees() + bag.mean_trees()
