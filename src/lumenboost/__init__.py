@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         QuantileDMatrix,
         build_info,
     )
+    from lumenboost.export import export_model
     from lumenboost.plotting import (
         plot_importance,
         plot_learning_curves,
@@ -57,6 +58,7 @@ __all__ = [
     "build_info",
     "config_context",
     "cv",
+    "export_model",
     "get_config",
     "interpret",
     "patch_xgboost",
@@ -73,7 +75,7 @@ __all__ = [
 # Everything is imported on first use: a script that never touches the estimators does not wait
 # for scikit-learn.
 _MODULES = (
-    *("auto", "callback", "compat", "config", "core", "interpret"),
+    *("auto", "callback", "compat", "config", "core", "export", "interpret"),
     *("objective", "plotting", "sklearn", "training"),
 )
 _HOME = {
@@ -84,6 +86,7 @@ _HOME = {
     **{name: "plotting" for name in __all__ if name.startswith(("plot_", "to_graphviz"))},
     **{name: "sklearn" for name in __all__ if name.startswith("XGB")},
     **{name: "auto" for name in __all__ if name.startswith("AutoBoost")},
+    "export_model": "export",
     "patch_xgboost": "_patch",
 }
 

@@ -1,1 +1,1 @@
-"""A fitted model in forms for people to read: dumps, tables and importances."""
+"""A fitted model in other forms: dumps, importances, and programs in other languages."""

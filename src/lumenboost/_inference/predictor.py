@@ -96,7 +96,8 @@ class Predictor:
         if self.intercept is not None:
             _require_intercept_tree(model.booster, self.intercept.value)
             self.rounds = self.rounds[:-1]
-        self._start = intercepts_of(model, self.objective)[None]
+        self.intercepts = intercepts_of(model, self.objective)
+        self._start = self.intercepts[None]
         # The shapes of rows that can go straight to the trees, with nothing to convert or check.
         training, schema = model.training, self.schema
         may_warn = training.base_margin or training.marker is not None
@@ -181,31 +182,64 @@ class Predictor:
 
     def intervals(self, rows: Rows, coverage: float) -> np.ndarray:
         """Return [n_rows, 2] conformal bounds: the expected error, times a past ratio to it."""
-        if not isinstance(coverage, Real) or not 0 < coverage < 1:
-            raise XGBoostError(f"coverage must be a number between 0 and 1, not {coverage!r}.")
+        check_coverage(coverage, "coverage")
         if self.model.n_outputs > 1:
             raise XGBoostError("A model of several quantiles has no intervals but those quantiles.")
         features, calibration = self.derive(rows), self.model.calibration
         sums = self._sums(features, rows.base_margin)
-        count = 0 if calibration is None else len(calibration.ratios)
-        rank = math.ceil(round(coverage * (count + 1), 9)) or 1
-        if calibration is not None and rank <= count:
-            settings = {"objective": calibration.spread.objective, "nthread": self.n_threads}
-            spread = Predictor(calibration.spread, Params.parse(settings))
-            sizes = np.exp(spread.margins(Rows(with_last_column(features, sums[:, 0]))))
-            reach = sizes * np.float32(calibration.ratios[rank - 1])
+        if math.isfinite(ratio := self.error_ratio(coverage)):
+            sizes = np.exp(self.spread.margins(Rows(with_last_column(features, sums[:, 0]))))
+            reach = sizes * np.float32(ratio)
         else:
+            count = 0 if calibration is None else len(calibration.ratios)
             warn(
                 f"The model's {count:,} recorded errors support a coverage of at most "
                 f"{count / (count + 1):.4g}, so the intervals are unbounded."
             )
             reach = np.full_like(sums, np.inf)
-        predictions = self.link(self._with_intercept(sums))
-        floor = 0.0 if self.objective.link_function is LOG else -math.inf
+        centres = self.link(self._with_intercept(sums)).clip(min=self.lowest_bound)
+        return np.hstack([(centres - reach).clip(min=self.lowest_bound), centres + reach])
+
+    def error_ratio(self, coverage: float) -> float:
+        """Return the conformal quantile of past errors over their expected sizes. It may be inf."""
+        ratios = () if self.model.calibration is None else self.model.calibration.ratios
+        rank = math.ceil(round(coverage * (len(ratios) + 1), 9)) or 1
+        return float(ratios[rank - 1]) if rank <= len(ratios) else math.inf
+
+    @cached_property
+    def spread(self) -> "Predictor":
+        """Its margin is the logarithm of a row's expected error."""
+        assert self.model.calibration is not None
+        model = self.model.calibration.spread
+        return Predictor(
+            model, Params.parse({"objective": model.objective, "nthread": self.n_threads})
+        )
+
+    @property
+    def lowest_bound(self) -> float:
+        calibration = self.model.calibration
         if calibration is not None and calibration.floor is not None:
-            floor = calibration.floor
-        centres = predictions.clip(min=floor)
-        return np.hstack([(centres - reach).clip(min=floor), centres + reach])
+            return calibration.floor
+        return 0.0 if self.objective.link_function is LOG else -math.inf
+
+    @cached_property
+    def class_labels(self) -> list[Any] | None:
+        """As plain values of one type; None unless the model gives each row one class."""
+        if self.objective.task != "classification" or self.model.num_target > 1:
+            return None
+        labels = self.model.class_labels().tolist()
+        is_plain = all(type(label) is type(labels[0]) for label in labels)
+        is_plain = is_plain and isinstance(labels[0], str | int | float)
+        return labels if is_plain else list(map(str, labels))
+
+    @cached_property
+    def output_names(self) -> list[str]:
+        """The classes, the objective's own names, the quantiles, or else numbers from 1."""
+        if (labels := self.class_labels) is not None:
+            return [str(each).lower() if isinstance(each, bool) else str(each) for each in labels]
+        objective, count = self.objective, self.model.n_outputs
+        names = [*objective.output_names] or [f"{level:g}" for level in objective.levels]
+        return names if len(set(names)) == count else [str(index + 1) for index in range(count)]
 
     def contributions(
         self, rows: Rows, approximate: bool = False, interactions: bool = False
@@ -330,6 +364,11 @@ class Predictor:
                 "iteration_range must start at 0 for leaves and SHAP values. "
                 "Slice the booster to look at later rounds alone."
             )
+
+
+def check_coverage(coverage: Any, argument: str) -> None:
+    if not isinstance(coverage, Real) or not 0 < coverage < 1:
+        raise XGBoostError(f"{argument} must be a number between 0 and 1, not {coverage!r}.")
 
 
 def _require_intercept_tree(booster: Forest | LinearModel, value: float) -> None:

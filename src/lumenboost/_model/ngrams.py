@@ -25,10 +25,10 @@ Keys: TypeAlias = NDArray[np.uint32]
 _Hashes: TypeAlias = NDArray[np.uint64]
 
 # These decide the keys, and so are part of the file format.
-_LENGTHS: dict[Unit, range] = {"words": range(1, 3), "characters": range(2, 5)}
-_BASE, _MIXER = np.uint64(0x100000001B3), np.uint64(0x9E3779B97F4A7C15)
+LENGTHS: dict[Unit, range] = {"words": range(1, 3), "characters": range(2, 5)}
+BASE, MIXER = np.uint64(0x100000001B3), np.uint64(0x9E3779B97F4A7C15)
 # Thai and Lao, Myanmar, Khmer, kana, and Chinese characters.
-_UNSPACED = re.compile(
+UNSPACED = re.compile(
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]"
 )
 
@@ -82,7 +82,7 @@ class Texts:
 def is_prose(texts: Sequence[str]) -> bool:
     """Tell whether most of these distinct texts have several words."""
     sample = texts[:: 1 + len(texts) // 200]
-    return sum(" " in text or bool(_UNSPACED.search(text)) for text in sample) > len(sample) / 2
+    return sum(" " in text or bool(UNSPACED.search(text)) for text in sample) > len(sample) / 2
 
 
 def _ngrams_of(texts: Sequence[str], unit: Unit) -> tuple[Longs, Keys]:
@@ -94,9 +94,9 @@ def _ngrams_of(texts: Sequence[str], unit: Unit) -> tuple[Longs, Keys]:
         firsts, symbols = _words(symbols)
         owners = owners[firsts]
     found, hashes = [], np.zeros(len(symbols) + 1, np.uint64)
-    for length in range(1, _LENGTHS[unit].stop):
-        hashes = (hashes[:-1] + symbols[length - 1 :]) * _MIXER
-        if length in _LENGTHS[unit]:
+    for length in range(1, LENGTHS[unit].stop):
+        hashes = (hashes[:-1] + symbols[length - 1 :]) * MIXER
+        if length in LENGTHS[unit]:
             own = owners[: len(hashes)]
             found.append((own << 32 | hashes >> 32)[own == owners[length - 1 :]])
     entries = np.sort(np.concatenate(found))
@@ -115,7 +115,7 @@ def _words(characters: _Hashes) -> tuple[Longs, _Hashes]:
     goes_on = (kinds == _LETTER) & (np.roll(kinds, 1) == _LETTER)
     firsts = np.flatnonzero(~goes_on)
     offsets = np.arange(len(codes)) - np.repeat(firsts, np.diff(firsts, append=len(codes)))
-    powers = np.full(offsets.max(initial=0) + 1, _BASE).cumprod()
+    powers = np.full(offsets.max(initial=0) + 1, BASE).cumprod()
     hashes = np.add.reduceat(characters * powers[offsets], firsts)
     is_word = kinds[firsts] != _SPACE
     return firsts[is_word], hashes[is_word]
@@ -124,5 +124,5 @@ def _words(characters: _Hashes) -> tuple[Longs, _Hashes]:
 def _kind_of(character: str) -> int:
     if character == " ":
         return _SPACE
-    is_letter = unicodedata.category(character)[0] in "LMN" and not _UNSPACED.match(character)
+    is_letter = unicodedata.category(character)[0] in "LMN" and not UNSPACED.match(character)
     return _LETTER if is_letter else _SIGN

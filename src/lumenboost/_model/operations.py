@@ -65,6 +65,11 @@ def cross_keys(*columns: Floats) -> Longs:
     return keys
 
 
+def crossed_values(keys: Longs, n_columns: int) -> Floats:
+    """Undo `cross_keys`, and return [keys, columns]."""
+    return (keys[:, None] >> 32 * np.arange(n_columns)[::-1]).astype(np.uint32).view(np.float32)
+
+
 def places_in(listed: np.ndarray, keys: np.ndarray) -> Longs:
     """Return where each key is in an ascending list. Those that it lacks come just past its end."""
     places = np.searchsorted(listed, keys)
@@ -126,24 +131,24 @@ class Calendar:
 
     def apply(self, column: Times) -> Floats:
         seconds = whole_seconds(column)
-        ahead = _offsets_in(self.zone, seconds) if self.zone else self.offset
+        ahead = offsets_in(self.zone, seconds) if self.zone else self.offset
         return _where_present(CALENDAR_PARTS[self.part](seconds + ahead), ~np.isnat(column.values))
 
 
-_QUARTER_HOUR = 900  # clocks change only on these
+QUARTER_HOUR = 900  # clocks change only on these
 _YEARS_2_TO_9998 = -62_104_060_800, 253_370_678_400  # where Python's calendar has room to spare
 
 
-def _offsets_in(name: str, seconds: Longs) -> Longs:
+def offsets_in(name: str, seconds: Longs) -> Longs:
     try:
         zone = zoneinfo.ZoneInfo(name)
     except (LookupError, OSError, ValueError):
         raise XGBoostError(
             f"The model reads times in the zone {name!r}, which is unknown here. Install tzdata."
         ) from None
-    steps, of_row = np.unique(seconds.clip(*_YEARS_2_TO_9998) // _QUARTER_HOUR, return_inverse=True)
+    steps, of_row = np.unique(seconds.clip(*_YEARS_2_TO_9998) // QUARTER_HOUR, return_inverse=True)
     start = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-    times = (start + datetime.timedelta(seconds=_QUARTER_HOUR * step) for step in steps.tolist())
+    times = (start + datetime.timedelta(seconds=QUARTER_HOUR * step) for step in steps.tolist())
     offsets = [time.astimezone(zone).utcoffset() for time in times]
     return np.array(offsets, "m8[s]").view(np.int64)[of_row]
 

@@ -13,6 +13,7 @@ from lumenboost._errors import XGBoostError
 from lumenboost._metrics import make_metric
 from lumenboost._model.forest import Round
 from lumenboost._model.model import Intercept, Model, TrainingData
+from lumenboost._model.reshaping import as_forest, constant_tree, moved_trees, scalar_trees
 from lumenboost._model.tree import Tree
 from lumenboost._objectives import Objective, make_objective
 from lumenboost._objectives.links import IDENTITY
@@ -23,7 +24,6 @@ from lumenboost.auto._criterion import Criterion
 from lumenboost.auto._folds import Fold
 from lumenboost.auto._recipe import Deadline, Recipe
 from lumenboost.auto._table import Table
-from lumenboost.auto._trees import as_forest, constant_tree, moved_trees, scalar_trees
 
 # The loss counts as still falling if it loses this share of itself, and this share of its start.
 _PROGRESS, _LEAST_PROGRESS = 0.0005, 0.00005

@@ -12,13 +12,13 @@ from lumenboost._data.tables.columns import take_rows
 from lumenboost._data.tables.features import ArrayFeatures, Features, dense_rows
 from lumenboost._inference.margins import add_margins, leaf_indices
 from lumenboost._model.derived import raw_inputs, with_derived_columns
+from lumenboost._model.reshaping import Splits, as_forest
 from lumenboost._model.tree import NO_CHILD, Tree
 from lumenboost._types import Doubles, Flags, Floats, Longs
 from lumenboost.auto._bagging import Bag
 from lumenboost.auto._recipe import Deadline
 from lumenboost.auto._ridge import Ridge
 from lumenboost.auto._table import Table
-from lumenboost.auto._trees import Splits, as_forest
 
 _SHARE_OF_BYTES = 0.19  # of the full model's file
 _SHARE_OF_FOLDS = 1 / 3

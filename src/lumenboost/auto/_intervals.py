@@ -10,6 +10,7 @@ from lumenboost._data.tables.features import ArrayFeatures
 from lumenboost._data.tables.schema import Schema
 from lumenboost._data.tables.targets import Targets
 from lumenboost._model.model import Calibration
+from lumenboost._model.reshaping import constant_tree
 from lumenboost._model.tree import Tree
 from lumenboost._params import Params
 from lumenboost._types import Doubles, Floats, Longs
@@ -19,7 +20,6 @@ from lumenboost.auto._folds import FEW_FOLDS, Blocks, Fold, Validation
 from lumenboost.auto._problem import Problem
 from lumenboost.auto._recipe import SPREAD, Deadline
 from lumenboost.auto._table import Table
-from lumenboost.auto._trees import constant_tree
 
 _SPREAD_FOLDS = 3
 _MOST_RATIOS, _FEW_RATIOS = 1999, 199

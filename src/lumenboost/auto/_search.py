@@ -12,6 +12,7 @@ import numpy as np
 
 from lumenboost._data.tables.features import ArrayFeatures, SparseFeatures
 from lumenboost._inference.margins import leaf_indices
+from lumenboost._model.reshaping import Splits
 from lumenboost._model.tree import NO_CHILD, join_nodes
 from lumenboost._types import Doubles, Longs
 from lumenboost.auto._bagging import Bag, FoldModel
@@ -21,7 +22,6 @@ from lumenboost.auto._problem import Problem
 from lumenboost.auto._recipe import SCOUT, TRIAL, Deadline, Recipe
 from lumenboost.auto._ridge import PENALTIES, Ridge
 from lumenboost.auto._table import Table
-from lumenboost.auto._trees import Splits
 
 _MOST_ROWS = 20_000  # in a trial
 _FEWEST_ROWS, _FEWEST_FOR_PAIRS = 50, 300

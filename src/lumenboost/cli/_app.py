@@ -236,6 +236,47 @@ def explain(
 
 
 @_command
+def export(
+    model: ModelFile,
+    path: Annotated[Path, typer.Argument(help="The file to write: .sql, .py, .c or .onnx.")],
+    label: Annotated[bool, typer.Option("--label", help="Also give the likeliest class.")] = False,
+    interval: Annotated[
+        float | None, typer.Option(metavar="COVERAGE", help="Also give lower and upper bounds.")
+    ] = None,
+    base_margin: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Where each row's base margin is. Repeatable."),
+    ] = None,
+    dialect: Annotated[
+        str | None, typer.Option(metavar="sqlite|duckdb|postgresql", help="For SQL.")
+    ] = None,
+    table: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The table that SQL reads: data unless given."),
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN", help="A column that SQL gives too, such as an id. Repeatable."
+        ),
+    ] = None,
+    prefix: Annotated[
+        str | None, typer.Option(metavar="NAME", help="What the names in C start with.")
+    ] = None,
+) -> None:
+    """Write a model as SQL, Python, C or ONNX, which scores rows with nothing else installed.
+
+    lumenboost export model.json score.sql --dialect duckdb --table houses --keep address
+    """
+    from lumenboost.cli._export import run_export
+    from lumenboost.cli._saved_model import SavedModel
+
+    answers = {"label": label, "interval": interval, "base_margin": base_margin}
+    spelling = {"dialect": dialect, "table": table, "keep": keep, "prefix": prefix}
+    run_export(SavedModel.load(model), path, answers | spelling)
+
+
+@_command
 def inspect(model: ModelFile, as_json: AsJson = False) -> None:
     """Describe a model: what it predicts, from which columns, and how it was trained."""
     from lumenboost.cli._inspect import run_inspect

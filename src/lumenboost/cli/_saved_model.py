@@ -121,9 +121,7 @@ class SavedModel:
         )
         self.is_linear = isinstance(model.booster, LinearModel)
         self.recipe = Recipe.from_stored(model.command_line, name)
-        self.classes: list[Any] | None = None
-        if self.task == "classification" and model.num_target <= 1:
-            self.classes = _plain_labels(model.class_labels().tolist())
+        self.classes, self.output_names = predictor.class_labels, predictor.output_names
         self.choices: dict[str, Any] = {}  # AutoBoost's
         if model.summary is not None:
             metric, score, settings, _ = model.summary
@@ -156,18 +154,6 @@ class SavedModel:
     def needless(self) -> frozenset[int]:
         """The identifiers that AutoBoost found no use for, which a later file may lack."""
         return self.schema.unread.difference(raw_inputs(self.predictor.derived))
-
-    @cached_property
-    def output_names(self) -> list[str]:
-        """The classes, the objective's own names, the quantiles, or else numbers from 1."""
-        if self.classes is not None:
-            return [
-                str(label).lower() if isinstance(label, bool) else str(label)
-                for label in self.classes
-            ]
-        names = [*self.objective.output_names] or [f"{level:g}" for level in self.objective.levels]
-        is_distinct = len(set(names)) == self.n_outputs
-        return names if is_distinct else [str(index + 1) for index in range(self.n_outputs)]
 
     def rows(self, features: Any) -> Rows:
         # By way of a matrix, which refuses infinities and pads the rows of a LIBSVM file.
@@ -211,9 +197,3 @@ class SavedModel:
         shares = (sizes / (sizes.sum() or 1.0)).tolist()
         order = np.argsort(-sizes, kind="stable")
         return {self.feature_names[index]: shares[index] for index in order if sizes[index]}
-
-
-def _plain_labels(classes: list[Any]) -> list[Any]:
-    is_plain = all(type(label) is type(classes[0]) for label in classes)
-    is_plain = is_plain and isinstance(classes[0], str | int | float)
-    return classes if is_plain else list(map(str, classes))
