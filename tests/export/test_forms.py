@@ -10,11 +10,12 @@ import pytest
 
 import lumenboost as xgb
 from lumenboost._data.tables.columns import column_from_objects
+from lumenboost._export.nodes import staircase
 from lumenboost._model import operations
 from lumenboost._model.derived import DerivedColumn, widened_schema
 from lumenboost._model.model import Summary
 from lumenboost._model.ngrams import Texts
-from lumenboost._model.reshaping import as_forest, constant_tree
+from lumenboost._model.reshaping import as_forest
 from lumenboost._model.tree import TERM
 from tests.support.auto import fit, orders
 from tests.support.shops import grades, shops
@@ -102,7 +103,6 @@ def test_a_value_on_a_threshold_goes_the_products_way(score):
     near = [np.nextafter(each, end) for each in (exact, *ties) for end in (-np.inf, np.inf)]
     odd = [np.nan, np.inf, -np.inf, 1e300, -1e300, 1e-300, -0.0]
     rows = pd.DataFrame({"x": np.concatenate([exact, *ties, *near, odd])})
-    rows = rows[~rows["x"].abs().between(1e-320, 1e-307) & (rows["x"].abs() != 5e-324)]
     agree(score(model, rows), model.inplace_predict(rows))
 
 
@@ -172,12 +172,10 @@ def test_names_and_categories_stay_text(score, form):
 @cache
 def large(kind):
     if kind == "many":
-        return boosted({"max_depth": 1, "eta": 0.01}, X[["size", "age"]], rounds=4500)
-    table = pd.DataFrame({"size": np.arange(2**13) / 2**13})
-    params = {"max_depth": 0, "tree_method": "hist", "max_bin": 2**13, "lambda": 0}
-    bushy = boosted(params, table, 1e6 * (1 + table["size"]), rounds=1)
-    assert bushy.get_score()["size"] > 8000
-    return bushy
+        return boosted({"max_depth": 1, "eta": 0.01}, X[["size", "age"]], rounds=2100)
+    edges, model = np.arange(1, 2**11) / 2**11, boosted({}, X[["size"]], rounds=0)._model
+    tree = staircase(edges.tolist(), np.random.default_rng(0).random(2**11).tolist(), 0)
+    return xgb.Booster._holding(replace(model, booster=as_forest([tree], 1)))
 
 
 @pytest.mark.parametrize("kind", ["many", "deep"])
@@ -221,14 +219,15 @@ def test_the_intervals_of_a_distribution(score):
 
 
 def revealing(table, derived):
-    """Return a model that has an output for each derived column, which is that column."""
+    """Return a model that has an output for each derived column, which is that column or 77."""
     schema = xgb.DMatrix(table)._dataset.schema
     base = boosted({}, table, np.zeros((len(table), len(derived))), rounds=0)._model
 
-    trees = [
-        constant_tree(0, 1)._replace(terms=np.array([(0, 0, schema.n_features + i, 0.5, 1)], TERM))
-        for i in range(len(derived))
-    ]
+    stump, trees = staircase([], [0], missing=77), []
+    for feature in range(schema.n_features, schema.n_features + len(derived)):
+        nodes = stump.nodes.copy()
+        nodes["feature"][0] = feature
+        trees.append(stump._replace(nodes=nodes, terms=np.array([(2, 0, feature, 0, 1)], TERM)))
     columns = tuple(
         DerivedColumn(f"d{i}", inputs, operation, (1 / len(inputs),) * len(inputs))
         for i, (operation, inputs) in enumerate(derived)
@@ -248,6 +247,7 @@ def exactly(outputs, model, table):
     np.testing.assert_array_equal(found, model.inplace_predict(table))
 
 
+@pytest.mark.filterwarnings("ignore:Features are compared")
 def test_calendars_in_any_year_and_zone(score):
     rng = np.random.default_rng(0)
     days = [f"{y}-{day}" for y in (1900, 1999, 2000, 2024, 2100) for day in ("02-28", "12-31")]

@@ -139,7 +139,8 @@ def run_sqlite(path, frame, table="data"):
         return str(cell) if isinstance(cell, datetime.date | datetime.time) else seconds(cell)
 
     with closing(sqlite3.connect(":memory:")) as connection:
-        rows = [[*map(stored, row)] for row in _create(cursor := connection.cursor(), frame, table)]
+        cursor = connection.cursor()
+        rows = [[*map(stored, row)] for row in _create(cursor, frame, table)]
         cursor.executemany(
             f"INSERT INTO {quoted(table)} VALUES ({','.join('?' * len(rows[0]))})", rows
         )

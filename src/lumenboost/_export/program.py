@@ -148,6 +148,22 @@ def in_order(wanted: Iterable[Value]) -> tuple[list[Step], dict[Value, int]]:
     return steps, places
 
 
+def aliases(categories: Sequence[Any]) -> dict[str, int]:
+    """Return the codes of other ways to write the whole numbers and booleans among some texts."""
+    others = {"True": ("true", "1"), "False": ("false", "0")}
+    texts = {text: code for code, text in enumerate(categories) if isinstance(text, str)}
+    return {
+        alias: code
+        for text, code in texts.items()
+        for alias in ((f"{text}.0",) if text.lstrip("-").isdigit() else others.get(text, ()))
+        if alias not in texts
+    }
+
+
+def codes_of(categories: Sequence[Any]) -> dict[Any, int]:
+    return {category: code for code, category in enumerate(categories)} | aliases(categories)
+
+
 class Spelling(NamedTuple):
     python: str
     c: str
@@ -156,9 +172,9 @@ class Spelling(NamedTuple):
 
 
 SPELLINGS = {
-    "add": Spelling(*["{} + {}"] * 3, "Add"),
-    "subtract": Spelling(*["{} - {}"] * 3, "Sub"),
-    "multiply": Spelling(*["{} * {}"] * 3, "Mul"),
+    "add": Spelling("{} + {}", "{} + {}", "{} + {}", "Add"),
+    "subtract": Spelling("{} - {}", "{} - {}", "{} - {}", "Sub"),
+    "multiply": Spelling("{} * {}", "{} * {}", "{} * {}", "Mul"),
     "divide": Spelling("{} / ({} or nan)", "{} / {}", "{} / NULLIF({}, 0)", "Div"),
     "floor": Spelling("{} // 1", "floor({})", "floor({})", "Floor"),
     "exp": Spelling("math.exp({})", "exp({})", "exp({})", "Exp"),

@@ -367,7 +367,7 @@ class Predictor:
 
 
 def check_coverage(coverage: Any, argument: str) -> None:
-    if not isinstance(coverage, Real) or not 0 < coverage < 1:
+    if not isinstance(coverage, Real) or not 0 < float(coverage) < 1:
         raise XGBoostError(f"{argument} must be a number between 0 and 1, not {coverage!r}.")
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from lumenboost._errors import XGBoostError
 from lumenboost._export.forms.arrays import TreeArrays, tree_arrays, wrapped
 from lumenboost._export.forms.checks import refuse_free_text, refuse_null_characters
-from lumenboost._export.program import SPELLINGS, Program
+from lumenboost._export.program import SPELLINGS, Program, codes_of
 
 _MOST_FEATURES = 16_384  # each takes 8 bytes of the stack
 _HEAD = """\
@@ -109,9 +109,9 @@ def _tree_tables(trees: TreeArrays) -> Iterator[str]:
 
 def _category_tables(index: int, categories: Sequence[Any]) -> Iterator[str]:
     """The order of code points is that of their UTF-8 bytes, which `strcmp` goes by."""
-    codes = sorted(range(len(categories)), key=categories.__getitem__)
+    keys, codes = zip(*sorted(codes_of(categories).items()), strict=True)
     kind, spell = ("char *const", _text) if isinstance(categories[0], str) else ("double", repr)
-    yield _table(kind, f"keys_{index}", (spell(categories[code]) for code in codes), 4)
+    yield _table(kind, f"keys_{index}", map(spell, keys), 4)
     yield _table("uint32_t", f"codes_{index}", codes)
 
 
@@ -130,7 +130,8 @@ def _statements(program: Program, trees: TreeArrays) -> Iterator[str]:
             case "column" if detail.kind == "timestamp":
                 at = places[detail.name]
                 yield f"double {name};"
-                yield f"if (!read_timestamp(texts[{at}], {detail.origin}.0, &{name})) return {at + 1};"
+                reading = f"read_timestamp(texts[{at}], {detail.origin}.0, &{name})"
+                yield f"if (!{reading}) return {at + 1};"
                 continue
             case "features":
                 if len(inputs) > _MOST_FEATURES:
@@ -148,7 +149,9 @@ def _statements(program: Program, trees: TreeArrays) -> Iterator[str]:
                 value = _special(detail) or repr(detail)
             case "code":
                 function = "code_of_text" if isinstance(detail[0], str) else "code_of_whole"
-                value = f"{function}({inputs[0]}, keys_{index}, codes_{index}, {len(detail)})"
+                value = (
+                    f"{function}({inputs[0]}, keys_{index}, codes_{index}, {len(codes_of(detail))})"
+                )
             case "trees":
                 value = "add_trees({}, {}, {}, {})".format(*inputs, *trees.spans[index])
             case _:

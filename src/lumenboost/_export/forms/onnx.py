@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 from lumenboost._errors import XGBoostError
 from lumenboost._export.forms.checks import refuse_free_text
 from lumenboost._export.nodes import Nodes
-from lumenboost._export.program import SPELLINGS, Column, Output, Program
+from lumenboost._export.program import SPELLINGS, Column, Output, Program, codes_of
 from lumenboost._version import __version__
 
 _ML = "ai.onnx.ml"
@@ -91,7 +91,7 @@ class _Graph:
             case "if_less":
                 return self._add("Where", self._add("Less", *inputs[:2]), *inputs[2:])
             case "features":
-                columns = (self._add("Unsqueeze", self._by_row(x), np.int64([1])) for x in inputs)
+                columns = (self._add("Unsqueeze", self._by_row(x), [1]) for x in inputs)
                 return self._cast(self._add("Concat", *columns, axis=1), _FLOAT)
             case "trees":
                 return self._add("Add", inputs[0], self._trees(inputs[1], detail))
@@ -106,9 +106,10 @@ class _Graph:
         return self._add("Sub", name, float(column.origin)) if column.origin else name
 
     def _code(self, cell: str, *, categories: Sequence[Any]) -> str:
-        codes = {"values_floats": [*map(float, range(len(categories)))], "default_float": math.nan}
+        listed = codes_of(categories)
+        codes = {"values_floats": [*map(float, listed.values())], "default_float": math.nan}
         if isinstance(categories[0], str):
-            return self._add("LabelEncoder", cell, domain=_ML, keys_strings=categories, **codes)
+            return self._add("LabelEncoder", cell, domain=_ML, keys_strings=[*listed], **codes)
         # NaN and fractions are no category, whatever a cast would make of them.
         is_whole = self._add("Equal", self._add("Floor", cell), cell)
         whole = self._cast(self._add("Where", is_whole, cell, 2.0**53), _INTEGER)
@@ -124,7 +125,7 @@ class _Graph:
             leaves = self._add("TreeEnsembleRegressor", features, **_ensemble(nodes, True))
             parts.append(self._terms(features, self._cast(leaves, _INTEGER), nodes))
         joined = self._cast(self._add("Concat", *parts, axis=1), _DOUBLE)
-        return self._add("ReduceSum", joined, np.int64([1]), keepdims=0)
+        return self._add("ReduceSum", joined, [1], keepdims=0)
 
     def _terms(self, features: str, leaves: str, nodes: Nodes) -> str:
         """Return [rows, any number] of slope · (x − centre), for [rows, trees] leaves."""

@@ -22,7 +22,7 @@ def write(program: Program) -> bytes:
         "\n",
         "def predict(row: Mapping[str, Any]) -> Any:",
         "    if not isinstance(row, Mapping) or (row and _KNOWN.isdisjoint(row)):",
-        '        raise ValueError(f"A row is a dict with keys such as {COLUMNS[0]!r}, not {row!r}.")',
+        '        raise ValueError(f"Expected a dict with keys like {COLUMNS[0]!r}, not {row!r}.")',
         *(f"    v{i} = {_spelt(i, step, trees)}" for i, step in enumerate(program.steps)),
         f"    return {_answer(program)}",
         "\n",

@@ -4,104 +4,22 @@ SQL has no variables, so a step that is used twice is a column of a *stage*: a n
 later stages read. Users' text appears only in quoted names and strings, and never in a comment.
 """
 
-import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lumenboost._errors import XGBoostError, did_you_mean
 from lumenboost._export.forms.checks import refuse_free_text, refuse_null_characters
+from lumenboost._export.forms.sql_dialects import DIALECTS, Dialect
 from lumenboost._export.nodes import Nodes
-from lumenboost._export.program import BEYOND_FLOAT32, SPELLINGS, Column, Output, Program
+from lumenboost._export.program import BEYOND_FLOAT32, SPELLINGS, Column, Output, Program, aliases
 
-_NULL = "CAST(NULL AS DOUBLE PRECISION)"
 # Before 3.46, SQLite's parser has a stack of 100, and each nested CASE takes up to 7.
 _MOST_NESTED_SPLITS, _MOST_NESTED_STEPS = 7, 4
+_MANY_THRESHOLDS = 1000
 _TERMS_A_SUM = 64  # since an expression may be only 1,000 deep
-
-
-class Dialect(NamedTuple):
-    title: str
-    # How to read a column of each kind: {0} is the cell, {1} its origin, and {2} its name as text.
-    readers: dict[str, str]
-    fence: str  # keeps a stage's expressions from being copied into each place that uses them
-    most_columns: float
-    name_key: Callable[[str], Any]  # names with the same key are one column
-    number: str = "{}"
-    place_in_list: str | None = None  # from 1, and quicker than a CASE
-
-
-def _sqlite_reader(value: str) -> str:
-    """A column may hold anything, and SQLite would take what it cannot read for 0 or NULL."""
-    fail = "json_extract('{{}}', 'cannot read ' || {2} || ': ' || {0})"
-    return f"CASE WHEN {{0}} <> '' THEN coalesce({value}, {fail}) END"
-
-
-_SQLITE_NUMBER = _sqlite_reader("CASE WHEN {0} = CAST({0} AS NUMERIC) THEN CAST({0} AS REAL) END")
-
-
-def _sqlite_seconds(pattern: str, length: int, origin: str) -> str:
-    """Its own functions round to milliseconds, and take a bare number for a Julian day."""
-    rest = f"substr({{0}}, {length + 1})"
-    whole = f"strftime('%s', substr({{0}}, 1, {length}) || ltrim({rest}, '.0123456789'))"
-    fraction = f"CASE WHEN {rest} GLOB '.*' THEN CAST({rest} AS REAL) ELSE 0.0 END"
-    seconds = f"{whole} - {origin} + {fraction}"
-    return _sqlite_reader(f"CASE WHEN {{0}} GLOB '{pattern}*' THEN {seconds} END")
-
-
-_SQLITE_READERS = {
-    **dict.fromkeys(("number", "whole", "duration"), _SQLITE_NUMBER),
-    "text": "{0} || ''",  # which also drops any collation that ignores case
-    "timestamp": _sqlite_seconds("????-??-??", 19, "{1}"),
-    "time": _sqlite_seconds("??:??", 8, "strftime('%s', '00:00')"),
-}
-
-
-def _typed_readers(number: str, as_text: str, seconds: str) -> dict[str, str]:
-    """A timestamp goes by way of text, so that the session's time zone plays no part."""
-    local, plain = (seconds.replace("?", f"CAST({as_text} AS TIMESTAMP{z})") for z in ("TZ", ""))
-    span = "CAST(extract(epoch FROM CAST({0} AS KIND)) AS DOUBLE PRECISION)"
-    return {
-        **dict.fromkeys(("number", "whole"), f"NULLIF({number}, 'NaN')"),
-        "text": "CAST({0} AS VARCHAR)",
-        "timestamp": f"CASE WHEN {as_text} ~ '.*:.*[-+Z].*' THEN {local} ELSE {plain} END",
-        "time": span.replace("KIND", "TIME"),
-        "duration": span.replace("KIND", "INTERVAL"),
-    }
-
-
-DIALECTS = {
-    "sqlite": Dialect(
-        "SQLite", _SQLITE_READERS, " LIMIT -1 OFFSET 0", 2000, lambda name: name.encode().lower()
-    ),
-    "duckdb": Dialect(
-        "DuckDB",
-        _typed_readers(
-            "CAST({0} AS DOUBLE)", "CAST({0} AS VARCHAR)", "(epoch_us(?) - {1}000000) / 1e6"
-        ),
-        "",
-        math.inf,
-        lambda name: name.encode().lower(),
-        place_in_list="NULLIF(list_position([{1}], {0}), 0)",
-    ),
-    "postgresql": Dialect(
-        "PostgreSQL",
-        _typed_readers(
-            # By way of text, since a boolean has no cast to a float.
-            "CASE CAST({0} AS TEXT) WHEN 'true' THEN 1 WHEN 'false' THEN 0"
-            " ELSE CAST(CAST({0} AS TEXT) AS FLOAT8) END",
-            "(to_json({0}) #>> '{{}}')",
-            "CAST(extract(epoch FROM ?) - {1} AS FLOAT8)",
-        ),
-        " OFFSET 0",
-        1664,
-        lambda name: name.encode()[:63],
-        number="{}::float8",
-        place_in_list="array_position(ARRAY[{1}], {0})",
-    ),
-}
 
 
 def write(
@@ -208,14 +126,14 @@ class _Query:
     def _expression(self, operation: str, inputs: list[Any], detail: Any) -> Any:
         match operation:
             case "constant":
-                return _Expression(self._number(detail))
+                return _Expression(self._dialect.number(detail))
             case "features":
                 return inputs
             case "column":
                 return _Expression(self._read(detail))
             case "trees":
                 start, features = inputs
-                trees = _Trees(detail, [each.text for each in features], self._number)
+                trees = _Trees(detail, [each.text for each in features], self._dialect)
                 text = _sum([start.text, *map(trees.tree, detail.roots.tolist())], "\n    ")
                 inputs = [start, *features]
             case "code":
@@ -228,16 +146,17 @@ class _Query:
     def _read(self, column: Column) -> str:
         cell = f"t.{_name(column.name)}"  # SQLite takes a bare name that it lacks for a string
         return self._dialect.readers[column.kind].format(
-            cell, column.origin, self._text(column.name)
+            cell, column.origin, self._dialect.text(column.name)
         )
 
     def _code(self, cell: str, categories: Sequence[Any]) -> str:
-        if isinstance(categories[0], str):
-            aliases = _aliases(categories)
-            listed = [*map(self._text, categories)]
-        else:
-            aliases, listed = {}, [*map(self._number, categories)]
-        cases = {self._text(alias): code for alias, code in aliases.items()}
+        listed = [
+            *map(
+                self._dialect.text if isinstance(categories[0], str) else self._dialect.number,
+                categories,
+            )
+        ]
+        cases = {self._dialect.text(alias): code for alias, code in aliases(categories).items()}
         other = "NULL"
         if self._dialect.place_in_list is None:
             cases |= {text: code for code, text in enumerate(listed)}
@@ -250,35 +169,11 @@ class _Query:
     def _output(self, output: Output, value: _Expression) -> _Expression:
         if output.labels is None:
             return value
-        labels = (self._text(x) if isinstance(x, str) else str(x).upper() for x in output.labels)
+        labels = (
+            self._dialect.text(x) if isinstance(x, str) else str(x).upper() for x in output.labels
+        )
         whens = "".join(f" WHEN {code} THEN {label}" for code, label in enumerate(labels))
         return value._replace(text=f"CASE {value.text}{whens} END")
-
-    def _number(self, number: float) -> str:
-        """Without an exponent it would be a decimal, or an integer."""
-        if math.isnan(number):
-            return _NULL
-        text = str(number) if math.isfinite(number) else f"{math.copysign(1e39, number)}"
-        text = self._dialect.number.format(text if "e" in text else f"{text}e0")
-        return f"({text})" if text.startswith("-") else text
-
-    def _text(self, text: str) -> str:
-        quoted = "'" + text.replace("'", "''") + "'"
-        if self._dialect is DIALECTS["postgresql"] and "\\" in text:  # whatever its settings
-            return "E" + quoted.replace("\\", "\\\\")
-        return quoted
-
-
-def _aliases(categories: Sequence[str]) -> dict[str, int]:
-    """Return how else an engine writes the whole numbers and the booleans among them."""
-    others = {"True": ("true", "1"), "False": ("false", "0")}
-    known = set(categories)
-    return {
-        alias: code
-        for code, text in enumerate(categories)
-        for alias in ((f"{text}.0",) if text.lstrip("-").isdigit() else others.get(text, ()))
-        if alias not in known
-    }
 
 
 def _sum(terms: Sequence[str], space: str = " ") -> str:
@@ -289,10 +184,10 @@ def _sum(terms: Sequence[str], space: str = " ") -> str:
 
 
 class _Trees:
-    """A tree is a CASE. Its larger branches go on as further WHENs, so that few CASEs are nested."""
+    """A tree is a CASE. Larger branches go on as further WHENs, so few CASEs are nested."""
 
-    def __init__(self, nodes: Nodes, features: Sequence[str], number: Callable[..., str]) -> None:
-        self._nodes, self._features, self._number = nodes, features, number
+    def __init__(self, nodes: Nodes, features: Sequence[str], dialect: Dialect) -> None:
+        self._nodes, self._features, self._number = nodes, features, dialect.number
         self._left = np.where(nodes.is_leaf, 0, nodes.left).tolist()
         self._sizes = [1] * len(self._left)
         for node, left in reversed([*enumerate(self._left)]):
@@ -303,6 +198,8 @@ class _Trees:
         upper = nodes.thresholds.astype(np.float64).clip(-1e39, BEYOND_FLOAT32)
         lower = np.nextafter(nodes.thresholds, np.float32(-np.inf)).astype(np.float64)
         self._thresholds = (upper + lower.clip(-BEYOND_FLOAT32)) / 2
+        are_many = len(np.unique(self._thresholds)) > _MANY_THRESHOLDS
+        self._threshold = dialect.one_of_many if are_many else "{threshold}"
 
     def tree(self, node: int, nesting: int = 1) -> str:
         if not self._left[node]:
@@ -328,13 +225,15 @@ class _Trees:
         if ends := self._nodes.run_ends.get(node):
             test = _is_among(x, ends) if is_right else f"NOT ({_is_among(x, ends)})"
         else:
-            test = f"{x} {'>=' if is_right else '<'} {self._thresholds[node]:.8e}"
+            threshold = self._threshold.format(threshold=f"{self._thresholds[node]:.8e}", x=x)
+            test = f"{x} {'>=' if is_right else '<'} {threshold}"
         return f"({x} IS NULL OR {test})" if takes_missing else test
 
     def _leaf(self, node: int) -> str:
         terms = (
-            f"CASE WHEN abs({self._features[feature]}) < {BEYOND_FLOAT32} THEN {self._number(slope)}"
-            f" * ({self._features[feature]} - {self._number(centre)}) ELSE 0 END"
+            f"CASE WHEN abs({self._features[feature]}) < {BEYOND_FLOAT32} THEN "
+            f"{self._number(slope)} * ({self._features[feature]} - {self._number(centre)}) "
+            "ELSE 0 END"
             for feature, centre, slope in self._nodes.terms.get(node, ())
         )
         return _sum([self._number(float(self._nodes.values[node])), *terms])
