@@ -1,7 +1,8 @@
 """Run benchmarks: `python -m benchmarks [NAME [ARGUMENT ...]]`.
 
 With no name, the four in CORE. The others are histogram_limit, objectives, robustness, scale,
-threads, autoboost, tree_options, distributions, background_shap and fingerprints.
+threads, autoboost, forecasts, export, tree_options, distributions, background_shap and
+fingerprints.
 """
 
 import subprocess

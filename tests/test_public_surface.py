@@ -20,6 +20,7 @@ MODULES = (
     "callback",
     "config",
     "core",
+    "export",
     "interpret",
     "objective",
     "plotting",

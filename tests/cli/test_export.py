@@ -12,7 +12,8 @@ def test_a_trained_model_becomes_a_query(shell):
     shell.write("shops.csv", X.assign(y=grades(Y)).to_csv(index=False))
     shell.run("train shops.csv -t y -n 5 -o m.json")
     assert (
-        "spelt as in training" in shell.run("export m.json m.sql --label --keep shop --table t").err
+        "spelt as in training"
+        in shell.run("export m.json m.sql --label --keep shop,size --table t").err
     )
     found = run_sqlite(shell.folder / "m.sql", X, "t")
     expected = shell.run("predict m.json shops.csv").table()

@@ -62,8 +62,9 @@ def check_python(model, search, regressor, result, X_train, X_test, features, al
     assert result.predictions.shape == (len(X_train), 3)
 
 
-def check_autoboost(model, X_test, y_test, **_):
+def check_autoboost(model, X_test, y_test, forecaster, days, sales, **_):
     assert model.score(X_test, y_test) > 0.3
+    assert forecaster.score(days[730:], sales[730:]) > 0.8
 
 
 def check_data(matrix, sales, **_):
@@ -95,6 +96,12 @@ def check_deployment(application, **_):
         assert post(body)[0] == ["400 Bad Request"]
 
 
+def check_export(model, X, prices, scores, predict, **_):
+    rows = [predict(row) for row in X.to_dict("records")]
+    for found in prices["prediction"], scores, rows:
+        np.testing.assert_allclose(found, model.predict(X), rtol=1e-5)
+
+
 # Each is given the names that its page's examples leave behind.
 CHECKS = {
     "python.md": check_python,
@@ -104,6 +111,7 @@ CHECKS = {
     "tree-options.md": check_tree_options,
     "scale.md": check_scale,
     "deployment.md": check_deployment,
+    "export.md": check_export,
 }
 
 

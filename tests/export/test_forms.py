@@ -170,17 +170,19 @@ def test_names_and_categories_stay_text(score, form):
 
 
 @cache
-def large(kind):
-    if kind == "many":
-        return boosted({"max_depth": 1, "eta": 0.01}, X[["size", "age"]], rounds=2100)
-    edges, model = np.arange(1, 2**11) / 2**11, boosted({}, X[["size"]], rounds=0)._model
-    tree = staircase(edges.tolist(), np.random.default_rng(0).random(2**11).tolist(), 0)
-    return xgb.Booster._holding(replace(model, booster=as_forest([tree], 1)))
+def large():
+    """Thousands of stumps, and then a bushy tree with many slopes in its last leaf."""
+    model = boosted({"max_depth": 1, "eta": 0.01}, X[["size", "age"]], Y + 9, rounds=1100)._model
+    edges, values = np.arange(1, 2**10) / 2**10, np.random.default_rng(0).random(2**10)
+    tree = staircase(edges.tolist(), values.tolist(), 0)
+    leaves = np.flatnonzero(tree.nodes["left"] < 0)[[1, -1]]
+    terms = np.array([(leaf, 0, 1, -0.5, -0.01) for leaf in leaves for _ in range(70)], TERM)
+    trees = [*model.booster.trees, *model.booster.trees, tree._replace(terms=terms)]
+    return xgb.Booster._holding(replace(model, booster=as_forest(trees, 1)))
 
 
-@pytest.mark.parametrize("kind", ["many", "deep"])
-def test_large_models_stay_within_each_engines_limits(score, kind):
-    agree(score(large(kind), NEW), large(kind).inplace_predict(NEW))
+def test_a_large_model_stays_within_each_engines_limits(score):
+    agree(score(large(), NEW), large().inplace_predict(NEW))
 
 
 def test_base_margin_comes_from_a_column(score):

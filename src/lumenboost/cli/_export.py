@@ -14,8 +14,15 @@ from lumenboost.export import export_model
 
 def run_export(model: SavedModel, path: Path, options: Mapping[str, Any]) -> None:
     check_destination(path, "export", Path(model.name))
+    # As in `predict`, a comma parts names, unless it is in one.
+    given = options["keep"] or ()
+    keep = [
+        each
+        for name in given
+        for each in ([name] if name in model.feature_names else name.split(","))
+    ]
     try:
-        export_model(model.booster, path, **options)
+        export_model(model.booster, path, **{**options, "keep": keep})
     except XGBoostError as error:
         raise (OutputError if isinstance(error, OSError) else UsageError)(str(error)) from error
     say(f"Wrote {path}.")

@@ -4,7 +4,7 @@ from importlib.resources import files
 from typing import Any
 
 from lumenboost._export.forms.arrays import TreeArrays, tree_arrays, wrapped
-from lumenboost._export.program import SPELLINGS, Program, Step
+from lumenboost._export.program import SPELLINGS, Program, Step, codes_of
 from lumenboost._model import ngrams
 from lumenboost._model.operations import TextScore
 
@@ -37,7 +37,7 @@ def write(program: Program) -> bytes:
 
 def _tables(program: Program) -> dict[int, str]:
     tables = {
-        index: _dict({category: float(code) for code, category in enumerate(categories)})
+        index: _dict({text: float(code) for text, code in codes_of(categories).items()})
         for index, categories in program.details("code").items()
     }
     for index, score in program.details("text").items():

@@ -24,7 +24,7 @@ def _single(number: float) -> float:
 
 def _read(row: Mapping[Any, Any], name: str, kind: str, origin: int) -> Any:
     cell = row.get(name)
-    if cell is None or str(cell) == "<NA>" or cell != cell:  # pandas' NA has no truth value
+    if cell is None or type(cell).__name__ == "NAType" or cell != cell:  # that is pandas' NA
         return None if kind == "text" else nan
     try:
         if kind == "text":
@@ -34,7 +34,10 @@ def _read(row: Mapping[Any, Any], name: str, kind: str, origin: int) -> Any:
         if kind == "time":
             clock = datetime.time.fromisoformat(str(cell))
             return (datetime.datetime.combine(_EPOCH, clock, _EPOCH.tzinfo) - _EPOCH) / _SECOND
-        return cell / _SECOND if isinstance(cell, datetime.timedelta) else float(cell)
+        if type(cell).__name__ == "timedelta64":  # NumPy's, of which `float` would drop the unit
+            cell = cell.astype("m8[us]").item()
+        is_span = kind == "duration" and isinstance(cell, datetime.timedelta)
+        return cell / _SECOND if is_span else float(cell)
     except (TypeError, ValueError):
         noun = "number" if kind == "whole" else kind
         raise ValueError(f"The column {name!r} holds {cell!r}, which is not a {noun}.") from None

@@ -18,8 +18,9 @@ from lumenboost._export.program import BEYOND_FLOAT32, SPELLINGS, Column, Output
 
 # Before 3.46, SQLite's parser has a stack of 100, and each nested CASE takes up to 7.
 _MOST_NESTED_SPLITS, _MOST_NESTED_STEPS = 7, 4
+_LOPSIDED = 8  # times as many leaves on one side as on the other
 _MANY_THRESHOLDS = 1000
-_TERMS_A_SUM = 64  # since an expression may be only 1,000 deep
+_TERMS_A_SUM = 8  # an expression may be only 1,000 deep, and DuckDB plans deep ones slowly
 
 
 def write(
@@ -209,15 +210,21 @@ class _Trees:
         return f"CASE{''.join(whens)} ELSE {self._leaf(last)} END"
 
     def _add_whens(self, node: int, conditions: list[str], nesting: int, whens: list[str]) -> int:
-        """Give each smaller branch its WHENs, and return the leaf that is left."""
+        """Give one branch of each split its WHENs, and return the leaf that is left."""
         while left := self._left[node]:
-            is_right = self._sizes[left + 1] < self._sizes[left]
+            is_right = self._takes_when(node, left)
             own, branch = [*conditions, self._goes(node, is_right)], left + is_right
             if nesting >= _MOST_NESTED_SPLITS:
                 branch = self._add_whens(branch, own, nesting, whens)
             whens.append(f" WHEN {' AND '.join(own)} THEN {self.tree(branch, nesting + 1)}")
             node = left + (not is_right)
         return node
+
+    def _takes_when(self, node: int, left: int) -> bool:
+        """Tell whether the right branch does. That without missing values has the simpler test."""
+        is_right = not self._nodes.is_missing_right[node]
+        is_small = self._sizes[left + is_right] <= _LOPSIDED * self._sizes[left + (not is_right)]
+        return is_right == is_small
 
     def _goes(self, node: int, is_right: bool) -> str:
         x = self._features[self._nodes.features[node]]
