@@ -41,7 +41,7 @@ def forecast(X: pd.DataFrame, y: pd.Series, cut: pd.Timestamp, days: int) -> Seq
     """Return the error as a share of that with hour and weekday made by hand, and the coverages."""
     when = X["when"]
     past, future = when <= cut, (when > cut) & (when <= cut + pd.Timedelta(days=days))
-    by_hand = X.assign(hour=when.dt.hour, weekday=when.dt.weekday)
+    by_hand = X.assign(hour=when.dt.hour, weekday=when.dt.day_of_week)
     errors = []
     for table in by_hand, X:
         model = AutoBoostRegressor(derive_columns=table is X).fit(table[past], y[past], time="when")

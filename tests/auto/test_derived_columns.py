@@ -38,6 +38,17 @@ def test_text_is_read_in_any_script(letters, space):
     assert np.isfinite(model.predict_proba(odd)).all()
 
 
+def test_codes_are_read_by_their_characters_only_if_those_tell_of_new_codes():
+    rng = np.random.default_rng(0)
+    ids = rng.zipf(1.2, 1500) % 5000
+    X, noise = pd.DataFrame({"code": [f"part {each}" for each in ids]}), rng.normal(size=1500)
+    by_identity, by_digit = (
+        fit(X, y + noise).settings_["derived"] for y in (rng.normal(size=5000)[ids], ids % 10)
+    )
+    assert by_identity[:2] == ["target by code", "log count of code"]
+    assert "target by characters of code" in by_digit
+
+
 def test_each_kind_of_column_is_found_and_named(found):
     names = found.settings_["derived"]
     assert {"target by words of note", "hour of placed", "days from placed to sent"} <= {*names}

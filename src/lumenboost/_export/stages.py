@@ -213,15 +213,17 @@ def _offsets(predictor: Predictor, names: Sequence[str], cells: dict[str, Value]
 def _margins(
     predictor: Predictor, features: Sequence[Value], offsets: Sequence[Value] = ()
 ) -> list[Value]:
-    starts = offsets or [constant(each) for each in predictor.intercepts.tolist()]
-    by_output: list[list[Tree]] = [[] for _ in starts]
+    # As the first tree, an intercept is added first in every form, and so rounded alike.
+    firsts = predictor.intercepts * (not offsets)
+    starts = offsets or [constant(0)] * len(firsts)
+    by_output = [[constant_tree(first, 1)] for first in firsts]
     for output, tree in _trees(predictor):
         by_output[output].append(tree)
     used = features_of([tree for trees in by_output for tree in trees])
     places = np.searchsorted(used, np.arange(len(features)))
     row = apply("features", *([features[index] for index in used] or [0]))
     return [
-        apply("trees", start, row, detail=Nodes(trees, places)) if trees else start
+        apply("trees", start, row, detail=Nodes(trees, places))
         for start, trees in zip(starts, by_output, strict=True)
     ]
 

@@ -85,10 +85,14 @@ class NgramRidge:
         return _PENALTIES[int(np.argmin(errors))]
 
     def is_informative(self) -> bool:
-        """Tell whether the scores go with the labels of rows that they were not fitted to."""
+        """Tell whether the scores go with the labels of texts that they were not fitted to.
+
+        Only texts seen once count: what repeats is known well enough as a category.
+        """
         if not len(self.keys):
             return False
-        scores, weights = np.nan_to_num(self.scores(self._weights >= 0)).T, self._weights
+        scores = np.nan_to_num(self.scores(self._weights >= 0)).T
+        weights = self._weights * (self._texts.by_row(np.bincount(self._texts.codes)) == 1)
         deviations = self._aims - np.average(self._aims, axis=0, weights=weights)
         products = weights * ((scores - np.average(scores, 0, weights)) * deviations).sum(axis=1)
         return bool(products.sum() > _STANDARD_ERRORS * np.sqrt(np.square(products).sum()) > 0)

@@ -11,7 +11,7 @@ def refuse_free_text(program: Program, form: str) -> None:
         column = program.steps[program.steps[index].inputs[0]].detail
         raise XGBoostError(
             f"The model reads the words of column {column.name!r}, which needs Unicode tables "
-            f"that {form} lacks. Export it as .py, or fit without that column."
+            f"that {form} lacks. Export it as .py, or fit with derive_columns=False."
         )
 
 
