@@ -151,12 +151,8 @@ class _Query:
         )
 
     def _code(self, cell: str, categories: Sequence[Any]) -> str:
-        listed = [
-            *map(
-                self._dialect.text if isinstance(categories[0], str) else self._dialect.number,
-                categories,
-            )
-        ]
+        spell: Any = self._dialect.text if isinstance(categories[0], str) else self._dialect.number
+        listed = list(map(spell, categories))
         cases = {self._dialect.text(alias): code for alias, code in aliases(categories).items()}
         other = "NULL"
         if self._dialect.place_in_list is None:
