@@ -12,7 +12,8 @@ trap 'rm -rf "$scratch"' EXIT
 bin=$scratch/wheel/bin
 "$bin/pip" install --quiet --disable-pip-version-check --no-compile "${wheel}[test]"
 if "$bin/pip" list --disable-pip-version-check | grep -Ei '^(numba|llvmlite) '; then exit 1; fi
-"$bin/pytest" -q -n auto --maxprocesses 4 --dist loadfile
+# test-lowest.sh runs the command line's tests against this wheel.
+"$bin/pytest" -q -n auto --maxprocesses 4 --dist loadfile --ignore tests/cli
 
 levels=(baseline avx2 avx512) runs=()
 for level in "${levels[@]}"; do

@@ -110,5 +110,5 @@ def test_kept_columns_of_parquet(shell):
     first = shell.run("predict model.json t.parquet --keep sold,floor,tags --json").json()[0]
     expected = [typed["sold"][0].isoformat(), typed["floor"][0], [1, 2]]
     assert [first[name] for name in ("sold", "floor", "tags")] == expected
-    assert shell.run("predict model.json t.parquet --keep wait").table()["wait"][0] == "PT2H"
+    assert shell.run("predict model.json t.parquet --keep wait").table()["wait"][0] == 7200
     shell.fails("predict model.json t.parquet --keep tags", 5, "'tags'", "cannot hold")

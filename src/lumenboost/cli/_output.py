@@ -72,8 +72,10 @@ def _json_chunks(frames: Iterable[pl.DataFrame]) -> Iterator[str]:
 def _csv_chunks(frames: Iterable[pl.DataFrame], separator: str) -> Iterator[str]:
     for index, frame in enumerate(frames):
         _refuse_types(frame, "CSV or TSV", pl.Binary, pl.List, pl.Array, pl.Struct)
-        spans = [each.dt.to_string("iso") for each in frame if each.dtype == pl.Duration]
-        yield frame.with_columns(spans).write_csv(include_header=index == 0, separator=separator)
+        seconds = [
+            each.dt.total_microseconds() / 1e6 for each in frame if each.dtype == pl.Duration
+        ]
+        yield frame.with_columns(seconds).write_csv(include_header=index == 0, separator=separator)
 
 
 def _refuse_types(frame: pl.DataFrame, form: str, *types: type[pl.DataType]) -> None:
