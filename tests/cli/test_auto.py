@@ -20,6 +20,9 @@ def test_every_command_takes_the_model(shell, kind):
     shell.write("shops.csv", X.assign(y=Y if is_regression else grades(Y)).to_csv(index=False))
     trained = shell.run(f"{TRAIN} --json --report report.html").json()
     assert trained["auto"]["encoded"] == ["shop"]
+    report = (shell.folder / "report.html").read_text("utf-8")
+    for name in trained["auto"]["derived"]:  # among the settings, and in no explanation
+        assert report.count(name) == 1
 
     model = kind().load_model(shell.folder / "model.json")
     predicted = shell.run("predict model.json shops.csv").table()

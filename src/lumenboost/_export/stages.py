@@ -30,7 +30,7 @@ from lumenboost._export.program import (
     in_pairs,
     single,
 )
-from lumenboost._inference.predictor import Predictor, check_coverage
+from lumenboost._inference.predictor import Predictor, check_coverage, check_takes_base_margin
 from lumenboost._model import operations
 from lumenboost._model.model import LinearModel
 from lumenboost._model.reshaping import constant_tree, moved_trees, scalar_trees
@@ -201,8 +201,8 @@ def _offsets(predictor: Predictor, names: Sequence[str], cells: dict[str, Value]
     model = predictor.model
     if not names and model.training.base_margin:
         raise XGBoostError("The model was trained with base_margin: name the column that holds it.")
-    if names and model.summary is not None and not model.training.base_margin:
-        raise XGBoostError("base_margin was not given to fit, so the model cannot take one.")
+    if names:
+        check_takes_base_margin(model)
     if names and len(names) != model.n_outputs:
         raise XGBoostError(f"base_margin needs {model.n_outputs} column(s): one for each output.")
     if bad := [name for name in names if cells[name].detail.kind != "number"]:

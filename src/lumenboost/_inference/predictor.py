@@ -371,6 +371,12 @@ def check_coverage(coverage: Any, argument: str) -> None:
         raise XGBoostError(f"{argument} must be a number between 0 and 1, not {coverage!r}.")
 
 
+def check_takes_base_margin(model: Model) -> None:
+    """It replaces `base_score`, which holds AutoBoost's intercept unless its fit had one."""
+    if model.summary is not None and not model.training.base_margin:
+        raise XGBoostError("base_margin was not given to fit, so the model cannot take one.")
+
+
 def _require_intercept_tree(booster: Forest | LinearModel, value: float) -> None:
     last = booster.trees[-1:] if isinstance(booster, Forest) else []
     if [tree.values.tolist() for tree in last] != [[[np.float32(value)]]]:

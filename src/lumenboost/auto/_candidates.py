@@ -33,7 +33,7 @@ _LIKE_SCALES = 3.0  # the most that two spreads differ by, for a plain sum or di
 
 class Candidates:
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._everything = problem, problem.weights > 0
+        self._problem, self._everything = problem, problem.all_rows
         self._originals = [Original(problem, index) for index in range(problem.schema.n_features)]
 
     def required(self, deadline: Deadline) -> list[Feature]:

@@ -66,13 +66,8 @@ def _bytes(trees: Sequence[Tree]) -> int:
 def _pruned(trees: Sequence[Tree], n_outputs: int, room: float) -> list[Tree]:
     """Keep the splits that move the margins most, and the rounds that have any of them."""
     splits = Splits(trees)
-    at, left, right, covers, means = (
-        splits.at,
-        splits.left,
-        splits.right,
-        splits.covers,
-        splits.means,
-    )
+    at, left, right = splits.at, splits.left, splits.right
+    covers, means = splits.covers, splits.means
     worth = np.zeros(len(means))
     worth[at] = covers[left] * covers[right] / covers[at] * (means[left] - means[right]) ** 2
     for _ in range(splits.depth):  # a split is worth as much as any that it leads to

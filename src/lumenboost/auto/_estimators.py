@@ -18,7 +18,7 @@ from lumenboost._data.tables.features import SparseFeatures, dense_rows, to_scip
 from lumenboost._data.tables.fields import as_array
 from lumenboost._errors import XGBoostError
 from lumenboost._export.importance import importances
-from lumenboost._inference.predictor import Predictor
+from lumenboost._inference.predictor import Predictor, check_takes_base_margin
 from lumenboost._model.model import Summary
 from lumenboost._objectives import objective_class, usual_objective
 from lumenboost._params import Params
@@ -192,9 +192,8 @@ class AutoBoost(TransformerMixin, BaseEstimator):
         return self._answer(predictor, predictor.margins(X, base_margin=self._offset(base_margin)))
 
     def _offset(self, base_margin: Any) -> Any:
-        """In a booster it takes the intercept's place, which only such a fit has made room for."""
-        if base_margin is not None and not self.get_booster()._model.training.base_margin:
-            raise XGBoostError("base_margin was not given to fit, so the model cannot take one.")
+        if base_margin is not None:
+            check_takes_base_margin(self.get_booster()._model)
         return base_margin
 
     @property

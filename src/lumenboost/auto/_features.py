@@ -98,7 +98,7 @@ class Grouping:
 
     def __init__(self, problem: Problem, *inputs: Feature) -> None:
         self.inputs, self.name = inputs, " and ".join(each.term for each in inputs)
-        columns = [each.values(problem.weights > 0) for each in inputs]
+        columns = [each.values(problem.all_rows) for each in inputs]
         if len(inputs) == 1 and isinstance(inputs[0], Original) and inputs[0].n_categories:
             self._keys, n_listed = None, inputs[0].n_categories
             self.slots = slots_of(columns[0], n_listed)

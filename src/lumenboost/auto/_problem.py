@@ -71,6 +71,11 @@ class Problem:
         return np.ones(self.targets.n_rows, np.float32) if weights is None else weights
 
     @cached_property
+    def all_rows(self) -> Flags:
+        """In place of a fold's training rows, for what may know every label."""
+        return np.ones(self.targets.n_rows, np.bool_)
+
+    @cached_property
     def is_monotone(self) -> Flags:
         """Which of the user's columns have a monotone constraint."""
         return np.array(self.params.monotone_constraints or [0] * self.schema.n_features) != 0

@@ -86,9 +86,8 @@ class _Search:
     def try_design(self, design: Design, lead_needed: float) -> float:
         trial = self._trial(design, TRIAL)
         share_left = trial.share_of_loss(self.best, lead_needed)
-        if share_left == 1:
-            return 1.0
-        self.design, self.best = design, trial
+        if share_left < 1:
+            self.design, self.best = design, trial
         return share_left
 
     def try_adding(self, features: Sequence[Feature], lead_needed: float) -> float:

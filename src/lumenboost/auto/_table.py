@@ -157,7 +157,7 @@ class Table:
         """Credit each of two inputs by how far shuffling it changes the feature's ranks."""
         if len(feature.inputs) == 1 or operation.reads != "numbers":
             return (1 / len(feature.inputs),) * len(feature.inputs)
-        everything = self.problem.weights > 0
+        everything = self.problem.all_rows
         rows = np.random.default_rng(0).permutation(len(everything))[:_ROWS_TO_SHUFFLE]
         left, right = (each.values(everything)[rows] for each in feature.inputs)
         variants = (left, right), (np.roll(left, 1), right), (left, np.roll(right, 1))

@@ -50,6 +50,7 @@ class NgramRidge:
     ) -> None:
         self.unit, self._texts, self._deadline = unit, texts, deadline
         self._aims, self._weights = np.column_stack(aims), problem.weights * texts.is_present
+        self._all_rows = problem.all_rows
         blocks = self._blocks = problem.blocks
         # Fewer parts let folds share their fits.
         self._parts = blocks.parts % FEW_FOLDS
@@ -91,7 +92,7 @@ class NgramRidge:
         """
         if not len(self.keys):
             return False
-        scores = np.nan_to_num(self.scores(self._weights >= 0)).T
+        scores = np.nan_to_num(self.scores(self._all_rows)).T
         weights = self._weights * (self._texts.by_row(np.bincount(self._texts.codes)) == 1)
         deviations = self._aims - np.average(self._aims, axis=0, weights=weights)
         products = weights * ((scores - np.average(scores, 0, weights)) * deviations).sum(axis=1)
@@ -130,7 +131,7 @@ class NgramRidge:
     def weights(self) -> Doubles:
         """Return the [n-grams, aims] weights from all rows."""
         if self._final is None:
-            self._final = self._solve([self._weights >= 0], [self._penalty])[0]
+            self._final = self._solve([self._all_rows], [self._penalty])[0]
         return self._final * self._scales[:, None]
 
     def _score(self, coefficients: Doubles) -> Floats:

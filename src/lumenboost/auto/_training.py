@@ -48,12 +48,13 @@ def train_automatically(
     problem, used_rows = read_problem(dataset, labels, params, options)
     design = choose_design(problem, deadline.part(0.3))
     table, scale = Table(problem, design.features, design.has_trend), problem.scale
+    columns = _describe_columns(table)
     if problem.validation.folds:
-        fit = _cross_validate(table, design.tree_options, deadline)
+        fit = _cross_validate(table, design.tree_options, columns, deadline)
     else:
         fit = _fit_one_row(table)
     model = _as_model(fit, deadline)
-    if unused := _describe_columns(table)["unused"]:
+    if unused := columns["unused"]:
         warn(
             f"AutoBoost leaves out {len(unused)} column(s) that hold no values, or values that "
             f"show no link to the target, as with identifiers: {', '.join(map(repr, unused))}."
@@ -79,7 +80,9 @@ def _fit_one_row(table: Table) -> _Fit:
     return _Fit(bag, Ridge(bag), Summary(name, None, {}, {}), bag.out_of_fold())
 
 
-def _cross_validate(table: Table, tree_options: Mapping[str, Any], deadline: Deadline) -> _Fit:
+def _cross_validate(
+    table: Table, tree_options: Mapping[str, Any], columns: dict[str, Any], deadline: Deadline
+) -> _Fit:
     problem, validation = table.problem, table.problem.validation
     folds = validation.few_folds if table.is_large else validation.folds
     ridge = Ridge(bag := Bag(table, folds))
@@ -109,7 +112,7 @@ def _cross_validate(table: Table, tree_options: Mapping[str, Any], deadline: Dea
     settings = {"validation": _describe_validation(problem.options), "folds": len(folds)}
     settings |= {"ridge_penalty": penalty} | _describe(recipe, rounds, bag)
     name = (criterion or bag.metric).name
-    summary = Summary(name, score, settings | _describe_columns(table), scores)
+    summary = Summary(name, score, settings | columns, scores)
     return _Fit(bag, ridge, summary, out_of_fold, calibration, shifts)
 
 
@@ -134,7 +137,7 @@ def _describe_validation(options: Options) -> str:
 
 def _describe_columns(table: Table) -> dict[str, Any]:
     """Say what was derived and from which of the user's columns, and which were of no use."""
-    schema, everything = table.problem.schema, table.problem.weights > 0
+    schema, everything = table.problem.schema, table.problem.all_rows
     names: Any = schema.names or range(schema.n_features)
     encoded = {index for each in table.derived for index in each.origins}
     used = encoded.union(
