@@ -1,4 +1,4 @@
-"""Training from external memory and on Dask, beside XGBoost's own: python -m benchmarks.scale
+"""Training from external memory, beside XGBoost's own: python -m benchmarks.scale
 
 Times run from the data to the model, binning included. The test under a memory cap runs in a
 process of its own, and reports that process's peak resident size (Linux and macOS).
@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from importlib import import_module
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from benchmarks.timing import describe_machine, interleave, print_table
 
 PARAMS = {"objective": "binary:logistic", "max_depth": 6, "learning_rate": 0.1}
 LIBRARIES = ("lumenboost", "xgboost")
+HEADER = ("", "lumenboost, s", "XGBoost, s", "Speed-up", "Time / in memory", "Same predictions")
 MIB = 1 << 20
 
 Rows = tuple[np.ndarray, np.ndarray]
@@ -61,63 +63,31 @@ def train_paged(name: str, n_batches: int, batch: Callable[[int], Rows], rounds:
         return library.train(PARAMS, library.ExtMemQuantileDMatrix(batches), rounds).copy()
 
 
-def train_on_dask(name: str, client: Any, rows: Any, rounds: int) -> Any:
-    library = import_module(f"{name}.dask")
-    options = {}
-    if name == "xgboost":
-        options["coll_cfg"] = import_module("xgboost.collective").Config(
-            tracker_host_ip="127.0.0.1"
-        )
-    matrix = library.DaskQuantileDMatrix(client, *rows)
-    return library.train(client, PARAMS, matrix, rounds, **options)["booster"]
-
-
-def spread(client: Any, parts: list[np.ndarray]) -> Any:
-    import dask.array
-
-    workers = sorted(client.nthreads())
-    blocks = []
-    for index, part in enumerate(parts):
-        (future,) = client.scatter([part], workers=[workers[index % len(workers)]])
-        blocks.append(dask.array.from_delayed(future, part.shape, part.dtype))
-    return dask.array.concatenate(blocks)
-
-
 def compare_times(n_rows: int, rounds: int, repeats: int) -> Iterator[list[object]]:
-    from distributed import Client, LocalCluster
-
-    from lumenboost._runtime import resolve_threads
-
     rows = make_rows(0, n_rows, 28)
-    parts = [np.array_split(values, 8) for values in rows]
-    batch = list(zip(*parts, strict=True)).__getitem__
-    threads = max(resolve_threads(0) // 2, 1)
-    cluster = partial(LocalCluster, host="127.0.0.1", dashboard_address=None, memory_limit=0)
+    batch = list(zip(*(np.array_split(values, 8) for values in rows), strict=True)).__getitem__
     ways: dict[str, Callable[..., Any]] = {
         "In memory": partial(train_in_memory, rows=rows),
         "External memory": partial(train_paged, n_batches=8, batch=batch),
     }
-    models = measure(ways, rounds, repeats)
-    with cluster(n_workers=2, threads_per_worker=threads) as workers, Client(workers) as client:
-        on_dask = partial(train_on_dask, client=client, rows=[spread(client, p) for p in parts])
-        models |= measure({"Dask, 2 workers": on_dask}, rounds, repeats)
-    base = models["In memory"][0]
-    for way, (ours, theirs) in models.items():
+    return compare(ways, rows, rounds, repeats)
+
+
+def compare(
+    ways: dict[str, Callable[..., Any]], rows: Rows, rounds: int, repeats: int
+) -> Iterator[list[object]]:
+    """Yield a line under `HEADER` for each way to train. The first is the one to compare with."""
+    contenders = {}
+    for (way, train), name in product(ways.items(), LIBRARIES):
+        train(name, rounds=2)  # imports, and loads the kernels
+        contenders[f"{way} {name}"] = partial(train, name, rounds=rounds)
+    timings = interleave(contenders, repeats)
+    base = next(iter(timings.values()))
+    for way in ways:
+        ours, theirs = (timings[f"{way} {name}"] for name in LIBRARIES)
         is_same = np.array_equal(*(t.result.inplace_predict(rows[0]) for t in (ours, base)))
         ratios = f"{theirs.seconds / ours.seconds:.1f}", f"{ours.seconds / base.seconds:.2f}"
         yield [way, f"{ours.seconds:.2f}", f"{theirs.seconds:.2f}", *ratios, is_same]
-
-
-def measure(ways: dict[str, Callable[..., Any]], rounds: int, repeats: int) -> dict[str, Any]:
-    for train in ways.values():
-        train("lumenboost", rounds=2)  # compiles, or loads the kernels
-    contenders = {
-        f"{way} {name}": partial(train, name, rounds=rounds)
-        for way, train in ways.items()
-        for name in LIBRARIES
-    }
-    timings = interleave(contenders, repeats)
-    return {way: [timings[f"{way} {name}"] for name in LIBRARIES] for way in ways}
 
 
 def train_generated(n_batches: int, batch_rows: int, n_features: int) -> tuple[float, int]:
@@ -154,10 +124,7 @@ def main() -> None:
     parser.add_argument("--cap", type=int, default=512, help="in MiB; 0 skips that test")
     arguments = parser.parse_args()
     print(f"{describe_machine()}\n\n{arguments.rows:,} × 28, {arguments.rounds} rounds\n")
-    print_table(
-        ("", "lumenboost, s", "XGBoost, s", "Speed-up", "Time / in memory", "Same predictions"),
-        compare_times(arguments.rows, arguments.rounds, arguments.repeats),
-    )
+    print_table(HEADER, compare_times(arguments.rows, arguments.rounds, arguments.repeats))
     if arguments.cap:
         print()
         print_table(

@@ -27,8 +27,6 @@ MODULES = (
     "sklearn",
     "training",
 )
-# Rabit's transport, which Dask's own takes the place of.
-OUT_OF_SCOPE = {"RabitTracker", "collective"}
 # These hand batches to XGBoost's C library, and are public by name only.
 C_PLUMBING = ("DataIter.get_callbacks", "DataIter.proxy", "DataIter.reraise")
 # What XGBoost documents outside its top level, whose names are compared too.
@@ -37,6 +35,12 @@ IN_MODULES = {
         *("TrainingCallback", "EarlyStopping", "EvaluationMonitor"),
         *("LearningRateScheduler", "TrainingCheckPoint", "CallbackContainer"),
     ],
+    "collective": [
+        *("CommunicatorContext", "Config", "Op", "allreduce", "broadcast", "communicator_print"),
+        *("finalize", "get_processor_name", "get_rank", "get_world_size", "init"),
+        *("is_distributed", "signal_error"),
+    ],
+    "tracker": ["RabitTracker", "get_family"],
     "config": ["set_config", "get_config", "config_context"],
     "core": ["Booster", "DMatrix", "QuantileDMatrix", "DataIter", "XGBoostError", "build_info"],
     "interpret": ["shap_values"],
@@ -81,7 +85,7 @@ def differences(path, ours, theirs):
 
 def test_names_and_signatures_are_xgboosts():
     xgboost = pytest.importorskip("xgboost")
-    paths = [name for name in xgboost.__all__ if name not in OUT_OF_SCOPE]
+    paths = [name for name in xgboost.__all__ if name != "collective"]
     paths += [f"{module}.{name}" for module, names in IN_MODULES.items() for name in names]
     problems = []
     for path in paths:
@@ -135,7 +139,8 @@ def test_patching_makes_xgboost_resolve_to_lumenboost():
         assert xgboost.callback.EarlyStopping is lumenboost.callback.EarlyStopping
         assert pickle.loads(b"cxgboost.core\\nBooster\\n.") is lumenboost.Booster
         assert xgboost.__version__ == "3.4.1" != lumenboost.__version__
-        assert importlib.util.find_spec("xgboost.spark") is None
+        assert xgboost.collective.init is lumenboost.collective.init
+        assert importlib.util.find_spec("xgboost.federated") is None
     """)
 
 

@@ -9,7 +9,7 @@ from lumenboost._thread_limits import join_threadpoolctl as _join_threadpoolctl
 from lumenboost._version import __version__
 
 if TYPE_CHECKING:
-    from lumenboost import interpret
+    from lumenboost import collective, interpret
     from lumenboost._patch import patch_xgboost
     from lumenboost.auto import AutoBoostClassifier, AutoBoostRegressor
     from lumenboost.config import config_context, get_config, set_config
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         XGBRFClassifier,
         XGBRFRegressor,
     )
+    from lumenboost.tracker import RabitTracker
     from lumenboost.training import cv, train
 
 __all__ = [
@@ -48,6 +49,7 @@ __all__ = [
     "DataIter",
     "ExtMemQuantileDMatrix",
     "QuantileDMatrix",
+    "RabitTracker",
     "XGBClassifier",
     "XGBModel",
     "XGBRFClassifier",
@@ -56,6 +58,7 @@ __all__ = [
     "XGBRegressor",
     "__version__",
     "build_info",
+    "collective",
     "config_context",
     "cv",
     "export_model",
@@ -75,8 +78,8 @@ __all__ = [
 # Everything is imported on first use: a script that never touches the estimators does not wait
 # for scikit-learn.
 _MODULES = (
-    *("auto", "callback", "compat", "config", "core", "export", "interpret"),
-    *("objective", "plotting", "sklearn", "training"),
+    *("auto", "callback", "collective", "compat", "config", "core", "export", "interpret"),
+    *("objective", "plotting", "sklearn", "tracker", "training"),
 )
 _HOME = {
     **dict.fromkeys(("Booster", "DataIter", "build_info"), "core"),
@@ -86,6 +89,7 @@ _HOME = {
     **{name: "plotting" for name in __all__ if name.startswith(("plot_", "to_graphviz"))},
     **{name: "sklearn" for name in __all__ if name.startswith("XGB")},
     **{name: "auto" for name in __all__ if name.startswith("AutoBoost")},
+    "RabitTracker": "tracker",
     "export_model": "export",
     "patch_xgboost": "_patch",
 }
@@ -94,7 +98,7 @@ _join_threadpoolctl()
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES or name == "dask":  # which `dir` leaves out, as it needs an extra
+    if name in _MODULES or name in ("dask", "spark"):  # `dir` leaves out those that need an extra
         return import_module(f"{__name__}.{name}")
     if name not in _HOME:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,16 +1,32 @@
-"""The exception and the warning call that every layer shares."""
+"""The exceptions and the warning call that every layer shares."""
 
 import difflib
 import sys
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 _PACKAGE_FOLDER = str(Path(__file__).parent)
 
 
 class XGBoostError(ValueError):
     """A parameter, data set or model that cannot be used. The message says which, and why."""
+
+
+class WorkerLostError(XGBoostError):
+    """A worker has died, hung, failed or not arrived, so the job cannot go on.
+
+    If it was training, `booster` is the model after the last whole round, or else None; pass it as
+    `xgb_model` to continue. `history` has the scores until then.
+    """
+
+    __module__ = "lumenboost.collective"  # for pickles
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*arguments)
+        self.booster: Any = None
+        self.history: dict[str, dict[str, list[Any]]] = {}
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import os
 import threading
+import zlib
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ from lumenboost._boosting.checks import check_params
 from lumenboost._boosting.dart import draw_dropout
 from lumenboost._boosting.margins import Margins
 from lumenboost._data.dataset import Dataset
+from lumenboost._data.shards import as_shard
 from lumenboost._data.tables.schema import Schema
 from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import XGBoostError
@@ -36,6 +38,7 @@ from lumenboost._objectives import Objective, make_objective
 from lumenboost._params import Params, Settings
 from lumenboost._params.values import AMBIENT, as_pairs, with_ambient_defaults
 from lumenboost._runtime import resolve_threads
+from lumenboost._runtime.communicator import current_communicator
 from lumenboost._thread_limits import POOL_LIMIT
 from lumenboost._types import Floats
 
@@ -175,7 +178,7 @@ class Learner:
         with self._lock:
             before = self.model
             try:
-                self._boost(self._training_on(dataset), custom)
+                self._boost(self._training_on(as_shard(dataset)), custom)
             except BaseException:
                 if self.model.booster is before.booster and not self._is_blank:
                     self.edit(schema=before.schema)
@@ -219,6 +222,8 @@ class Learner:
         margins = self._margins_of(dataset, task)
         if training is None or not training.serves(dataset, margins, task):
             self._training = training = None  # frees the old buffers before new ones are made
+            if (workers := current_communicator()).size > 1:
+                workers.require_same(task.params.deciding() | _identity(self.model))
             self._training = training = _Training(dataset, margins, self.model.schema, task)
         elif training.task is not task:
             training.adopt(task, self.model.schema)
@@ -239,7 +244,8 @@ class Learner:
     def evaluate(self, dataset: Dataset) -> list[tuple[str, float]]:
         """Return each metric's name and score."""
         with self._lock:
-            task, targets = self.configure(), dataset.targets
+            task, dataset = self.configure(), as_shard(dataset)
+            targets = dataset.targets
             margins, objective = self._current_margins(dataset, task), task.objective
             return [
                 (metric.name, metric.evaluate(margins, objective, targets, task.n_threads))
@@ -416,6 +422,13 @@ class _Training:
         self._margins.start_from(model, self.task.objective)
         margins = self._margins.after(booster, self.task.n_threads)
         return self.differentiate(margins, booster.n_rounds, custom)
+
+
+def _identity(model: Model) -> dict[str, object]:
+    """Enough to tell whether workers go on from the same model."""
+    trees = model.booster.trees if isinstance(model.booster, Forest) else ()
+    digest = zlib.crc32(b"".join(tree.values.tobytes() for tree in trees))
+    return {"the model to continue": f"{model.n_rounds} rounds, checksum {digest:08x}"}
 
 
 def _unestimated(n_outputs: int) -> Floats:

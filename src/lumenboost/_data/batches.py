@@ -1,8 +1,8 @@
-"""A table that comes in parts: the batches of an iterator, or the partitions of several workers.
+"""A table that comes in parts: the batches of an iterator, or a worker's partitions.
 
 Each part is read under a schema of its own. Joining them gives the dataset that the whole table
-would have given, and workers agree on the schema that it would have had. Batches that can be read
-again are let go of, so that a large table is never in memory whole.
+would have given. Batches that can be read again are let go of, so that a large table is never in
+memory whole.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,8 +19,6 @@ from lumenboost._data.tables.columns import Column, Exact, Numbers, absent_cells
 from lumenboost._data.tables.encoding import match_columns
 from lumenboost._data.tables.features import (
     ArrayFeatures,
-    CsrFeatures,
-    DenseFeatures,
     Features,
     SparseFeatures,
     chunked,
@@ -29,11 +27,9 @@ from lumenboost._data.tables.features import (
     stacked,
 )
 from lumenboost._data.tables.fields import as_array, with_fields
-from lumenboost._data.tables.schema import Clock, Schema
-from lumenboost._data.tables.times import Times, can_read, choose_clock, join_times, whole_seconds
+from lumenboost._data.tables.schema import Schema
+from lumenboost._data.tables.times import Times, can_read, choose_clock, join_times
 from lumenboost._errors import XGBoostError
-from lumenboost._runtime.communicator import Communicator
-from lumenboost._types import Longs
 
 # Where one column is in each batch.
 _Sources: TypeAlias = Sequence[tuple[Dataset, int]]
@@ -124,12 +120,12 @@ def _join_schemas(parts: Sequence[Dataset]) -> tuple[Schema, Provenance]:
     follow_a_reference = all(part.schema.categories is first.categories for part in parts)
     if follow_a_reference or not is_typed:
         return first, provenance
-    united = _unite_schemas([part.schema for part in parts], places)
+    united = unite_schemas([part.schema for part in parts], places)
     clocks = {i: choose_clock(c) for i, c in exact.items() if isinstance(c, Times)}
     return replace(united, clocks=clocks), provenance
 
 
-def _unite_schemas(schemas: Sequence[Schema], places: Sequence[Sequence[int]]) -> Schema:
+def unite_schemas(schemas: Sequence[Schema], places: Sequence[Sequence[int]]) -> Schema:
     """Give the first schema the types and categories of all, whose columns are at `places`."""
     first = schemas[0]
     columns = [
@@ -202,63 +198,6 @@ def _values_like(sample: Exact, column: Column, name: str) -> np.ndarray:
     if values.dtype == np.float32 and dtype.kind == "i" and (values == np.rint(values)).all():
         return values.astype(np.int64) if np.abs(values).max() <= 2**24 else values
     return values
-
-
-def agree_on_columns(dataset: Dataset, communicator: Communicator) -> Dataset:
-    """Return this worker's rows under the common schema, and sparse if any worker's are."""
-    outlines = communicator.allgather((dataset.n_rows, dataset.schema, dataset.was_sparse))
-    _, schemas, sparse = zip(*([own for own in outlines if own[0]] or outlines), strict=True)
-    places = [match_columns(own.names, own.n_features, schemas[0], True) for own in schemas]
-    schema = _unite_schemas(schemas, places) if schemas[0].types else schemas[0]
-    found = {
-        (index, own.clocks[at].kind): own.clocks[at]
-        for own, positions in zip(schemas, places, strict=True)
-        for index, at in enumerate(positions)
-        if at in own.clocks and (at not in own.blank or index in schema.blank)
-    }
-    clocks: dict[int, Clock] = {}
-    for (index, kind), clock in sorted(found.items()):
-        if index in clocks:
-            raise XGBoostError(f"The partitions disagree on the type of {schema.describe(index)}.")
-        is_timestamp = kind == "datetime"
-        origin = _median(_seconds(dataset, schema, index), communicator) if is_timestamp else 0
-        clocks[index] = clock._replace(origin=origin)
-    return _under(replace(schema, clocks=clocks), dataset, any(sparse))
-
-
-def _under(schema: Schema, dataset: Dataset, is_sparse: bool) -> Dataset:
-    if dataset.n_rows:
-        dataset = replace(dataset.aligned_with(schema), schema=schema, cache={})
-    else:
-        nothing = ArrayFeatures(np.empty((0, schema.n_features), np.float32))
-        dataset = replace(dataset, features=nothing, schema=schema)
-    if is_sparse and isinstance(dataset.features, DenseFeatures):
-        dataset.features = CsrFeatures(compress(dataset.features), schema.n_features)
-    dataset.was_sparse = is_sparse
-    return dataset
-
-
-def _seconds(dataset: Dataset, schema: Schema, index: int) -> Longs:
-    own = dataset.schema
-    position = match_columns(own.names, own.n_features, schema, True)[index]
-    column = dataset.provenance.exact.get(position)
-    return whole_seconds(column) if isinstance(column, Times) else np.empty(0, np.int64)
-
-
-def _median(values: Longs, communicator: Communicator) -> int:
-    """Return the upper median of all workers' values, by bisection on counts."""
-    values = np.sort(values)
-    summaries = communicator.allgather((len(values), values[:1].tolist() + values[-1:].tolist()))
-    bounds = [bound for _, own in summaries for bound in own]
-    n_below = sum(count for count, _ in summaries) // 2
-    low, high = min(bounds, default=0), max(bounds, default=0)
-    while low < high:
-        middle = (low + high) // 2
-        if sum(communicator.allgather(int(np.searchsorted(values, middle, "right")))) > n_below:
-            high = middle
-        else:
-            low = middle + 1
-    return low
 
 
 def first_pass(passes: Passes) -> list[Batch]:

@@ -133,7 +133,8 @@ class Dataset:
     @property
     def cuts(self) -> Cuts | None:
         """A QuantileDMatrix's cuts, or those of the last training, or None."""
-        binned = self.binned or self.cache.get("binned", (None, None))[1]
+        *_, trained_on = self.cache.get("shard", (self,))
+        binned = self.binned or trained_on.cache.get("binned", (None, None))[1]
         return None if binned is None else binned.cuts
 
     def set_fields(self, fields: Mapping[str, Any]) -> None:

@@ -38,9 +38,7 @@ def sorted_masses(scores: Floats, masses: Floats) -> Longs:
     """Return the keys of the rows of all workers, by descending score. Masses are [parts, n]."""
     keys = np.empty(masses.size, np.int64)
     _write_keys(scores, masses, keys)
-    communicator = current_communicator()
-    if communicator.size > 1:
-        keys = np.concatenate(communicator.allgather(keys))
+    keys = current_communicator().concatenate(keys)
     keys.sort()
     return keys
 

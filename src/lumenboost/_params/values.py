@@ -29,6 +29,7 @@ _UPDATERS = {
     "approx": ("grow_histmaker",),
     "hist": ("grow_quantile_histmaker",),
 }
+_LOCAL = ("nthread", "device", "verbosity", "validate_parameters")
 # XGBoost holds these as float32, and the same last bit gives the same ties between splits.
 _SINGLE_PRECISION = frozenset(
     name
@@ -107,6 +108,12 @@ class Params(Table):
             least = max(self.min_split_loss, 2 * math.log(max(n_features, 1)))
             vars(params).update(_rounded({"min_split_loss": least}))
         return params
+
+    def deciding(self) -> dict[str, Any]:
+        """Return the values that shape the model or its scores, which all workers must share."""
+        values = {name: getattr(self, name) for name in PARAMETERS if name not in _LOCAL}
+        by_name = ("monotone_constraints", "interaction_constraints")  # see `for_features`
+        return values | {name: self.given.get(name, ()) for name in by_name}
 
     def as_text(self, name: str) -> str:
         """Write one parameter as it was given or, failing that, its default."""

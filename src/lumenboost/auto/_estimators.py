@@ -24,6 +24,7 @@ from lumenboost._objectives import objective_class, usual_objective
 from lumenboost._params import Params
 from lumenboost._params.values import AMBIENT, with_ambient_defaults
 from lumenboost._runtime import resolve_threads
+from lumenboost._runtime.communicator import refuse_workers
 from lumenboost._types import Doubles, Floats
 from lumenboost.auto._problem import Options, column_named, opened
 from lumenboost.auto._recipe import REGRESSION_OBJECTIVES, Deadline
@@ -114,6 +115,7 @@ class AutoBoost(TransformerMixin, BaseEstimator):
             An offset to each row's margin, such as the logarithm of an exposure. Give it to
             `predict` too.
         """
+        refuse_workers("AutoBoost", "fit it outside the CommunicatorContext")
         deadline = Deadline.after(self.time_limit)
         if y is None:
             name = type(self).__name__

@@ -19,6 +19,7 @@ from lumenboost._boosting import saved_params
 from lumenboost._boosting.dart import draw_dropout
 from lumenboost._boosting.learner import Learner
 from lumenboost._data.dataset import Dataset
+from lumenboost._data.shards import as_shard
 from lumenboost._data.tables.schema import Schema
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._inference.predictor import Predictor, Rows
@@ -29,6 +30,7 @@ from lumenboost._model.layout import EXTRAS_ATTRIBUTE
 from lumenboost._model.model import LinearModel, Model
 from lumenboost._params import Params, Settings
 from lumenboost._params.table import BEYOND_XGBOOST
+from lumenboost._runtime.communicator import refuse_workers
 from lumenboost._types import Floats
 from lumenboost.core._matrix import Categories, DataIter, DMatrix, read_missing
 from lumenboost.core._objective import custom_scores, differentiate_with
@@ -83,7 +85,7 @@ class Booster:
                 self.load_model(model_file)
         self._learner.set_params(params)
         if datasets:
-            self._learner.meet(datasets[0])
+            self._learner.meet(as_shard(datasets[0]))
 
     def __getitem__(self, val: int | np.integer | slice | tuple[slice] | EllipsisType) -> Self:
         """Return a booster of some of the rounds, without `best_iteration` and `best_score`."""
@@ -283,7 +285,7 @@ class Booster:
                 scores[name, metric] = score
         if custom_metric is not None:
             for data, name in evals:
-                margins = learner.margins_by_row(data._dataset)
+                margins = learner.margins_by_row(as_shard(data._dataset))
                 given = shaped(margins if output_margin else self._predictor().link(margins))
                 for metric, score in custom_scores(custom_metric, given, data):
                     # Last, even if it replaces a built-in metric: early stopping watches the last.
@@ -597,6 +599,7 @@ class Booster:
         """
         from lumenboost._trees.explanation import explain_split, round_of
 
+        refuse_workers("explain_split", "it needs all the rows in one place")
         model, dataset = self._configured_model(), dataset_of(data, "data")
         round = round_of(model, tree, node)
         if obj is None and model.training.custom_objective:

@@ -28,6 +28,7 @@ from lumenboost._data.disk.matrix_files import (
     read_uri,
     save_matrix,
 )
+from lumenboost._data.shards import as_shard
 from lumenboost._data.tables.features import snapshot, to_scipy
 from lumenboost._data.tables.fields import FIELDS, FLOAT_FIELDS, read_rows, with_fields
 from lumenboost._data.tables.schema import Schema, check_size
@@ -441,7 +442,8 @@ class QuantileDMatrix(DMatrix):
         reading = self._reading(feature_names, feature_types, enable_categorical)
         self._dataset = self._read(data, reading, copy=False)
         self._dataset.set_fields(fields)
-        quantize(self._dataset, n_bins, None if ref is None else ref._dataset)
+        self._dataset = as_shard(self._dataset)
+        quantize(self._dataset, n_bins, None if ref is None else as_shard(ref._dataset))
 
     def _keep_binning(
         self, max_bin: int | None, ref: DMatrix | None, max_quantile_batches: int | None
@@ -458,7 +460,9 @@ class QuantileDMatrix(DMatrix):
     def _reading(self, names: Any, types: Any, enable_categorical: bool) -> Reading:
         reading = super()._reading(names, types, enable_categorical)
         ref = None if self.ref is None else self.ref()
-        return reading if ref is None else replace(reading, reference=ref._dataset.schema)
+        if ref is None:
+            return reading
+        return replace(reading, reference=as_shard(ref._dataset).schema)
 
     @property
     def ref(self) -> "weakref.ref[DMatrix] | None":
@@ -508,9 +512,9 @@ class ExtMemQuantileDMatrix(QuantileDMatrix):
         reading = self._reading(None, None, enable_categorical)
         cursor = BatchCursor(partial(_each_batch, data, reading))
         with _cache_for(data) as (folder, page_bytes):
-            self._dataset = spill_batches(cursor.record(), reading, folder, page_bytes)
+            self._dataset = as_shard(spill_batches(cursor.record(), reading, folder, page_bytes))
             again = cursor.table(self._dataset.schema, self._dataset.was_sparse)
-            quantize(self._dataset, n_bins, None if ref is None else ref._dataset, again)
+            quantize(self._dataset, n_bins, None if ref is None else as_shard(ref._dataset), again)
             cursor.finish()
 
 

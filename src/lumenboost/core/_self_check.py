@@ -10,6 +10,7 @@ import numpy as np
 from lumenboost._boosting.learner import Learner
 from lumenboost._errors import XGBoostError
 from lumenboost._params import Params
+from lumenboost._runtime.communicator import ALONE, using_communicator
 from lumenboost.core._matrix import DMatrix
 
 IS_TESTED = sys.platform == "linux" and os.uname().machine in ("x86_64", "aarch64")
@@ -18,7 +19,9 @@ _EXPECTED = 594326922
 
 @cache
 def check_platform() -> None:
-    if known_digest() != _EXPECTED:
+    with using_communicator(ALONE):
+        digest = known_digest()
+    if digest != _EXPECTED:
         raise XGBoostError(
             "lumenboost made a wrong model from its own test data on this platform, so no result "
             "could be trusted. Please report this, with the output of lumenboost.build_info()."

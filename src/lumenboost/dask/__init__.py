@@ -5,6 +5,8 @@ try:
 except ImportError as error:
     raise ImportError('lumenboost.dask needs Dask: pip install "lumenboost[dask]".') from error
 
+from lumenboost._errors import WorkerLostError
+from lumenboost.dask._communicator import CommunicatorContext
 from lumenboost.dask._estimators import (
     DaskXGBClassifier,
     DaskXGBRanker,
@@ -14,9 +16,10 @@ from lumenboost.dask._estimators import (
 )
 from lumenboost.dask._matrix import DaskDMatrix, DaskQuantileDMatrix
 from lumenboost.dask._predict import inplace_predict, predict
-from lumenboost.dask._train import WorkerLostError, train
+from lumenboost.dask._train import train
 
 __all__ = [
+    "CommunicatorContext",
     "DaskDMatrix",
     "DaskQuantileDMatrix",
     "DaskXGBClassifier",
@@ -31,5 +34,5 @@ __all__ = [
 ]
 
 # Pickles name a class by its module, and only this one is promised to stay.
-for _name in __all__:
+for _name in set(__all__) - {"WorkerLostError"}:
     globals()[_name].__module__ = __name__

@@ -14,6 +14,7 @@ from lumenboost._errors import XGBoostError
 from lumenboost._keywords import tolerates_positional
 from lumenboost._params import Params
 from lumenboost._types import Doubles
+from lumenboost.collective import Config
 from lumenboost.core import Booster
 from lumenboost.dask._matrix import DaskDMatrix, DaskQuantileDMatrix, blocks_of, checked_client
 from lumenboost.dask._predict import map_rows
@@ -58,7 +59,7 @@ class OnCluster(XGBModel):
     _job_type = _ClusterJob
     _client: Client | None = None
 
-    def __init__(self, *, coll_cfg: None = None, **kwargs: Any) -> None:
+    def __init__(self, *, coll_cfg: Config | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.coll_cfg = coll_cfg
 
@@ -207,9 +208,7 @@ class DaskXGBRFClassifier(XGBRFClassifier, DaskXGBClassifier):
 
 def _tally_labels(client: Any, y: Any, weights: Any) -> tuple[np.ndarray, Doubles]:
     """Return the labels (or rows of a multi-label y) seen in each partition, and their weights."""
-    tallies = client.compute(_by_block(_tally, y, weights), sync=True)
-    labels, totals = zip(*([own for own in tallies if len(own[0])] or tallies), strict=True)
-    return np.concatenate(labels), np.concatenate(totals)
+    return _classes.join_tallies(client.compute(_by_block(_classes.tally, y, weights), sync=True))
 
 
 def _map_labels(function: Callable[[Any, Any], np.ndarray], y: Any, weights: Any = None) -> Any:
@@ -225,14 +224,3 @@ def _by_block(function: Callable[[Any, Any], Any], y: Any, weights: Any) -> list
     labels = blocks_of(y, "y")
     beside = [None] * len(labels) if weights is None else blocks_of(weights, "sample_weight", y)
     return [dask.delayed(function)(*pair) for pair in zip(labels, beside, strict=True)]
-
-
-def _tally(y: Any, weights: Any) -> tuple[np.ndarray, Doubles]:
-    labels = as_array(y, "y")
-    codes: np.ndarray
-    if labels.ndim == 2 and labels.shape[1] > 1:
-        found, codes = np.unique(labels, axis=0, return_inverse=True)
-    else:
-        codes, found = encode_labels(labels)
-    weights = None if weights is None else as_array(weights, "sample_weight").astype(np.float32)
-    return found, np.bincount(codes.ravel(), weights, len(found)).astype(np.float64)

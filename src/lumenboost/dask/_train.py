@@ -18,15 +18,23 @@ import cloudpickle
 from distributed import Client, KilledWorker, wait
 
 from lumenboost._boosting.checks import check_params
-from lumenboost._errors import XGBoostError, warn
+from lumenboost._cluster.links import FOREVER
+from lumenboost._cluster.peers import DEFAULT_TIMEOUT
+from lumenboost._errors import WorkerLostError, XGBoostError, warn
 from lumenboost._keywords import tolerates_positional
 from lumenboost._params import Params, Settings
 from lumenboost._params.values import as_pairs
 from lumenboost.callback import TrainingCallback
 from lumenboost.callback._callbacks import EvalsLog
+from lumenboost.collective import Config
 from lumenboost.config import get_config
 from lumenboost.core import Booster
-from lumenboost.dask._communicator import close_mailbox, is_mailbox_claimed, open_mailbox
+from lumenboost.dask._communicator import (
+    allows_own_sockets,
+    close_mailbox,
+    is_mailbox_claimed,
+    open_mailbox,
+)
 from lumenboost.dask._matrix import DaskDMatrix, checked_client
 from lumenboost.dask._worker import Checkpoint, Request, work
 from lumenboost.training._train import all_callbacks
@@ -41,17 +49,6 @@ _SECONDS_TO_REPORT = 60  # for the survivors to finish a step, and return the mo
 
 class Trained(TypedDict):
     booster: Booster
-    history: EvalsLog
-
-
-class WorkerLostError(XGBoostError):
-    """A worker was lost, and training cannot go on.
-
-    `booster` is the model after the last whole round, or None; pass it as `xgb_model` to continue.
-    `history` has the scores until then.
-    """
-
-    booster: Booster | None
     history: EvalsLog
 
 
@@ -74,22 +71,19 @@ def train(
     verbose_eval: bool | int | None = True,
     callbacks: Sequence[TrainingCallback] | None = None,
     custom_metric: Callable[..., Any] | None = None,
-    coll_cfg: None = None,
+    coll_cfg: Config | None = None,
 ) -> Trained:
     """Train on the workers that hold the rows, and return `{"booster": ..., "history": ...}`.
 
     The arguments are those of `lumenboost.train`. Every worker runs its own copy of `obj`,
     `custom_metric` and the callbacks, on its own rows; custom scores are averaged over workers.
-    Unless `nthread` is set, each uses as many threads as Dask gave it.
+    Unless `nthread` is set, each uses as many threads as Dask gave it. Of `coll_cfg`, `timeout` and
+    `worker_port` apply; there is no tracker.
 
     If a worker dies, training resumes from the last whole round, on the partitions that Dask
     computes again. If it cannot, `WorkerLostError` is raised, and holds the model so far.
     """
     client = checked_client(client)
-    if coll_cfg is not None:
-        raise XGBoostError(
-            "coll_cfg must be None: there is no tracker, and connections follow Dask's settings."
-        )
     pairs = as_pairs(params)
     tables, watched = _distinct_tables(dtrain, evals or ())
     if not (xgb_model is None or isinstance(xgb_model, Booster)):
@@ -107,11 +101,24 @@ def train(
         obj=obj,
         custom_metric=custom_metric,
         config=get_config(),
-        checkpoint=Checkpoint(xgb_model, every_callback, may_disagree=bool(callbacks)),
+        connections=_checked_connections(coll_cfg),
+        checkpoint=Checkpoint(xgb_model, every_callback),
     )
     booster = _train_until_finished(client, request, [table._bundles for table in tables])
     booster.set_param("nthread", checked.given.get("nthread", 0))  # and no longer a worker's number
     return {"booster": booster, "history": request.checkpoint.history}
+
+
+def _checked_connections(coll_cfg: Config | None) -> Config:
+    config = Config._checked(coll_cfg)
+    for name in ("retry", "tracker_host_ip", "tracker_port", "tracker_timeout"):
+        if getattr(config, name) is not None:
+            warn(f"coll_cfg.{name} has no effect: Dask's workers meet without a tracker.")
+    return config
+
+
+def _timeout_of(config: Config) -> float:
+    return DEFAULT_TIMEOUT if config.timeout is None else min(config.timeout or FOREVER, FOREVER)
 
 
 def _distinct_tables(
@@ -134,26 +141,33 @@ def _distinct_tables(
 
 
 def _train_until_finished(client: Client, request: Request, tables: list[list[Any]]) -> Booster:
-    n_failed = 0
+    n_failed, lost = 0, list[str]()
     while n_failed < _MOST_FAILED_ATTEMPTS:
         try:
             shares = _place(client, tables)
         except _RowsLost as reason:
-            raise _giving_up(str(reason), request.checkpoint) from None
-        before, request.checkpoint = request.checkpoint, _attempt(client, request, shares)
+            raise _giving_up(lost, str(reason), request.checkpoint) from None
+        before = request.checkpoint
+        request.checkpoint, lost = _attempt(client, request, shares)
         if request.checkpoint.is_finished and request.checkpoint.booster is not None:
             return request.checkpoint.booster
-        n_failed = 0 if request.checkpoint.n_rounds > before.n_rounds else n_failed + 1
-        warn(
-            f"A worker was lost after {request.checkpoint.n_rounds} whole rounds. Trying to resume."
-        )
-    raise _giving_up(f"{n_failed} attempts in a row finished no round", request.checkpoint)
+        if request.checkpoint.has_timed_out:
+            waited = f"the others waited {_timeout_of(request.connections):g} s for it"
+            raise _giving_up(lost, waited, request.checkpoint)
+        n_rounds = request.checkpoint.n_rounds
+        n_failed = 0 if n_rounds > before.n_rounds else n_failed + 1
+        warn(f"A worker was lost after {n_rounds} whole rounds{_listed(lost)}. Trying to resume.")
+    raise _giving_up(lost, f"{n_failed} attempts in a row finished no round", request.checkpoint)
 
 
-def _giving_up(reason: str, checkpoint: Checkpoint) -> WorkerLostError:
+def _listed(addresses: Sequence[str]) -> str:
+    return f" ({', '.join(addresses)})" if addresses else ""
+
+
+def _giving_up(lost: Sequence[str], reason: str, checkpoint: Checkpoint) -> WorkerLostError:
     error = WorkerLostError(
-        f"A worker was lost, and {reason}. The `booster` attribute of this error has the "
-        f"{checkpoint.n_rounds} rounds trained so far."
+        f"A worker was lost{_listed(lost)}, and {reason}. The `booster` attribute of this error "
+        f"has the {checkpoint.n_rounds} rounds trained so far."
     )
     error.booster, error.history = checkpoint.booster, checkpoint.history
     return error
@@ -199,30 +213,37 @@ def _workers(client: Client) -> dict[str, bool]:
     return {address: worker["status"] == "running" for address, worker in workers.items()}
 
 
-def _attempt(client: Client, request: Request, shares: dict[str, list[list[Any]]]) -> Checkpoint:
-    """Return the furthest checkpoint that any worker reports. An error on one is raised here."""
+def _attempt(
+    client: Client, request: Request, shares: dict[str, list[list[Any]]]
+) -> tuple[Checkpoint, list[str]]:
+    """Return the furthest checkpoint, and the workers that reported none. Errors are raised."""
     job, addresses = f"lumenboost-{uuid.uuid4().hex}", list(shares)
-    pickled = cloudpickle.dumps(request)
+    pickled, timeout = cloudpickle.dumps(request), _timeout_of(request.connections)
     tasks: dict[str, Any] = {}
     try:
         try:
-            client.run(open_mailbox, job, addresses, workers=addresses)
+            client.run(open_mailbox, job, addresses, timeout, workers=addresses)
         except OSError:
-            return request.checkpoint
+            return request.checkpoint, []
         for rank, address in enumerate(addresses):
-            key = f"{job}-{rank}"
+            arguments = job, pickled, shares[address], allows_own_sockets(addresses)
             tasks[address] = client.submit(
-                work, job, pickled, shares[address], key=key, workers=[address], retries=0
+                work, *arguments, key=f"{job}-{rank}", workers=[address], retries=0
             )
-        reports = _collect(client, job, tasks)
+        reports = _collect(client, job, tasks, min(timeout, _SECONDS_TO_REPORT))
     finally:
         _close_mailboxes(client, job, addresses)
         client.cancel(list(tasks.values()))
-    return max([*reports, request.checkpoint], key=lambda own: (own.is_finished, own.n_rounds))
+    checkpoints = [*reports.values(), request.checkpoint]
+    furthest = max(checkpoints, key=lambda own: (own.is_finished, own.n_rounds))
+    furthest.has_timed_out = any(own.has_timed_out for own in checkpoints)
+    return furthest, [address for address in addresses if address not in reports]
 
 
-def _collect(client: Client, job: str, tasks: dict[str, Any]) -> list[Checkpoint]:
-    waiting, reports, deadline = dict(tasks), [], float("inf")
+def _collect(
+    client: Client, job: str, tasks: dict[str, Any], seconds_to_report: float
+) -> dict[str, Checkpoint]:
+    waiting, reports, deadline = dict(tasks), dict[str, Checkpoint](), float("inf")
     while waiting and time.monotonic() < deadline:
         with suppress(TimeoutError, CancelledError):
             wait(list(waiting.values()), _POLL_SECONDS, "FIRST_COMPLETED")
@@ -233,11 +254,11 @@ def _collect(client: Client, job: str, tasks: dict[str, Any]) -> list[Checkpoint
             del waiting[address]
             report = _report_of(task) if address in live else None
             if report is not None and report.is_finished and address == next(iter(tasks)):
-                return [report]
-            reports += [report] if report is not None else []
+                return {address: report}
+            reports |= {} if report is None else {address: report}
             is_broken |= report is None or not report.is_finished
         if is_broken and deadline == float("inf"):
-            deadline = time.monotonic() + _SECONDS_TO_REPORT
+            deadline = time.monotonic() + seconds_to_report
             _close_mailboxes(client, job, list(waiting))
     return reports
 

@@ -5,7 +5,6 @@ After every round it keeps a checkpoint, from which another set of workers can g
 
 import pickle
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,16 +12,19 @@ import cloudpickle
 import numpy as np
 from distributed import get_worker, secede
 
-from lumenboost._data.batches import agree_on_columns, join_batches, read_batch
-from lumenboost._data.dataset import Dataset, quantize
+from lumenboost._data.batches import join_batches, read_batch
+from lumenboost._data.dataset import quantize
+from lumenboost._data.shards import as_shard, placed
 from lumenboost._data.tables.features import starts_from_counts
 from lumenboost._data.tables.targets import Targets
-from lumenboost._runtime.communicator import current_communicator, using_communicator
+from lumenboost._errors import WorkerLostError
+from lumenboost._runtime.communicator import using_communicator
 from lumenboost.callback import CallbackContainer, TrainingCallback
 from lumenboost.callback._callbacks import EvalsLog
+from lumenboost.collective import Config
 from lumenboost.config import config_context
 from lumenboost.core import Booster, DMatrix
-from lumenboost.dask._communicator import PeerCommunicator, PeerLost, claim_mailbox
+from lumenboost.dask._communicator import claim_mailbox
 from lumenboost.dask._matrix import MatrixSpec, Part
 from lumenboost.training import train
 
@@ -30,14 +32,11 @@ from lumenboost.training import train
 class Checkpoint(TrainingCallback):
     """Runs the real callbacks. They see one unbroken fit, however many attempts it takes."""
 
-    def __init__(
-        self, booster: Booster | None, callbacks: Sequence[TrainingCallback], may_disagree: bool
-    ) -> None:
+    def __init__(self, booster: Booster | None, callbacks: Sequence[TrainingCallback]) -> None:
         self.booster = booster  # after the last whole round
         self.n_rounds = 0
-        self.is_finished = False
+        self.is_finished = self.has_timed_out = False
         self._callbacks = CallbackContainer(callbacks)
-        self._may_disagree = may_disagree  # a user's callback might stop by its own clock
         self._is_stopping = False
 
     @property
@@ -54,7 +53,7 @@ class Checkpoint(TrainingCallback):
         if self._is_stopping:
             return True
         no_data: Any = None
-        return self._agreed(self._callbacks.before_iteration(model, self.n_rounds, no_data, None))
+        return self._callbacks.before_iteration(model, self.n_rounds, no_data, None)
 
     def after_iteration(self, model: Booster, epoch: int, evals_log: EvalsLog) -> bool:
         for name, metrics in evals_log.items():
@@ -63,18 +62,11 @@ class Checkpoint(TrainingCallback):
         no_data: Any = None
         self._is_stopping = self._callbacks.after_iteration(model, self.n_rounds, no_data, None)
         self.booster, self.n_rounds = model.copy(), self.n_rounds + 1
-        return self._agreed(self._is_stopping)
+        return self._is_stopping
 
     def after_training(self, model: Booster) -> Booster:
         self.booster, self.is_finished = self._callbacks.after_training(model), True
         return self.booster
-
-    def _agreed(self, stops: bool) -> bool:
-        """All workers stop if one does."""
-        flag = np.array([bool(stops)])
-        if self._may_disagree:
-            current_communicator().allreduce(flag, "max")
-        return bool(flag[0])
 
 
 @dataclass
@@ -89,21 +81,28 @@ class Request:
     obj: Callable[..., Any] | None
     custom_metric: Callable[..., Any] | None
     config: dict[str, Any]
+    connections: Config
     checkpoint: Checkpoint
 
 
-def work(job: str, pickled_request: bytes, bundles: list[list[list[Part]]]) -> bytes:
+def work(
+    job: str, pickled_request: bytes, bundles: list[list[list[Part]]], may_use_sockets: bool
+) -> bytes:
     """Train until the end or until a peer is lost, and return the last checkpoint, pickled."""
     request: Request = pickle.loads(pickled_request)
-    worker = get_worker()
+    worker, mailbox = get_worker(), None
     secede()  # waiting for peers must not keep their tasks, or another job's, from starting
     try:
-        with closing(claim_mailbox(job, worker)) as mailbox:
-            communicator = PeerCommunicator(mailbox)
-            with using_communicator(communicator), config_context(**request.config):
-                _train(request, bundles, worker.state.nthreads)
-    except PeerLost:
-        pass
+        mailbox = claim_mailbox(job, worker)
+        port = request.connections.update_worker_args({}).get("dmlc_worker_port", 0)
+        with (
+            mailbox.communicator(port, may_use_sockets) as communicator,
+            using_communicator(communicator),
+            config_context(**request.config),
+        ):
+            _train(request, bundles, worker.state.nthreads)
+    except WorkerLostError:
+        request.checkpoint.has_timed_out = mailbox is not None and mailbox.has_timed_out
     except Exception as error:
         error.add_note(f"Raised on the worker at {worker.address}, which numbers its own rows.")
         raise
@@ -155,9 +154,8 @@ def _local_matrix(
         )
         for part in parts
     ]
-    dataset: Dataset = join_batches(batches, reading)
+    dataset = matrix._dataset = as_shard(join_batches(batches, reading))
     del batches
-    dataset = matrix._dataset = agree_on_columns(dataset, current_communicator())
     dataset.targets = _placed(dataset.targets, parts, spec.sizes)
     if is_binned:
         quantize(dataset, spec.max_bin or max_bin, reference)
@@ -165,27 +163,14 @@ def _local_matrix(
 
 
 def _placed(targets: Targets, parts: Sequence[Part], sizes: Sequence[int]) -> Targets:
-    """Note where each row and query group stands in the whole table, which decides sampling."""
     firsts = starts_from_counts(np.array(sizes))
     rows = [
         firsts[part.partition]
         + (np.arange(part.n_rows) if part.positions is None else part.positions)
         for part in parts
     ]
-    targets = replace(targets, row_numbers=np.concatenate(rows))
-    if "qid" not in parts[0].fields:
-        return targets
     filled = [part for part in parts if part.n_rows] or parts
-    own = np.unique(np.concatenate([part.fields["qid"] for part in filled]))
-    if (
-        targets.weights is not None
-        and targets.group_rows is not None
-        and len(own) == targets.n_rows
-    ):
-        # With one row in every group, the rows' weights have been taken for the groups'.
-        targets = replace(targets, weights=targets.weights[targets.group_rows])
-    counted = own if targets.weights is None else own[targets.weights > 0]
-    everyone = [ids for ids in current_communicator().allgather(counted) if len(ids)]
-    numbers = np.searchsorted(np.sort(np.concatenate(everyone or [counted])), own)
-    starts = np.zeros(1, np.int64) if targets.group_starts is None else targets.group_starts
-    return replace(targets, group_starts=starts, group_numbers=numbers.astype(np.int64))
+    qid = (
+        np.concatenate([own.fields["qid"] for own in filled]) if "qid" in parts[0].fields else None
+    )
+    return placed(targets, np.concatenate(rows), qid)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -18,10 +18,14 @@ from lumenboost._data.tables.fields import (
     read_floats,
 )
 from lumenboost._errors import XGBoostError
+from lumenboost._runtime.communicator import current_communicator
 from lumenboost._types import Doubles, Floats
 
 if TYPE_CHECKING:
     from lumenboost._model.model import Model
+
+# The distinct labels (or rows of a multi-label y), and the weight of each.
+Tally: TypeAlias = tuple[np.ndarray, Doubles]
 
 
 def as_stored(classes: np.ndarray) -> np.ndarray:
@@ -123,16 +127,45 @@ def _choose_classes(found: np.ndarray, earlier: Model | None) -> np.ndarray:
     return np.arange(len(found)) if are_codes(found) else found
 
 
+def tally(y: Any, weights: Any) -> Tally:
+    """Sum up the labels of one part of a table."""
+    labels = _as_labels(y)
+    codes: np.ndarray
+    if labels.ndim == 2:
+        found, codes = np.unique(labels, axis=0, return_inverse=True)
+    else:
+        codes, found = encode_labels(labels)
+    weights = None if weights is None else _checked_weights(weights, len(labels))
+    return found, np.bincount(codes.ravel(), weights, len(found)).astype(np.float64)
+
+
+def join_tallies(tallies: Sequence[Tally]) -> Tally:
+    """The result stands for the whole table's labels and weights, though labels may repeat."""
+    labels, totals = zip(*([own for own in tallies if len(own[0])] or tallies), strict=True)
+    if len({(own.dtype.kind in "OUS", own.shape[1:]) for own in labels}) > 1:
+        raise XGBoostError("The parts of y differ in their type, or in their number of columns.")
+    return np.concatenate(labels), np.concatenate(totals)
+
+
+def _checked_weights(given: Any, n_rows: int) -> Floats:
+    weights = read_floats(as_array(given, "sample_weight"), "weight", n_rows)
+    if len(weights) != n_rows:
+        raise XGBoostError(f"sample_weight has {len(weights)} values, but y has {n_rows}.")
+    return weights
+
+
 def row_weights(class_weight: Any, classes: np.ndarray, codes: np.ndarray, given: Any) -> Doubles:
     """Multiply the `given` weights, if any, by the weight of each row's class."""
     if codes.ndim == 2:
         raise XGBoostError("class_weight needs one label per row, but y is multi-label.")
-    if given is None:
-        return class_weights(class_weight, classes, codes, None)[codes]
-    weights = read_floats(as_array(given, "sample_weight"), "weight", len(codes))
-    if len(weights) != len(codes):
-        raise XGBoostError(f"sample_weight has {len(weights)} values, but y has {len(codes)}.")
-    return class_weights(class_weight, classes, codes, weights)[codes] * weights
+    weights = None if given is None else _checked_weights(given, len(codes))
+    of_all_rows: tuple[np.ndarray, Any] = codes, weights
+    if (workers := current_communicator()).size > 1:
+        totals = np.bincount(codes, weights, len(classes)).astype(np.float64)
+        workers.allreduce(totals, "sum")
+        of_all_rows = np.arange(len(classes)), totals
+    by_row = class_weights(class_weight, classes, *of_all_rows)[codes]
+    return by_row if weights is None else by_row * weights
 
 
 def class_weights(

@@ -15,6 +15,7 @@ from lumenboost._errors import XGBoostError, warn
 from lumenboost._keywords import tolerates_positional
 from lumenboost._metrics import make_metric
 from lumenboost._objectives import built_in_objective, usual_objective
+from lumenboost._runtime.communicator import ALONE, current_communicator, using_communicator
 from lumenboost._types import Doubles, Floats
 from lumenboost.core import Booster, DMatrix
 from lumenboost.core._booster import shaped
@@ -224,7 +225,13 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         return codes, classes
 
     def _prepare(self, job: Job) -> None:
-        codes, classes = self._settle_classes(job, job.training.label)
+        y = job.training.label
+        if (workers := current_communicator()).size == 1:
+            codes, classes = self._settle_classes(job, y)
+        else:
+            found, _ = _classes.join_tallies(workers.allgather(_classes.tally(y, None)))
+            _, classes = self._settle_classes(job, found)
+            codes = _classes.encode_evaluation_labels(y, classes)
 
         def encode(sample: Sample, is_training: bool) -> Sample:
             if is_training:
@@ -439,7 +446,8 @@ class XGBRanker(XGBModel):
         )
         metric = make_metric(params.eval_metric[-1] if names else objective.default_metric, params)
         margins = np.ascontiguousarray(predictor.margins(matrix._dataset).T)
-        return metric.evaluate(margins, objective, matrix._dataset.targets, predictor.n_threads)
+        with using_communicator(ALONE):  # as for the other estimators, only these rows count
+            return metric.evaluate(margins, objective, matrix._dataset.targets, predictor.n_threads)
 
 
 def _with_groups(sample: Sample, is_training: bool) -> Sample:

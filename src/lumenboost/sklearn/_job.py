@@ -15,6 +15,7 @@ from lumenboost._boosting.folds import hold_out, shuffle_within
 from lumenboost._errors import XGBoostError
 from lumenboost._model.model import Model
 from lumenboost._params import Params
+from lumenboost._runtime.communicator import refuse_workers
 from lumenboost._types import Floats, Longs
 from lumenboost.core import Booster, DMatrix, QuantileDMatrix
 from lumenboost.objective import Objective
@@ -71,6 +72,7 @@ class Job:
         options["nthread"] = params.given.get("nthread")  # None leaves it to `set_config`
         arguments = self.training._asdict() | options | {"feature_weights": feature_weights}
         if validation_fraction is not None:
+            refuse_workers("validation_fraction", "give them an evaluation set")
             whole = self._plain_matrix(arguments)
             training, held_out = _held_out(whole, validation_fraction, params.seed, self.stratified)
             del whole

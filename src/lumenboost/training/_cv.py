@@ -13,7 +13,7 @@ from lumenboost._data.tables.fields import read_rows
 from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._keywords import tolerates_positional
-from lumenboost._params import Settings
+from lumenboost._params import Params, Settings
 from lumenboost._params.values import as_pairs
 from lumenboost._types import Floats, Longs
 from lumenboost.callback import CallbackContainer, TrainingCallback
@@ -248,6 +248,10 @@ class Folds:
     @best_score.setter
     def best_score(self, score: float) -> None:
         self.set_attr(best_score=score)
+
+    @property
+    def _params(self) -> Params:
+        return self.cvfolds[0].bst._params
 
     def _next_round(self) -> int:
         return self.cvfolds[0].bst._next_round()

@@ -1,12 +1,17 @@
 """`train`: from parameters and data to a Booster."""
 
 import os
+import sys
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from lumenboost._errors import warn
+import numpy as np
+
+from lumenboost._errors import WorkerLostError, XGBoostError, warn
 from lumenboost._keywords import tolerates_positional
 from lumenboost._params import Params, Settings
+from lumenboost._runtime.communicator import current_communicator, require_equal
 from lumenboost.callback import (
     CallbackContainer,
     EarlyStopping,
@@ -36,6 +41,8 @@ def train(
     custom_metric: Callable[..., Any] | None = None,
 ) -> Booster:
     """Train a model and return it.
+
+    Inside a `CommunicatorContext`, every worker calls it with its own rows, and gets the one model.
 
     Parameters
     ----------
@@ -73,6 +80,7 @@ def train(
     dataset_of(dtrain, "dtrain")
     evals = checked_evals(evals or ())
     _check_bins(dtrain, evals)
+    _refuse_xgboosts_job()
     booster = Booster(params, [dtrain], xgb_model)
     if range(num_boost_round):  # what an earlier fit found best says nothing of the new rounds
         booster.set_attr(best_iteration=None, best_score=None)
@@ -89,10 +97,25 @@ def train(
         booster, _ = run_rounds(
             booster, num_boost_round, dtrain, evals, obj, container, show_progress
         )
+    except WorkerLostError as error:
+        error.booster = booster.reset() if booster.num_boosted_rounds() else None
+        error.history = container.history
+        raise
     finally:
         if evals_result is not None:
             evals_result.update(container.history)
     return booster.reset()
+
+
+def _refuse_xgboosts_job() -> None:
+    """In XGBoost's own context, each worker would quietly train on nothing but its own rows."""
+    theirs = sys.modules.get("xgboost.collective")
+    if current_communicator().size == 1 and getattr(theirs, "get_world_size", lambda: 1)() > 1:
+        raise XGBoostError(
+            "This worker is in a CommunicatorContext of XGBoost's, which lumenboost cannot use. "
+            "Import collective and RabitTracker from lumenboost or, if a tool such as Ray imports "
+            "them, call patch_xgboost() in the driver and in its workers."
+        )
 
 
 def _warn_of_unused(params: Params, dtrain: DMatrix, has_custom_objective: bool) -> None:
@@ -158,16 +181,54 @@ def run_rounds(
     show_progress: bool,
 ) -> tuple[Any, bool]:
     """Boost a Booster, or the folds of `cv`. Return it, and whether a callback stopped it."""
-    rounds, stopped = range(n_rounds), True
-    model = container.before_training(model)
-    with progress_bar(n_rounds, container.history, show_progress) as advance:
-        for epoch in rounds:
-            if container.before_iteration(model, epoch, dtrain, evals):
-                break
-            model.update(dtrain, epoch, obj)
-            if container.after_iteration(model, epoch, dtrain, evals):
-                break
-            advance(epoch + 1)
-        else:
-            stopped = False
-    return container.after_training(model), stopped
+    rounds, stopped, workers = range(n_rounds), True, current_communicator()
+    try:
+        stops = _agree_on_rounds(n_rounds, evals, obj, container)
+        model = container.before_training(model)
+        with progress_bar(n_rounds, container.history, show_progress) as advance:
+            for epoch in rounds:
+                if stops(container.before_iteration(model, epoch, dtrain, evals), model):
+                    break
+                model.update(dtrain, epoch, obj)
+                if stops(container.after_iteration(model, epoch, dtrain, evals), model):
+                    break
+                advance(epoch + 1)
+            else:
+                stopped = False
+        return container.after_training(model), stopped
+    except BaseException:
+        workers.note_error()
+        raise
+
+
+def _decide_alone(stops: bool, model: Any) -> bool:
+    return stops
+
+
+def _decide_together(stops: bool, model: Any) -> bool:
+    """All workers stop if one does. Their callbacks may change parameters, but only alike."""
+    workers, params = current_communicator(), model._params.deciding()
+    reports = workers.stack(np.array([bool(stops), zlib.crc32(repr(params).encode())], np.int64))
+    if np.ptp(reports[:, 1]):
+        workers.require_same(params)
+    return bool(reports[:, 0].any())
+
+
+def _agree_on_rounds(
+    n_rounds: int, evals: Evals, obj: Callable[..., Any] | None, container: CallbackContainer
+) -> Callable[[bool, Any], bool]:
+    """Check that the workers were asked for the same, and return how they decide to stop."""
+    if current_communicator().size == 1:
+        return _decide_alone
+    stoppers = [each for each in container.callbacks if type(each) is EarlyStopping]
+    asked = {
+        "num_boost_round": int(n_rounds),
+        "the names in evals": [name for _, name in evals],
+        "having a custom objective": obj is not None,
+        "having a custom metric": container.metric is not None,
+        "early stopping (rounds, maximize)": [(own.rounds, own.maximize) for own in stoppers],
+    }
+    only_prints = all(type(each) is EvaluationMonitor for each in container.callbacks)
+    everyone = current_communicator().allgather((asked, only_prints))
+    require_equal({rank: own for rank, (own, _) in enumerate(everyone)})
+    return _decide_alone if all(is_quiet for _, is_quiet in everyone) else _decide_together

@@ -4,7 +4,7 @@ Steps, repeated until no leaf is left to expand (`grower.py`)
 
     accumulate   add a page's rows to the jobs' histograms       histogram.py, tiles.py
     decide       find the best splits, and expand a batch        splitting.py, categories.py,
-                                                                 candidates.py, nodes.py
+                                                                 candidates.py, nodes.py, shares.py
     apply        partition a page's rows among the children      partition.py
 
 Glossary
@@ -19,6 +19,7 @@ Glossary
     task         some tiles of a job, over a stretch of its rows
     flush        to move the sums in a thread's scratch into a job's histogram
     screen       an upper bound on the gain, which rules out most split candidates cheaply
+    share        the features whose histograms one worker of several adds up and searches
     shard        a run of a page's rows, which one thread partitions on its own
 
 Sums are integers, so batches, shards, tiles and threads decide the speed and never the tree.

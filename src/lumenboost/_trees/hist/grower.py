@@ -44,6 +44,7 @@ from lumenboost._trees.hist.partition import (
     reach_leaves,
     start_partition,
 )
+from lumenboost._trees.hist.shares import SharedSearch
 from lumenboost._trees.hist.splitting import find_splits, make_screen
 from lumenboost._trees.hist.state import (
     NONE,
@@ -272,11 +273,9 @@ class InMemory:
 
 
 @kernel
-def decide(team: Team, growth: Growth, extras: Extras | None) -> None:
-    """Search the histograms just built, and expand the next batch of nodes."""
-    if growth.histograms.n_jobs:
-        find_splits(team, growth, extras)
-        push_searched_nodes(growth)
+def expand(growth: Growth) -> None:
+    """Add the nodes just searched to the frontier, and expand the next batch."""
+    push_searched_nodes(growth)
     expand_batch(growth)
 
 
@@ -308,7 +307,9 @@ def grow_in_memory(
             n_rows * tiles.cells_per_row + 4 * growth.histograms.n_jobs * growth.coding.n_cells
         )
         work += n_cells * len(growth.units)
-        decide(team, growth, extras)
+        if growth.histograms.n_jobs:
+            find_splits(team, growth, extras)
+        expand(growth)
         apply_splits(team, growth, page, page_rows)
         plan_jobs(growth, page_rows)
     if len(margins_out):
@@ -335,7 +336,7 @@ def build_roots(
 # ---- The loop that runs the steps on pages and on several workers --------------------------------
 #
 # Each sweep over the pages applies the splits just chosen, and builds the histograms of the next
-# level. The workers add theirs together, and then all decide alike, so no split needs to be sent.
+# level. Workers then search those together; see `shares`.
 
 # Neither changes a tree.
 _WIDEST_LEVEL = 1024
@@ -353,7 +354,7 @@ class Paged:
 
     def __init__(self, binned: Binned | PagedBins, growth: Growth, n_threads: int) -> None:
         self._binned, self._growth, self._n_threads = binned, growth, n_threads
-        self._communicator = current_communicator()
+        self._workers = current_communicator()
         starts = (0, binned.page.n_rows) if isinstance(binned, Binned) else binned.pages.starts
         self._page_rows = [
             new_page_rows(start, stop - start, len(growth.nodes.records), n_threads)
@@ -366,18 +367,19 @@ class Paged:
         start_root(growth)
         for rows in self._page_rows:
             start_partition(team, count_shards(rows), rows, kept)
+        search = find_splits if self._workers.size == 1 else SharedSearch(growth, self._workers)
         while histograms.n_jobs or can_expand(growth):
             if histograms.n_jobs:
                 for page, rows in self._sweep(growth.batch[: growth.batch_size], whole_rows=True):
                     apply_splits(team, growth, page, rows)
                     accumulate(team, growth, tiles, page, rows)
-                self._add_across_workers()
+                search(team, growth, extras)
             # Every node that is being searched, or waiting, may be about to have children.
             while nodes.count + 4 * histograms.n_jobs + 2 * nodes.frontier_size > len(
                 nodes.records
             ):
                 double_room(growth, extras, self._page_rows)
-            decide(team, growth, extras)
+            expand(growth)
             plan_jobs(growth, None)
         if len(margins_out):
             self.reach_leaves(margins_out)
@@ -396,23 +398,6 @@ class Paged:
         features = np.unique(self._growth.nodes.splits.records["feature"][split_nodes])
         pages = binned.pages.sweep(Need(whole_rows, features.tolist()))
         return ((page, self._page_rows[index]) for index, page in pages)
-
-    def _add_across_workers(self) -> None:
-        if self._communicator.size == 1:
-            return
-        growth = self._growth
-        histograms, features = growth.histograms, growth.coding.features
-        slots = growth.nodes.records["slot"][histograms.jobs["node"][: histograms.n_jobs]]
-        sums = histograms.pool[slots]
-        if len(growth.features) == len(features):
-            self._communicator.allreduce(sums, "sum")
-        else:
-            is_open = np.isin(np.arange(len(features)), growth.features)
-            cells = np.flatnonzero(is_open.repeat(features["n_codes"]))
-            sampled = sums.take(cells, axis=2)
-            self._communicator.allreduce(sampled, "sum")
-            sums[:, :, cells] = sampled
-        histograms.pool[slots] = sums
 
 
 # ---- The bins that a tree grows on: the matrix's own, an earlier fit's, or new ones --------------
