@@ -55,7 +55,8 @@ def with_tracker(rows: Rows) -> Iterator[Trainer]:
             for rank, process in enumerate(processes)
         ]
         tracker.wait_for()
-        return [job.result() for job in jobs][0]
+        booster, _ = (job.result() for job in jobs)
+        return booster
 
     with ExitStack() as stack:
         start = partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"))

@@ -62,6 +62,7 @@ class PeerCommunicator(Communicator):
         self.rank, self.size, self.peers = peers.rank, peers.size, peers
         # Each step's distance, and the number of blocks that it moves.
         self._steps = [(away, min(away, self.size - away)) for away in distances(self.size)]
+        self._by_rank = np.roll(np.arange(self.size), self.rank)  # places in the ring
         self._n_calls = self._n_errors = 0
         self._label = ""
 
@@ -86,12 +87,9 @@ class PeerCommunicator(Communicator):
         if not array.flags.c_contiguous:
             array[...] = flat.reshape(array.shape)
 
-    def reduce_scatter(self, shares: Sequence[Array]) -> Array:
-        ring = np.concatenate([*shares[self.rank :], *shares[: self.rank]], axis=None)
+    def reduce_scatter(self, ring: Array, starts: list[int]) -> None:
         self._begin(f"shares of {ring.size} {ring.dtype.str}")
-        self._scatter(ring, self._ring_starts([share.size for share in shares]), np.add)
-        own = shares[self.rank]
-        return ring[: own.size].reshape(own.shape)
+        self._scatter(ring, starts, np.add)
 
     def stack(self, array: Array) -> Array:
         self._begin(f"stack of {array.size} {array.dtype.str}")
@@ -137,7 +135,7 @@ class PeerCommunicator(Communicator):
         ring = np.empty((self.size, len(vector)), vector.dtype)
         ring[0] = vector
         self._gather(ring.ravel(), [len(vector) * block for block in range(self.size + 1)])
-        return ring[np.arange(-self.rank, self.size - self.rank)]
+        return ring.take(self._by_rank, axis=0)
 
     def _gather(self, ring: Array, starts: list[int]) -> None:
         for away, count in self._steps:

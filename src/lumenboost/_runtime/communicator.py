@@ -26,9 +26,11 @@ class Communicator:
     def allreduce(self, array: Array, reduction: Reduction) -> None:
         """Replace `array`, on every worker, with the elementwise reduction over all workers."""
 
-    def reduce_scatter(self, shares: Sequence[Array]) -> Array:
-        """Given this worker's part of each rank's share, return the sum of its own share."""
-        return shares[0]
+    def reduce_scatter(self, ring: Array, starts: list[int]) -> None:
+        """Add all workers' parts of this worker's share into its own, and spoil the other parts.
+
+        The vector `ring` has a part for each rank's share, from this worker's on, at `starts`.
+        """
 
     def allgather(self, item: Item) -> list[Item]:
         """Return every worker's item, by rank."""

@@ -31,7 +31,7 @@ from lumenboost._data.tables.features import starts_from_counts
 from lumenboost._runtime import get_team, inline_kernel, kernel, loop_kernel, parallel
 from lumenboost._runtime.arrays import per_thread
 from lumenboost._runtime.communicator import Communicator
-from lumenboost._runtime.intrinsics import sortable
+from lumenboost._runtime.intrinsics import float_bits, sortable, sortable_bits
 from lumenboost._runtime.threads import ThreadPool
 from lumenboost._types import Flags, Floats, Ints, Longs
 
@@ -47,6 +47,7 @@ _ENTRIES_PER_CALL = 1 << 23  # for each thread; Python sees Ctrl-C only between 
 _WORTH_A_THREAD = 1 << 13  # values in a column
 
 _NO_WEIGHTS = np.empty(0, np.int32)
+_NO_RANKS = np.empty(0, np.int64)
 
 
 _PARTS = 16
@@ -271,56 +272,106 @@ class _SharedColumn:
 
     def __init__(self, values: Floats, weights: Ints | None) -> None:
         values, sorted_weights = _sort_values(values, weights)
-        values = values[: np.searchsorted(values, np.nan)]
-        self.keys = sortable((values + np.float32(0)).view(np.int32))  # −0 becomes 0
-        self._ranks = None if weights is None else starts_from_counts(sorted_weights)
-        self._bounds = np.array([[_LOWEST, _HIGHEST]], np.int32)
-        self._weights = np.zeros(1, np.int64)
+        self.values = values[: np.searchsorted(values, np.float32(np.nan))]
+        self._ranks = _NO_RANKS if weights is None else starts_from_counts(sorted_weights)
+        self._buckets = np.array([[_LOWEST], [_HIGHEST], [0]], np.int64)  # lows, highs, weights
         self.is_open: Flags = np.ones(1, np.bool_)  # the buckets to be split
         self.edges, self.largest = np.zeros(1, np.float32), 0.0
 
     def count_parts(self) -> tuple[Longs, Ints]:
         """Split the open buckets. Return our weight in each part, and our (−least, greatest)."""
-        lows, highs = self._bounds[self.is_open].astype(np.int64).T[:, :, None]
-        lasts = lows - 1 + (highs - lows + 1) * np.arange(_PARTS + 1) // _PARTS
-        places = np.searchsorted(self.keys, lasts.astype(np.int32), "right")
-        firsts, stops = places[:, :-1].ravel(), places[:, 1:].ravel()
-        extremes = np.full((len(firsts), 2), _LOWEST, np.int32)
-        filled = firsts < stops
-        extremes[filled, 0] = -self.keys[firsts[filled]]
-        extremes[filled, 1] = self.keys[stops[filled] - 1]
-        ranks = places if self._ranks is None else self._ranks[places]
-        return np.diff(ranks).ravel().astype(np.int64), extremes
+        n_parts = _PARTS * np.count_nonzero(self.is_open)
+        weights, extremes = np.empty(n_parts, np.int64), np.empty((n_parts, 2), np.int32)
+        _count_parts(self.values, self._ranks, self._buckets, self.is_open, weights, extremes)
+        return weights, extremes
 
     def adopt_parts(self, weights: Longs, extremes: Ints) -> None:
         """Replace the open buckets by their parts, as counted over all workers."""
-        filled, kept = weights > 0, ~self.is_open
-        bounds = np.concatenate(
-            [self._bounds[kept], extremes[filled] * np.array([-1, 1], np.int32)]
-        )
-        order = np.argsort(bounds[:, 0])
-        self._bounds = bounds[order]
-        self._weights = np.concatenate([self._weights[kept], weights[filled]])[order]
+        n_buckets = np.count_nonzero(weights) + np.count_nonzero(~self.is_open)
+        buckets = np.empty((3, n_buckets), np.int64)
+        _merge_parts(self._buckets, self.is_open, weights, extremes, buckets)
+        self._buckets = buckets
 
     def choose_edges(self, max_bin: int, has_missing: bool) -> None:
         """Take each bucket for one value, and open those for which that may be wrong."""
-        n_buckets = len(self._weights)
-        lows, highs = sortable(np.ascontiguousarray(self._bounds.T)).view(np.float32)
+        weights, n_buckets = self._buckets[2], self._buckets.shape[1]
+        lows, highs = sortable(self._buckets[:2].astype(np.int32)).view(np.float32)
         edges = np.zeros(max(min(n_buckets, max_bin), 1), np.float32)
-        n_bins, _ = _find_edges(lows, self._weights, max_bin, n_buckets + has_missing, edges)
+        n_bins, _ = _find_edges(lows, weights, max_bin, n_buckets + has_missing, edges)
         self.edges, self.largest = edges[:n_bins], float(highs[-1]) if n_buckets else 0.0
         self.is_open = lows < highs
         # The number of bins itself may hang on how many distinct values there are.
         allowed = _bins_allowed(max_bin, n_buckets, has_missing)
         if allowed == _bins_allowed(max_bin, sys.maxsize, has_missing):
-            self.is_open &= np.isin(lows, self.edges)
+            is_edge = np.zeros(n_buckets + 1, np.bool_)
+            is_edge[np.searchsorted(lows, self.edges)] = True
+            self.is_open &= is_edge[:-1]
+
+
+@kernel
+def _count_parts(
+    values: Floats,
+    ranks: Longs,
+    buckets: Longs,
+    is_open: Flags,
+    weights_out: Longs,
+    extremes_out: Ints,
+) -> None:
+    part = 0
+    for bucket in range(len(is_open)):
+        if not is_open[bucket]:
+            continue
+        low, high = buckets[0, bucket], buckets[1, bucket]
+        first = _count_up_to(values, 0, len(values), low - 1)
+        end = _count_up_to(values, first, len(values), high)
+        for step in range(1, _PARTS + 1):
+            stop = _count_up_to(values, first, end, low - 1 + (high - low + 1) * step // _PARTS)
+            weights_out[part] = ranks[stop] - ranks[first] if len(ranks) else stop - first
+            extremes_out[part, 0] = -_key(values[first]) if first < stop else _LOWEST
+            extremes_out[part, 1] = _key(values[stop - 1]) if first < stop else _LOWEST
+            first, part = stop, part + 1
+
+
+@inline_kernel
+def _key(value: np.float32) -> int:
+    return int(sortable_bits(float_bits(value + np.float32(0))))  # −0 becomes 0
+
+
+@kernel
+def _count_up_to(values: Floats, fewest: int, most: int, key: int) -> int:
+    while fewest < most:
+        middle = (fewest + most) >> 1
+        if _key(values[middle]) <= key:
+            fewest = middle + 1
+        else:
+            most = middle
+    return fewest
+
+
+@kernel
+def _merge_parts(
+    buckets: Longs, is_open: Flags, weights: Longs, extremes: Ints, buckets_out: Longs
+) -> None:
+    first = count = 0
+    for bucket in range(len(is_open)):
+        if not is_open[bucket]:
+            for row in range(3):
+                buckets_out[row, count] = buckets[row, bucket]
+            count += 1
+            continue
+        for part in range(first, first + _PARTS):
+            if weights[part]:
+                buckets_out[0, count], buckets_out[1, count] = -extremes[part, 0], extremes[part, 1]
+                buckets_out[2, count] = weights[part]
+                count += 1
+        first += _PARTS
 
 
 def _agree_on_edges(
     columns: list[_SharedColumn], max_bin: int, n_rows: int, workers: Communicator
 ) -> list[tuple[Floats, float]]:
     """Return each column's edges and greatest value. `n_rows` counts those of every worker."""
-    n_present = np.array([len(column.keys) for column in columns], np.int64)
+    n_present = np.array([len(column.values) for column in columns], np.int64)
     workers.allreduce(n_present, "sum")
     unsettled = list(zip(columns, (n_present < n_rows).tolist(), strict=True))
     while unsettled:

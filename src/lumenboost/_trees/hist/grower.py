@@ -354,7 +354,8 @@ class Paged:
 
     def __init__(self, binned: Binned | PagedBins, growth: Growth, n_threads: int) -> None:
         self._binned, self._growth, self._n_threads = binned, growth, n_threads
-        self._workers = current_communicator()
+        workers = current_communicator()
+        self._search = find_splits if workers.size == 1 else SharedSearch(workers)
         starts = (0, binned.page.n_rows) if isinstance(binned, Binned) else binned.pages.starts
         self._page_rows = [
             new_page_rows(start, stop - start, len(growth.nodes.records), n_threads)
@@ -367,13 +368,12 @@ class Paged:
         start_root(growth)
         for rows in self._page_rows:
             start_partition(team, count_shards(rows), rows, kept)
-        search = find_splits if self._workers.size == 1 else SharedSearch(growth, self._workers)
         while histograms.n_jobs or can_expand(growth):
             if histograms.n_jobs:
                 for page, rows in self._sweep(growth.batch[: growth.batch_size], whole_rows=True):
                     apply_splits(team, growth, page, rows)
                     accumulate(team, growth, tiles, page, rows)
-                search(team, growth, extras)
+                self._search(team, growth, extras)
             # Every node that is being searched, or waiting, may be about to have children.
             while nodes.count + 4 * histograms.n_jobs + 2 * nodes.frontier_size > len(
                 nodes.records
