@@ -1,7 +1,7 @@
 """Run benchmarks: `python -m benchmarks [NAME [ARGUMENT ...]]`.
 
 With no name, the four in CORE. The others are histogram_limit, objectives, robustness, scale,
-threads, autoboost, forecasts, export, tree_options, distributions, background_shap and
+clusters, threads, autoboost, forecasts, export, tree_options, distributions, background_shap and
 fingerprints.
 """
 

@@ -15,13 +15,22 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from importlib import import_module
+from statistics import median
 from typing import Any
 
 import numpy as np
 
 import lumenboost
-from benchmarks.scale import HEADER, PARAMS, Rows, compare, make_rows, train_in_memory
-from benchmarks.timing import describe_machine, print_table
+from benchmarks.scale import (
+    HEADER,
+    PARAMS,
+    Rows,
+    lines,
+    make_rows,
+    train_in_memory,
+    warm_contenders,
+)
+from benchmarks.timing import Timing, describe_machine, interleave, print_table
 from lumenboost._runtime import resolve_threads
 from lumenboost._runtime.communicator import current_communicator
 
@@ -93,7 +102,7 @@ def on_dask(rows: Rows) -> Iterator[Trainer]:
 
 @contextmanager
 def on_spark(rows: Rows, as_vectors: bool) -> Iterator[Trainer]:
-    """The table is cached, in a partition for each worker."""
+    """The table is in memory, in a partition for each worker."""
     import pyarrow as pa
     import pyarrow.parquet
     from pyspark.ml.feature import VectorAssembler
@@ -127,10 +136,9 @@ def on_spark(rows: Rows, as_vectors: bool) -> Iterator[Trainer]:
         if as_vectors:
             frame = VectorAssembler(inputCols=names, outputCol="features").transform(frame)
             frame = frame.select("features", "label")
-        frame = frame.localCheckpoint().cache()
-        frame.count()
+        frame = frame.localCheckpoint()
         yield train
-    frame.unpersist()
+    spark.stop()
 
 
 def traffic(n_workers: int, rounds: int = 2) -> list[object]:
@@ -152,22 +160,24 @@ def traffic(n_workers: int, rounds: int = 2) -> list[object]:
 
 
 CLUSTERS = {
-    "tracker": {"Tracker": with_tracker},
-    "dask": {"Dask": on_dask},
-    "spark": {
-        "Spark, a vector column": partial(on_spark, as_vectors=True),
-        "Spark, a list of columns": partial(on_spark, as_vectors=False),
-    },
+    "tracker": ("Tracker", with_tracker),
+    "dask": ("Dask", on_dask),
+    "spark": ("Spark, a vector column", partial(on_spark, as_vectors=True)),
+    "spark-columns": ("Spark, a list of columns", partial(on_spark, as_vectors=False)),
 }
 
 
 def compare_clusters(names: list[str], rows: Rows, rounds: int, repeats: int) -> Iterator[list]:
-    """Only one cluster is up at a time, and each is interleaved with training in memory."""
-    for name in names:
-        with ExitStack() as stack:
-            ways = {way: stack.enter_context(start(rows)) for way, start in CLUSTERS[name].items()}
-            in_memory = {"In memory": partial(train_in_memory, rows=rows)}
-            yield from compare(in_memory | ways, rows, rounds, repeats)
+    """A cluster is up only for its own turn: even an idle one slows whatever else is running."""
+    turns: list[dict[str, Timing]] = []
+    in_memory = warm_contenders({"In memory": partial(train_in_memory, rows=rows)}, rounds)
+    for _ in range(repeats):
+        turns.append(interleave(in_memory, 1))
+        for way, start in map(CLUSTERS.__getitem__, names):
+            with start(rows) as train:
+                turns[-1] |= interleave(warm_contenders({way: train}, rounds), 1)
+    medians = {key: median(turn[key].seconds for turn in turns) for key in turns[-1]}
+    return lines({key: own._replace(seconds=medians[key]) for key, own in turns[-1].items()}, rows)
 
 
 def main() -> None:

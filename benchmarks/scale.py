@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.timing import describe_machine, interleave, print_table
+from benchmarks.timing import Timing, describe_machine, interleave, print_table
 
 PARAMS = {"objective": "binary:logistic", "max_depth": 6, "learning_rate": 0.1}
 LIBRARIES = ("lumenboost", "xgboost")
@@ -70,21 +70,22 @@ def compare_times(n_rows: int, rounds: int, repeats: int) -> Iterator[list[objec
         "In memory": partial(train_in_memory, rows=rows),
         "External memory": partial(train_paged, n_batches=8, batch=batch),
     }
-    return compare(ways, rows, rounds, repeats)
+    return lines(interleave(warm_contenders(ways, rounds), repeats), rows)
 
 
-def compare(
-    ways: dict[str, Callable[..., Any]], rows: Rows, rounds: int, repeats: int
-) -> Iterator[list[object]]:
-    """Yield a line under `HEADER` for each way to train. The first is the one to compare with."""
+def warm_contenders(ways: dict[str, Callable[..., Any]], rounds: int) -> dict[str, Callable]:
     contenders = {}
     for (way, train), name in product(ways.items(), LIBRARIES):
         train(name, rounds=2)  # imports, and loads the kernels
-        contenders[f"{way} {name}"] = partial(train, name, rounds=rounds)
-    timings = interleave(contenders, repeats)
+        contenders[f"{way}: {name}"] = partial(train, name, rounds=rounds)
+    return contenders
+
+
+def lines(timings: dict[str, Timing], rows: Rows) -> Iterator[list[object]]:
+    """Yield a line under `HEADER` for each way to train. The first is the one to compare with."""
     base = next(iter(timings.values()))
-    for way in ways:
-        ours, theirs = (timings[f"{way} {name}"] for name in LIBRARIES)
+    for way in dict.fromkeys(key.partition(":")[0] for key in timings):
+        ours, theirs = (timings[f"{way}: {name}"] for name in LIBRARIES)
         is_same = np.array_equal(*(t.result.inplace_predict(rows[0]) for t in (ours, base)))
         ratios = f"{theirs.seconds / ours.seconds:.1f}", f"{ours.seconds / base.seconds:.2f}"
         yield [way, f"{ours.seconds:.2f}", f"{theirs.seconds:.2f}", *ratios, is_same]

@@ -139,6 +139,7 @@ def test_patching_makes_xgboost_resolve_to_lumenboost():
         assert xgboost.callback.EarlyStopping is lumenboost.callback.EarlyStopping
         assert pickle.loads(b"cxgboost.core\\nBooster\\n.") is lumenboost.Booster
         assert xgboost.__version__ == "3.4.1" != lumenboost.__version__
+        assert pickle.loads(pickle.dumps(xgboost.callback)) is lumenboost.callback
         assert xgboost.collective.init is lumenboost.collective.init
         assert importlib.util.find_spec("xgboost.federated") is None
     """)

@@ -253,10 +253,7 @@ def get_processor_name() -> str:
 
 def communicator_print(msg: Any) -> None:
     """Print a line in the tracker's process, or here if there is no tracker."""
-    if isinstance(member := _peers(), Member):
-        member.print(str(msg).strip())
-    else:
-        print(str(msg).strip(), flush=True)
+    current_communicator().print(str(msg).strip())
 
 
 def broadcast(data: _Item, root: int) -> _Item:

@@ -162,6 +162,17 @@ def test_partitions_with_their_own_categories_and_times(client, kind):
     np.testing.assert_array_equal(predictions, expected.inplace_predict(frame))
 
 
+def test_a_binned_evaluation_set_keeps_the_training_sets_origin_of_time(client):
+    (frame, signal), params = drifting_frame(), {"eval_metric": "rmse"}
+    late, label = frame[1500:].reset_index(drop=True), pd.Series(signal[1500:])
+    training = matrix_of(client, frame, kind=dxgb.DaskQuantileDMatrix, label=pd.Series(signal))
+    options = {"bounds": (0, 700, 1500)}
+    watched = matrix_of(client, late, kind=dxgb.DaskQuantileDMatrix, options=options, label=label)
+    trained = dxgb.train(client, params, training, 4, evals=[(watched, "late")], verbose_eval=False)
+    expected = float(trained["booster"].eval(DMatrix(late, label)).split(":")[-1])
+    assert trained["history"]["late"]["rmse"][-1] == pytest.approx(expected, rel=1e-12)
+
+
 def test_early_stopping_when_workers_hold_only_one_of_the_tables(client):
     held, held_signal = awkward_table(seed=1)
     params = SAMPLED | {"eta": 1, "eval_metric": ["auc", "logloss"]}
@@ -285,7 +296,7 @@ def test_an_error_on_one_worker_releases_the_others(client):
     assert not [name for names in handlers.values() for name in names if "lumenboost" in name]
 
 
-def test_training_listens_on_no_port_of_its_own(client):
+def test_no_port_stays_open_while_training(client):
     def ports():
         connections = psutil.Process().net_connections()
         return sorted(own.laddr.port for own in connections if own.status == psutil.CONN_LISTEN)
@@ -314,10 +325,10 @@ def killing(victim, marker, at_epoch):
 
 def test_training_resumes_after_a_worker_dies(client, tmp_path):
     matrix = matrix_of(client, X, options={"recomputable": True}, label=Y)
-    kill = killing(min(client.nthreads()), tmp_path / "killed", at_epoch=3)
+    kill = killing(victim := min(client.nthreads()), tmp_path / "killed", at_epoch=3)
     schedule = LearningRateScheduler(lambda epoch: 0.5 / (1 + epoch))
     options = {"early_stopping_rounds": 5, "verbose_eval": False}
-    with pytest.warns(UserWarning, match="A worker was lost after [23] whole rounds"):
+    with pytest.warns(UserWarning, match=rf"lost after [23] whole rounds \({victim}\)"):
         trained = dxgb.train(
             client,
             SAMPLED,

@@ -16,16 +16,8 @@ import polars as pl
 import pytest
 
 from lumenboost.cli import main
-from tests.support.houses import frame
+from tests.support.guides import PAGES, blocks, write_examples_files
 from tests.support.processes import finish, start_python
-
-ROOT = Path(__file__).parents[2]
-PAGES = {path.name: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
-
-
-def blocks(page, language):
-    text = PAGES[page].read_text("utf-8")
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
 def commands(page):
@@ -36,12 +28,7 @@ def commands(page):
 def readers_folder(tmp_path, monkeypatch):
     """Work in a folder that holds the files that the examples name."""
     monkeypatch.chdir(tmp_path)
-    houses = frame().rename({"ref": "address"}).with_columns(agent=pl.lit("A"), notes=None)
-    houses.write_csv("houses.csv")
-    houses.drop("price").head(5).write_csv("new.csv")
-    Path("sales").mkdir()
-    for month, part in enumerate(houses.select("area", "floor", "price").iter_slices(20), 1):
-        part.write_parquet(f"sales/2024-{month}.parquet")
+    write_examples_files(tmp_path)
 
 
 @pytest.fixture
@@ -80,7 +67,12 @@ def check_tree_options(biases, smallest, **_):
     assert 50 <= smallest < 55
 
 
-def check_scale(prices, **_):
+def check_scale(booster, **_):
+    sales = pl.read_parquet("sales")
+    assert np.corrcoef(booster.inplace_predict(sales), sales["price"])[0, 1] > 0.9
+
+
+def check_clusters(prices, **_):
     assert np.corrcoef(prices, pl.read_parquet("sales")["price"])[0, 1] > 0.9
 
 
@@ -110,6 +102,7 @@ CHECKS = {
     "objectives.md": check_objectives,
     "tree-options.md": check_tree_options,
     "scale.md": check_scale,
+    "clusters.md": check_clusters,
     "deployment.md": check_deployment,
     "export.md": check_export,
 }
@@ -119,6 +112,8 @@ CHECKS = {
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_the_python_examples_run_as_one_script(page, no_screen_or_workers):
     script = "".join(blocks(page, "python"))
+    if page == "clusters.md":  # whose other examples are each a program, run by the engine's tests
+        (script,) = [block for block in blocks(page, "python") if "dask" in block]
     if "import shap" in script:
         pytest.importorskip("shap")
     if "patch_xgboost()" in script:  # which needs a process that has not imported XGBoost

@@ -13,7 +13,6 @@ all-reduce.
 
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -51,6 +50,9 @@ class Peers(ABC):
     def abandon(self, reason: str) -> None:
         """Fail the job, on every worker."""
 
+    def print(self, line: str) -> None:
+        print(line, flush=True)
+
 
 def distances(size: int) -> list[int]:
     """How far round the ring the two neighbours of each step are."""
@@ -65,6 +67,9 @@ class PeerCommunicator(Communicator):
         self._by_rank = np.roll(np.arange(self.size), self.rank)  # places in the ring
         self._n_calls = self._n_errors = 0
         self._label = ""
+
+    def print(self, line: str) -> None:
+        self.peers.print(line)
 
     def note_error(self) -> None:
         self._n_errors += 1

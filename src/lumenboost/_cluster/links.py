@@ -36,6 +36,7 @@ LABEL_BYTES = 56
 
 _HEADER = struct.Struct(f"<Q{LABEL_BYTES}s")
 _JOINED_BYTES = 1 << 14  # a payload this small is copied, to go in one packet with its header
+_KEPT_BYTES = 1 << 26  # of room for the next payload: fresh pages cost more than receiving does
 _TOKEN_BYTES = 32  # of a challenge, and of a proof
 _SECONDS_TO_PROVE = 30
 _MOST_UNPROVEN = 512  # beyond this the oldest is dropped, so idle connections cannot block a job
@@ -79,7 +80,7 @@ class Link:
         self.local_host: str = connection.getsockname()[0]
         self._unsent: deque[memoryview] = deque()
         self._header = memoryview(bytearray(_HEADER.size))
-        self._unfilled = self._header
+        self._unfilled, self._buffer = self._header, memoryview(b"")
         self._message: Message | None = None  # once its header has been read
 
     def fileno(self) -> int:
@@ -109,20 +110,30 @@ class Link:
         return True
 
     def poll(self) -> Message | None:
-        """Read what has arrived, and return the next message if it is whole."""
+        """Read what has arrived, and return the next message if it is whole.
+
+        Its payload holds only until the next call.
+        """
         try:
             if self._message is None:
                 self._fill()
                 length, label = _HEADER.unpack(self._header)
                 if length > MAX_MESSAGE_BYTES:
                     raise ConnectionError(f"a message of {length:,} bytes is over the limit")
-                self._unfilled = np.empty(length, np.uint8).data
+                self._unfilled = self._room_for(length)
                 self._message = Message(label.rstrip(b"\0").decode("latin-1"), self._unfilled)
             self._fill()
         except BlockingIOError:
             return None
         message, self._message, self._unfilled = self._message, None, self._header
         return message
+
+    def _room_for(self, length: int) -> memoryview:
+        if length <= len(self._buffer):
+            return self._buffer[:length]
+        room = np.empty(length, np.uint8).data
+        self._buffer = room if length <= _KEPT_BYTES else self._buffer
+        return room
 
     def _fill(self) -> None:
         while self._unfilled:

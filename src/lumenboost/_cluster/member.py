@@ -12,7 +12,15 @@ import time
 from contextlib import closing, suppress
 from typing import Any
 
-from lumenboost._cluster.links import Address, Link, Listener, Payload, WrongSecret, dial
+from lumenboost._cluster.links import (
+    MAX_MESSAGE_BYTES,
+    Address,
+    Link,
+    Listener,
+    Payload,
+    WrongSecret,
+    dial,
+)
 from lumenboost._cluster.peers import DEFAULT_TIMEOUT, SocketPeers, Unreachable
 from lumenboost._errors import WorkerLostError, XGBoostError
 from lumenboost._version import __version__
@@ -103,12 +111,13 @@ class Member(SocketPeers):
         with self._sending, suppress(OSError):  # `_watch` reports a broken link
             self._tracker.send(label, payload, self._silence)
 
-    def print(self, text: str) -> None:
-        self._tell("print", text=text)
+    def print(self, line: str) -> None:
+        self._tell("print", text=line)
 
     def hand_in(self, n_rounds: int, model: bytes) -> None:
         """Leave the model so far with the tracker, which keeps the latest."""
-        self._send(f"model {n_rounds}", model)
+        if len(model) <= MAX_MESSAGE_BYTES:
+            self._send(f"model {n_rounds}", model)
 
     def blame(self, peer: int, is_late: bool) -> WorkerLostError:
         if self.failure is None:

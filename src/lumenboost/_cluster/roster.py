@@ -84,6 +84,10 @@ class Roster:
                 worker.link.close()
 
     @property
+    def has_workers(self) -> bool:
+        return bool(self._workers)
+
+    @property
     def _is_complete(self) -> bool:
         return len(self._workers) == self._n_workers
 

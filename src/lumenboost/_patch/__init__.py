@@ -86,6 +86,10 @@ def _new(module: str, name: str) -> Any:
 
 
 class _AliasModule(ModuleType):
+    def __reduce__(self) -> Any:
+        """A function that is sent to a worker takes along the modules that it uses."""
+        return importlib.import_module, (_our_name(self.__name__),)
+
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if name == "train" and self.__name__ in _HOMES_OF_TRAIN:

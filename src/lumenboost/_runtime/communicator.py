@@ -1,7 +1,7 @@
 """How the workers of one fit combine what they know. On one machine there is nothing to do."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -46,6 +46,10 @@ class Communicator:
 
     def broadcast(self, item: Item, root: int) -> Item:
         return item
+
+    def print(self, line: str) -> None:
+        """Print where the user is looking: in the tracker's process, if there is one."""
+        print(line, flush=True)
 
     def note_error(self) -> None:
         """Say that an error has cut a series of calls short, so that no peer takes it to go on."""

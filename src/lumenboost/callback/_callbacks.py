@@ -130,7 +130,7 @@ def central_value(score: Score) -> float:
 
 
 def _print_line(line: str) -> None:
-    print(line.rstrip("\n"), flush=True)
+    current_communicator().print(line.rstrip("\n"))
 
 
 class EvaluationMonitor(TrainingCallback):

@@ -42,6 +42,7 @@ from lumenboost.training._train import all_callbacks
 _MOST_FAILED_ATTEMPTS = 3
 
 _POLL_SECONDS = 0.1
+_WATCH_SECONDS = 0.5  # between questions to the scheduler, while no task ends
 _SECONDS_WITHOUT_WORKERS = 60  # time for a nanny or a cluster manager to bring one back
 _SECONDS_TO_RESUME = 5  # for a paused worker, before its rows are copied to the others
 _SECONDS_TO_REPORT = 60  # for the survivors to finish a step, and return the model so far
@@ -246,7 +247,7 @@ def _collect(
     waiting, reports, deadline = dict(tasks), dict[str, Checkpoint](), float("inf")
     while waiting and time.monotonic() < deadline:
         with suppress(TimeoutError, CancelledError):
-            wait(list(waiting.values()), _POLL_SECONDS, "FIRST_COMPLETED")
+            wait(list(waiting.values()), _WATCH_SECONDS, "FIRST_COMPLETED")
         live, is_broken = _able_to_report(client, job, waiting), False
         for address, task in list(waiting.items()):
             if address in live and task.status == "pending":
