@@ -348,6 +348,7 @@ def test_training_resumes_after_a_worker_dies(client, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:A worker was lost")
 def test_rows_that_cannot_be_made_again_leave_the_model_so_far(client, tmp_path):
+    client.wait_for_workers(3)  # one that came back midway might become the first
     matrix = matrix_of(client, X, (0, 1), label=Y)
     kill = killing(min(client.nthreads()), tmp_path / "killed", at_epoch=3)
     with pytest.raises(dxgb.WorkerLostError, match="3 rounds trained so far") as caught:

@@ -106,7 +106,9 @@ def choose_features(
     columns, kinds = zip(*(column_of(frame, name, "features_col") for name in names), strict=True)
     if isinstance(features, str) and isinstance(kinds[0], VectorUDT):
         vector = F.unwrap_udt(columns[0])
-        parts = [vector[part] for part in ("type", "size", "indices", "values")]
+        # Spark writes a column of null lists to Arrow over ten times slower than empty ones.
+        indices = F.coalesce(vector["indices"], F.array().cast("array<int>"))
+        parts = [vector["type"], vector["size"], indices, vector["values"]]
         return Layout("vector", names, stays_sparse=stays_sparse), parts
     if stays_sparse:
         raise XGBoostError("enable_sparse_data_optim needs features_col to be a column of vectors.")
