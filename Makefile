@@ -24,13 +24,17 @@ INSTALL := $(BIN)/python -m $(PIP_INSTALL) --editable
 PYTEST := pytest -q -n auto --maxprocesses 4 --dist loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-checked test-tools lint docs bench signatures wheels test-wheel test-lowest test-arm
+.PHONY: demo test test-clusters test-checked test-tools lint docs bench signatures wheels test-wheel test-lowest test-arm
 
 demo: $(VENV)/.has-demo
 	$(BIN)/lumenboost demo
 
 test: $(VENV)/.has-test
 	$(BIN)/$(PYTEST)
+
+# Spark and Ray, on loopback. Spark needs Java 17 or later.
+test-clusters: $(VENV)/.has-test $(VENV)/.has-clusters
+	$(BIN)/$(PYTEST) tests/engines $(ARGS)
 
 # Once more with every index checked, and for the plainest processor.
 test-checked: $(VENV)/.has-test
