@@ -24,7 +24,7 @@ INSTALL := $(BIN)/python -m $(PIP_INSTALL) --editable
 PYTEST := pytest -q -n auto --maxprocesses 4 --dist loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-clusters test-checked test-tools lint docs bench signatures wheels test-wheel test-lowest test-arm
+.PHONY: demo test test-clusters test-gpu test-checked test-tools lint docs bench signatures wheels test-wheel test-lowest test-arm
 
 demo: $(VENV)/.has-demo
 	$(BIN)/lumenboost demo
@@ -35,6 +35,10 @@ test: $(VENV)/.has-test
 # Spark and Ray, on loopback. Spark needs Java 17 or later.
 test-clusters: $(VENV)/.has-test $(VENV)/.has-clusters
 	$(BIN)/$(PYTEST) tests/engines $(ARGS)
+
+# The GPU's tests on a real device. In `make test` its kernels are built for the host.
+test-gpu: $(VENV)/.has-test $(VENV)/.has-cuda
+	LUMENBOOST_TEST_GPU=1 $(BIN)/pytest -q tests/gpu
 
 # Once more with every index checked, and for the plainest processor.
 test-checked: $(VENV)/.has-test

@@ -1,8 +1,8 @@
 """Run benchmarks: `python -m benchmarks [NAME [ARGUMENT ...]]`.
 
 With no name, the four in CORE. The others are histogram_limit, objectives, robustness, scale,
-clusters, threads, autoboost, forecasts, export, tree_options, distributions, background_shap and
-fingerprints.
+clusters, gpu, threads, autoboost, forecasts, export, tree_options, distributions, background_shap
+and fingerprints.
 """
 
 import subprocess

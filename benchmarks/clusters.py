@@ -17,6 +17,7 @@ from functools import cache, partial
 from importlib import import_module
 from statistics import median
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -168,13 +169,14 @@ CLUSTERS = {
 
 
 def compare_clusters(names: list[str], rows: Rows, rounds: int, repeats: int) -> Iterator[list]:
-    """A cluster is up only for its own turn: even an idle one slows whatever else is running."""
+    """A cluster is up only for its own turn, since even an idle one takes some of a core."""
     turns: list[dict[str, Timing]] = []
     in_memory = warm_contenders({"In memory": partial(train_in_memory, rows=rows)}, rounds)
     for _ in range(repeats):
         turns.append(interleave(in_memory, 1))
         for way, start in map(CLUSTERS.__getitem__, names):
-            with start(rows) as train:
+            # Dask leaves OMP_NUM_THREADS=1 behind.
+            with mock.patch.dict(os.environ), start(rows) as train:
                 turns[-1] |= interleave(warm_contenders({way: train}, rounds), 1)
     medians = {key: median(turn[key].seconds for turn in turns) for key in turns[-1]}
     return lines({key: own._replace(seconds=medians[key]) for key, own in turns[-1].items()}, rows)

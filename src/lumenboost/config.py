@@ -15,8 +15,8 @@ def set_config(**new_config: Any) -> None:
     """Change the settings of the current thread. A value of None leaves a setting as it is.
 
     `verbosity` (0 to 3; 0 silences warnings about parameters and the progress bar) and `nthread`
-    are defaults for the parameters of the same names. `use_rmm` and `use_cuda_async_pool` concern
-    GPUs, and are only remembered.
+    are defaults for the parameters of the same names. `use_rmm` and `use_cuda_async_pool` are only
+    remembered: a GPU's memory comes from CuPy's allocator.
     """
     current = AMBIENT.get()
     for name in new_config:

@@ -223,7 +223,7 @@ def test_a_worker_that_swallows_its_error_cannot_join_the_middle_of_a_fit():
     [
         lambda _: xgb.AutoBoostRegressor().fit(X, SIGNAL),
         lambda _: xgb.XGBRegressor(validation_fraction=0.2).fit(X, SIGNAL),
-        lambda _: xgb.train({}, matrix := xgb.DMatrix(X, Y), 1).explain_split(matrix, 0, 0),
+        lambda _: xgb.train({}, matrix := xgb.DMatrix(X, Y), 1).explain_split(0, 0, matrix),
     ],
     ids=["AutoBoost", "validation_fraction", "explain_split"],
 )

@@ -12,6 +12,7 @@ from lumenboost import dask as dxgb
 from lumenboost.callback import TrainingCallback
 from lumenboost.dask import _train
 from tests.support.big_jobs import SAMPLED, awkward_table, in_memory
+from tests.support.gpus import cupy_as
 
 X, SIGNAL = awkward_table()
 Y = SIGNAL > 0
@@ -107,5 +108,5 @@ def test_a_cluster_that_stays_paused_is_named(client, matrix, monkeypatch):
 
 
 def test_asking_for_a_gpu_warns_on_the_client(client, matrix):
-    with pytest.warns(UserWarning, match="Using the CPU"):
+    with cupy_as(None), pytest.warns(UserWarning, match="Using the CPU"):
         assert_trains(client, matrix, SAMPLED | {"device": "cuda"})

@@ -1,4 +1,4 @@
-"""Asking for a GPU, by any route, gives a warning and the CPU's model."""
+"""Where there is no GPU, asking for one by any route gives a warning and the CPU's model."""
 
 import json
 import pickle
@@ -8,6 +8,13 @@ import pytest
 
 import lumenboost
 from tests.support.fits import BINARY, X, fit
+from tests.support.gpus import cupy_as
+
+
+@pytest.fixture(autouse=True)
+def no_cupy():
+    with cupy_as(None):
+        yield
 
 
 def falls_back():

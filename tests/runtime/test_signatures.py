@@ -15,6 +15,7 @@ from lumenboost._runtime.kernels import Kernel, declared_entries
 from lumenboost._runtime.signatures import accepts, kind_of, new_signature
 from lumenboost._runtime.sums import _sum_by_exponent
 from tests.support.every_kernel import jobs
+from tests.support.gpus import a_gpu
 
 
 @pytest.mark.filterwarnings("error")
@@ -50,9 +51,10 @@ def test_every_kernel_that_python_code_calls_by_name_is_declared():
     """Finds those on paths that no test takes."""
     called = set()
     for found in pkgutil.walk_packages(lumenboost.__path__, "lumenboost."):
-        if found.name.startswith("lumenboost._compiler") or found.name.endswith("__main__"):
+        if re.match(r"lumenboost\.(_compiler|spark|__main__)", found.name):
             continue
-        module = import_module(found.name)
+        with a_gpu():
+            module = import_module(found.name)
         for call in calls_from_python(ast.parse(inspect.getsource(module))):
             if isinstance(callee := vars(module).get(getattr(call.func, "id", "")), Kernel):
                 called.add(callee.name)

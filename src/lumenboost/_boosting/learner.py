@@ -10,6 +10,7 @@ import copy
 import os
 import threading
 import zlib
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -19,12 +20,13 @@ import numpy as np
 
 from lumenboost._boosting.checks import check_params
 from lumenboost._boosting.dart import draw_dropout
+from lumenboost._boosting.gpu_check import require_checked
 from lumenboost._boosting.margins import Margins
 from lumenboost._data.dataset import Dataset
 from lumenboost._data.shards import as_shard
 from lumenboost._data.tables.schema import Schema
 from lumenboost._data.tables.targets import Targets
-from lumenboost._errors import XGBoostError
+from lumenboost._errors import XGBoostError, warn
 from lumenboost._inference.predictor import (
     Predictor,
     rounds_in,
@@ -53,12 +55,26 @@ _UNESTIMATED_BASE_SCORE = 0.5
 _LIVING: WeakSet[Learner] = WeakSet()
 
 
+def checked_gpu(device: str) -> Any:
+    """Return the module `gpu`, which cannot be imported without CuPy."""
+    from lumenboost._boosting import gpu
+
+    require_checked(device, Learner)
+    return gpu
+
+
 class Task:
     """What follows from the parameters, worked out once instead of at every round."""
 
     def __init__(self, params: Params, objective: Objective, sources: tuple[Any, ...]) -> None:
         self.params, self.objective, self.sources = params, objective, sources
         self.n_threads = resolve_threads(params.nthread)
+        self.gpu = None if params.device == "cpu" else checked_gpu(params.device)
+
+    def working_on(self, dataset: Dataset, n_outputs: int) -> AbstractContextManager[None]:
+        if self.gpu is None:
+            return nullcontext()
+        return self.gpu.working_on(self.params.device, dataset.features, n_outputs)
 
     @cached_property
     def metrics(self) -> list[Metric]:
@@ -160,7 +176,8 @@ class Learner:
         key = task, model, asked, stops_at_best, derives
         if known is None or known[0] != key:
             rounds = rounds_in(iteration_range, model, stops_at_best)
-            known = self._predictor = key, Predictor(model, task.params, rounds, derives)
+            kind = Predictor if task.gpu is None else task.gpu.DevicePredictor
+            known = self._predictor = key, kind(model, task.params, rounds, derives)
         return known[1]
 
     @property
@@ -178,7 +195,9 @@ class Learner:
         with self._lock:
             before = self.model
             try:
-                self._boost(self._training_on(as_shard(dataset)), custom)
+                training = self._training_on(as_shard(dataset))
+                with training.task.working_on(dataset, self.model.n_outputs):
+                    self._boost(training, custom)
             except BaseException:
                 if self.model.booster is before.booster and not self._is_blank:
                     self.edit(schema=before.schema)
@@ -245,17 +264,16 @@ class Learner:
         """Return each metric's name and score."""
         with self._lock:
             task, dataset = self.configure(), as_shard(dataset)
-            targets = dataset.targets
-            margins, objective = self._current_margins(dataset, task), task.objective
-            return [
-                (metric.name, metric.evaluate(margins, objective, targets, task.n_threads))
-                for metric in task.metrics
-            ]
+            arguments = task.objective, dataset.targets, task.n_threads
+            with task.working_on(dataset, self.model.n_outputs):
+                margins, _ = self._current_margins(dataset, task)
+                return [(each.name, margins.score(each, *arguments)) for each in task.metrics]
 
     def margins_by_row(self, dataset: Dataset) -> Floats:
         """Return new [n_rows, n_outputs] margins, and keep them up to date from now on."""
-        with self._lock:
-            return np.array(self._current_margins(dataset, self.configure()).T, order="C")
+        with self._lock, (task := self.configure()).working_on(dataset, self.model.n_outputs):
+            margins, values = self._current_margins(dataset, task)
+            return np.array(margins.on_host(values).T, order="C")
 
     def cached_margins_by_row(self, dataset: Dataset) -> Floats | None:
         """Like `margins_by_row` for data already in use, unless another thread is busy here."""
@@ -266,18 +284,21 @@ class Learner:
         finally:
             self._lock.release()
 
-    def _current_margins(self, dataset: Dataset, task: Task) -> Floats:
+    def _current_margins(self, dataset: Dataset, task: Task) -> tuple[Margins, Floats]:
         margins = self._margins_of(dataset, task)
         margins.start_from(self.model, task.objective)
-        return margins.after(self.model.booster, task.n_threads)
+        return margins, margins.after(self.model.booster, task.n_threads)
 
     def _margins_of(self, dataset: Dataset, task: Task) -> Margins:
         model, known = self.model, self._margins.get(dataset)
         if model.has_linear_leaves or (task.params.linear_tree and task.params.booster == "gbtree"):
             dataset.require_values()
-        if known is not None and known.serves(dataset, model.schema):
+        kind, device = Margins, "cpu"
+        if task.gpu and task.gpu.keeps_margins(task.params, task.objective, model, dataset):
+            kind, device = task.gpu.DeviceMargins, task.params.device
+        if known is not None and known.serves(dataset, model.schema, device):
             return known
-        margins = self._margins[dataset] = Margins(dataset, model.schema)
+        margins = self._margins[dataset] = kind(dataset, model.schema, device)
         if known is None and task.params.verbosity:
             training, features = model.training, margins.features
             warn_of_missing_values(training, features, dataset.was_sparse, dataset.missing)
@@ -292,11 +313,12 @@ class Learner:
         forest = self.model.booster
         assert isinstance(forest, Forest)
         earlier = self.copy(forest.sliced(range(round)))
+        earlier.replace_params(earlier.params.without(["device"]))
         training = earlier._training_on(dataset)
         if custom is None:
             training.check_targets(earlier.model)
         training.task.objective.state = earlier.model.objective_state
-        margins = earlier._current_margins(dataset, training.task)
+        _, margins = earlier._current_margins(dataset, training.task)
         return training.differentiate(margins, round, custom)
 
     def release(self) -> None:
@@ -328,7 +350,11 @@ class _Training:
         from lumenboost._boosting.trainer import Trainer
 
         self.dataset, self._targets, self._margins = dataset, dataset.targets, margins
-        self._trainer: Trainer = Trainer(_as_the_model_reads(dataset, schema), task.params)
+        self._obstacle = obstacle = task.gpu and task.gpu.obstacle(task.params, dataset)
+        if obstacle and task.params.verbosity:
+            warn(f"The GPU cannot train with {obstacle}. Using the CPU.")
+        kind = task.gpu.DeviceTrainer if task.gpu and not obstacle else Trainer
+        self._trainer: Trainer = kind(_as_the_model_reads(dataset, schema), task.params)
         self._checked_for: Objective | None = None
         if task.params.eval_metric:
             _ = task.metrics  # a misspelt name is an error even if nothing is evaluated
@@ -339,8 +365,12 @@ class _Training:
             self.dataset is dataset
             and self._targets is dataset.targets
             and self._margins is margins
-            and (self.task is task or self._trainer.serves(task.params))
+            and (self.task is task or self._serves_too(task))
         )
+
+    def _serves_too(self, task: Task) -> bool:
+        obstacle = task.gpu and task.gpu.obstacle(task.params, self.dataset)
+        return obstacle == self._obstacle and self._trainer.serves(task.params)
 
     def adopt(self, task: Task, schema: Schema) -> None:
         """Use these settings from the next round on."""
@@ -365,7 +395,7 @@ class _Training:
         self, margins: Floats, round: int, custom: Differentiate | None
     ) -> Derivatives:
         if custom is not None:
-            return custom(margins)
+            return custom(self._margins.on_host(margins))
         return self._trainer.derivatives(self.task.objective, margins, round, self.task.n_threads)
 
     def grow(self, model: Model, forest: Forest, custom: Differentiate | None) -> Forest:

@@ -1,6 +1,9 @@
 """The margins of a data set, carried from one round to the next."""
 
+from __future__ import annotations
+
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -8,12 +11,16 @@ from lumenboost._boosting.dart import LeafValues
 from lumenboost._data.dataset import Dataset
 from lumenboost._data.tables.features import Features
 from lumenboost._data.tables.schema import Schema
+from lumenboost._data.tables.targets import Targets
 from lumenboost._inference.margins import add_margins, add_trees
 from lumenboost._inference.predictor import intercepts_of, starting_margins
 from lumenboost._model.forest import Forest
 from lumenboost._model.model import LinearModel, Model
 from lumenboost._objectives import Objective
 from lumenboost._types import Floats
+
+if TYPE_CHECKING:
+    from lumenboost._metrics import Metric
 
 # Up to this many new rounds are walked as they are. More are worth packing for speed.
 _FEW_ROUNDS = 8
@@ -25,7 +32,8 @@ class Margins:
     It keeps no reference to the data set itself, so that it can be dropped along with it.
     """
 
-    def __init__(self, dataset: Dataset, model_schema: Schema) -> None:
+    def __init__(self, dataset: Dataset, model_schema: Schema, device: str) -> None:
+        self._device = device
         self.features: Features = dataset.features_for(model_schema, True)
         self._source_features = dataset.features
         self._source_schema = dataset.schema
@@ -37,9 +45,10 @@ class Margins:
         self._objective: Objective | None = None  # by the link of this
         self._booster: Forest | LinearModel | None = None  # None while the values mean nothing
 
-    def serves(self, dataset: Dataset, model_schema: Schema) -> bool:
+    def serves(self, dataset: Dataset, model_schema: Schema, device: str) -> bool:
         return (
-            self._source_features is dataset.features
+            self._device == device
+            and self._source_features is dataset.features
             and self._source_schema is dataset.schema
             and self._model_schema is model_schema
             and self._base_margin is dataset.targets.base_margin
@@ -84,6 +93,16 @@ class Margins:
         margins = np.ascontiguousarray(self._starting().T)
         self._leaf_values.add(forest, weights, margins, n_threads)
         return margins
+
+    def on_host(self, values: Floats) -> Floats:
+        """Return what `after` gave, as a NumPy array."""
+        return values
+
+    def score(
+        self, metric: Metric, objective: Objective, targets: Targets, n_threads: int
+    ) -> float:
+        """Judge the values that `after` has just given."""
+        return metric.evaluate(self._values, objective, targets, n_threads)
 
     def holds(self, booster: Forest | None) -> None:
         """Say whose margins the values now are: nobody's, while a grower writes to them."""

@@ -195,8 +195,17 @@ class Trainer:
 
     def _grower(self, leaf_size: int, params: Params) -> Grower:
         if leaf_size not in self._growers:
-            self._growers[leaf_size] = _make_grower(self._dataset, params, leaf_size)
+            self._growers[leaf_size] = self._new_grower(leaf_size, params)
         return self._growers[leaf_size]
+
+    def _new_grower(self, leaf_size: int, params: Params) -> Grower:
+        if params.tree_method == "exact":
+            from lumenboost._trees.exact import ExactGrower
+
+            return ExactGrower(self._dataset, params)
+        from lumenboost._trees.hist import HistGrower
+
+        return HistGrower(self._dataset, params, leaf_size)
 
     def _leaf_fitter(self) -> LeafFitter:
         # No cached_property: on Python 3.11 its one lock would stall workers that share a process.
@@ -215,17 +224,7 @@ class Trainer:
 
 def _preparation(params: Params) -> tuple[object, ...]:
     """What growers read only when they are made."""
-    return params.tree_method, params.max_bin, resolve_threads(params.nthread)
-
-
-def _make_grower(dataset: Dataset, params: Params, leaf_size: int) -> Grower:
-    if params.tree_method == "exact":
-        from lumenboost._trees.exact import ExactGrower
-
-        return ExactGrower(dataset, params)
-    from lumenboost._trees.hist import HistGrower
-
-    return HistGrower(dataset, params, leaf_size)
+    return params.tree_method, params.max_bin, resolve_threads(params.nthread), params.device
 
 
 def _checked(grown: Round, round: int) -> Round:

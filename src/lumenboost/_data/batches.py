@@ -27,6 +27,7 @@ from lumenboost._data.tables.features import (
     stacked,
 )
 from lumenboost._data.tables.fields import as_array, with_fields
+from lumenboost._data.tables.from_cuda import DeviceFeatures
 from lumenboost._data.tables.schema import Schema
 from lumenboost._data.tables.times import Times, can_read, choose_clock, join_times
 from lumenboost._errors import XGBoostError
@@ -73,7 +74,15 @@ def join_batches(batches: Sequence[Batch], reading: Reading, lazily: bool = Fals
     schema, provenance = _join_schemas(parts)
     aligned = [batch.features_for(schema) for batch in batches]
     was_sparse = any(isinstance(features, SparseFeatures) for features in aligned)
-    features = stack_sparse(aligned) if was_sparse and not lazily else stacked(aligned, was_sparse)
+    features: Features
+    if len(on_device := [own for own in aligned if isinstance(own, DeviceFeatures)]) == len(
+        aligned
+    ):
+        features = DeviceFeatures.joined(on_device)
+    elif was_sparse and not lazily:
+        features = stack_sparse(aligned)
+    else:
+        features = stacked(aligned, was_sparse)
     if reading.reference is None:
         warn_of_merging(provenance.exact.items(), schema)
     dataset = reading.dataset(features, schema, provenance)

@@ -5,11 +5,11 @@ two differ, binned for training, and *quantized* if only its bins are to be kept
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -58,6 +58,7 @@ from lumenboost._data.tables.features import (
     snapshot,
 )
 from lumenboost._data.tables.fields import with_fields
+from lumenboost._data.tables.from_cuda import DeviceFeatures
 from lumenboost._data.tables.schema import Schema
 from lumenboost._data.tables.targets import Targets
 from lumenboost._data.tables.times import Times
@@ -334,8 +335,12 @@ class Dataset:
         if isinstance(self.features, SparseFeatures):
             features = select_rows(self.features, rows)
         else:
-            assert isinstance(self.features, ArrayFeatures)
-            features = ArrayFeatures(self.features.array[rows], n_threads=self.n_threads)
+            assert isinstance(self.features, ArrayFeatures | DeviceFeatures)
+            taken = self.features.array[rows]
+            is_here = isinstance(taken, np.ndarray)
+            features = (
+                ArrayFeatures(taken, n_threads=self.n_threads) if is_here else DeviceFeatures(taken)
+            )
         targets, provenance = self.given.take(rows), self.provenance.of_rows(rows)
         return replace(self, features=features, given=targets, provenance=provenance, cache={})
 
@@ -393,7 +398,9 @@ def build_dataset(data: Any, reading: Reading, *, copy: bool, in_parts: bool = F
         roundable = ()
     # Data that follows a schema is not trained on alone, but must still be checked for infinities.
     warn_of_merging((column for column in roundable if reference is None), schema)
-    if copy:
+    if copy and isinstance(features, DeviceFeatures):
+        features = DeviceFeatures.joined([features])
+    elif copy:
         features = snapshot(features, reading.n_threads)
     return reading.dataset(features, schema, provenance)
 
@@ -409,6 +416,8 @@ def _read_numbers(features: Features, reading: Reading) -> tuple[Features, Schem
             absent = None if features.absent is None else features.absent[:, positions]
             array = features.array[:, positions]
             features = ArrayFeatures(array, features.missing, features.n_threads, absent)
+        elif isinstance(features, DeviceFeatures):
+            features = DeviceFeatures(features.array[:, list(positions)], features.missing)
         else:
             assert isinstance(features, SparseFeatures)
             features = select_columns(features, positions)
@@ -493,17 +502,27 @@ def _refuse_categories(schema: Schema, columns: Sequence[Column]) -> None:
             )
 
 
+# Bins a dataset on a GPU, given `max_bin` and perhaps the cuts.
+BinElsewhere: TypeAlias = Callable[[Dataset, int, Cuts | None], Bins]
+
+
 def is_whole_in_memory(dataset: Dataset) -> bool:
     return dataset.paging is None and current_communicator().size == 1
 
 
-def bin_dataset(dataset: Dataset, max_bin: int, n_threads: int) -> Bins:
+def bin_dataset(
+    dataset: Dataset, max_bin: int, n_threads: int, elsewhere: BinElsewhere | None = None
+) -> Bins:
     """Bin under the dataset's own weights. The result is kept for the next training."""
     weights = dataset.targets.weights
     made_for, binned = dataset.cache.get("binned", (None, None))
     if made_for is None or made_for[0] != max_bin or made_for[1] is not weights:
-        binner = _planned(dataset, max_bin, dataset.targets.row_weights(), n_threads)
-        binned = binner.code(dataset.features)
+        if elsewhere is None:
+            binner = _planned(dataset, max_bin, dataset.targets.row_weights(), n_threads)
+            binned = binner.code(dataset.features)
+        else:
+            dataset.check_codes()
+            binned = elsewhere(dataset, max_bin, None)
         dataset.cache["binned"] = (max_bin, weights), binned
     return binned
 
@@ -521,7 +540,11 @@ def bin_reweighted(dataset: Dataset, max_bin: int, weights: Floats, n_threads: i
 
 
 def quantize(
-    dataset: Dataset, max_bin: int, reference: Dataset | None = None, again: Features | None = None
+    dataset: Dataset,
+    max_bin: int,
+    reference: Dataset | None = None,
+    again: Features | None = None,
+    elsewhere: BinElsewhere | None = None,
 ) -> None:
     """Bin the features, with the reference's cuts or their own, and let go of the raw values.
 
@@ -529,9 +552,13 @@ def quantize(
     the first page is written.
     """
     cuts = None if reference is None else _cuts_of(reference, max_bin)
-    binner = _planned(dataset, max_bin, dataset.targets.row_weights(), dataset.n_threads, cuts)
-    dataset.features = again or dataset.features
-    binned = binner.code(dataset.features)
+    if elsewhere is None:
+        binner = _planned(dataset, max_bin, dataset.targets.row_weights(), dataset.n_threads, cuts)
+        dataset.features = again or dataset.features
+        binned = binner.code(dataset.features)
+    else:
+        dataset.check_codes()
+        binned = elsewhere(dataset, max_bin, cuts)
     times = {i: c for i, c in dataset.provenance.exact.items() if isinstance(c, Times)}
     dataset.provenance = replace(dataset.provenance, exact=times)
     dataset.binned, dataset.features = binned, binned.decoded()

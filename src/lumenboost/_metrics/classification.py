@@ -1,7 +1,7 @@
 """Log loss and error rate, for two classes and for several."""
 
 import math
-from functools import cache
+from functools import cache, singledispatch
 
 import numpy as np
 
@@ -88,9 +88,15 @@ def class_labels(targets: Targets, n_classes: int, user: str) -> Floats:
 class MulticlassLogLoss(Metric):
     def measure(self, scores: Floats, targets: Targets, n_threads: int) -> float:
         labels = class_labels(targets, len(scores), self.name)
-        chosen = np.empty_like(labels)
-        _score_of_label(get_team(n_threads), count_blocks(len(labels)), scores, labels, chosen)
+        chosen = score_of_label(scores, labels, targets, n_threads)
         return mean_term((_surprise, ()), chosen, labels, targets, n_threads)
+
+
+@singledispatch
+def score_of_label(scores: Floats, labels: Floats, targets: Targets, n_threads: int) -> Floats:
+    chosen = np.empty_like(labels)
+    _score_of_label(get_team(n_threads), count_blocks(len(labels)), scores, labels, chosen)
+    return chosen
 
 
 @parallel
@@ -107,9 +113,14 @@ def _differs(predicted: float, label: float) -> float:
 class MulticlassErrorRate(Metric):
     def measure(self, scores: Floats, targets: Targets, n_threads: int) -> float:
         labels = class_labels(targets, len(scores), self.name)
-        best, classes = scores[0].copy(), np.zeros_like(labels)
-        _first_best(get_team(n_threads), count_blocks(len(labels)), scores, best, classes)
-        return mean_term((_differs, ()), classes, labels, targets, n_threads)
+        return mean_term((_differs, ()), first_best(scores, n_threads), labels, targets, n_threads)
+
+
+@singledispatch
+def first_best(scores: Floats, n_threads: int) -> Floats:
+    best, classes = scores[0].copy(), np.zeros_like(scores[0])
+    _first_best(get_team(n_threads), count_blocks(len(best)), scores, best, classes)
+    return classes
 
 
 @parallel

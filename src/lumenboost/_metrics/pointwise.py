@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import singledispatch
 from typing import TypeAlias
 
 import numpy as np
@@ -51,19 +52,27 @@ def mean_term(
     term: Term, scores: Floats, labels: Floats, targets: Targets, n_threads: int
 ) -> float:
     """Return the weighted mean of a term over all workers; NaN if their rows weigh nothing."""
+    sums = block_sums(scores, term, labels, targets, n_threads)
+    return ratio(sum_over_workers(sum(sums.tolist())), weight_sum(targets))
+
+
+@singledispatch  # `_cuda` adds its own, for scores on a GPU
+def block_sums(
+    scores: Floats, term: Term, labels: Floats, targets: Targets, n_threads: int
+) -> Doubles:
     formula, constants = term
-    block_sums = np.empty(count_blocks(len(scores)))
+    sums = np.empty(count_blocks(len(scores)))
     _sum_loop(formula)(
         get_team(n_threads),
-        len(block_sums),
+        len(sums),
         scores,
         labels,
         *block_weights(targets),
         constants,
         np.empty((max(n_threads, 1), BLOCK)),
-        block_sums,
+        sums,
     )
-    return ratio(sum_over_workers(sum(block_sums.tolist())), weight_sum(targets))
+    return sums
 
 
 def sum_over_workers(value: float) -> float:

@@ -13,6 +13,7 @@ from lumenboost._objectives.elementary import (
     ONE,
     TWO,
     ZERO,
+    Single,
     at_least,
     exp,
     is_finite,
@@ -25,7 +26,7 @@ from lumenboost._objectives.targets import (
     weights_or_ones,
 )
 from lumenboost._params import Params
-from lumenboost._runtime import brief_parallel, get_team, kernel, parallel
+from lumenboost._runtime import brief_parallel, get_team, inline_kernel, kernel, parallel
 from lumenboost._types import Flags, Floats
 
 _PREDICTED_ROWS = 256  # per task
@@ -122,6 +123,13 @@ def _exponentiate(margins: Floats, start: int, n_rows: int, scratch: Floats, out
             scratch[1, i] += power
 
 
+@inline_kernel
+def cross_entropy(probability: Single, is_label: bool) -> tuple[Single, Single]:
+    """g = p − [y = k] and h = 2·p·(1 − p): twice the diagonal, which bounds the full hessian."""
+    hessian = at_least(TWO * probability * (ONE - probability), LEAST_HESSIAN)
+    return probability - (ONE if is_label else ZERO), hessian
+
+
 @brief_parallel
 def _write_gradients(
     block: int,
@@ -135,7 +143,6 @@ def _write_gradients(
     hessians_out: Floats,
     overflowed_out: Flags,
 ) -> None:
-    """g = p − [y = k] and h = 2·p·(1 − p): twice the diagonal, which bounds the full hessian."""
     start = block * BLOCK
     n_rows = min(BLOCK, len(labels) - start)
     first_weight = start if is_weighted else 0
@@ -145,8 +152,7 @@ def _write_gradients(
         for i in range(n_rows):
             probability = gradients_out[k, start + i] / scratch[thread, 1, i]
             weight = weights[first_weight + i]
-            gradient = probability - (ONE if labels[start + i] == np.float32(k) else ZERO)
-            hessian = at_least(TWO * probability * (ONE - probability), LEAST_HESSIAN)
+            gradient, hessian = cross_entropy(probability, labels[start + i] == np.float32(k))
             gradient = gradient * weight if weight > ZERO else ZERO
             all_finite &= is_finite(gradient)
             gradients_out[k, start + i] = gradient

@@ -72,7 +72,12 @@ class Table:
         "Trees or a linear model. dart is gbtree, whose dropout parameters work under either name.",
     )
     device: str = _general(
-        "cpu", Device(), "The work is done on the CPU; asking for a GPU gives a warning."
+        "cpu",
+        Device(),
+        "Where the work is done. The model is the same. With no usable GPU, cuda warns.",
+    )
+    fail_on_invalid_gpu_id: bool = _general(
+        False, Flag(), "Make cuda:N an error, and not a warning, on a machine with fewer GPUs."
     )
     nthread: int = _general(
         0,
@@ -253,9 +258,8 @@ class Table:
         65536, Integer(1, _UINT64_MAX), "The histogram cache sizes itself."
     )
     debug_synchronize: bool = _no_effect(False, Flag(), "Workers always grow the same trees.")
-    fail_on_invalid_gpu_id: bool = _no_effect(False, Flag(), "Concerns GPUs only.")
-    use_rmm: bool = _no_effect(False, Flag(), "Concerns GPUs only.")
-    use_cuda_async_pool: bool = _no_effect(False, Flag(), "Concerns GPUs only.")
+    use_rmm: bool = _no_effect(False, Flag(), "A GPU's memory comes from CuPy's allocator.")
+    use_cuda_async_pool: bool = _no_effect(False, Flag(), "Likewise.")
 
 
 PARAMETERS: dict[str, Parameter] = {

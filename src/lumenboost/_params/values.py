@@ -21,6 +21,7 @@ from lumenboost._params.table import (
     Parameter,
     Table,
 )
+from lumenboost._runtime.gpus import gpu_problem
 
 Settings: TypeAlias = Mapping[str, Any] | Iterable[tuple[str, Any]] | None
 
@@ -82,8 +83,8 @@ class Params(Table):
             latest_first = reversed(self.eval_metric + changes["eval_metric"])
             changes["eval_metric"] = tuple(dict.fromkeys(latest_first))[::-1]
         given = {**self.given, **changes}
-        if given.get("device", "cpu") != "cpu":
-            _fall_back_to_cpu(given)
+        if given.get("device", "cpu") != "cpu" and (problem := gpu_problem(given["device"])):
+            _fall_back_to_cpu(given, problem)
         return type(self)(given, tuple(dict.fromkeys(self.unknown + unknown)))
 
     def without(self, names: Iterable[str]) -> Self:
@@ -167,23 +168,26 @@ def _parse(row: Parameter, name: str, value: Any) -> Any:
     try:
         return row.kind.parse(value)
     except (TypeError, ValueError, OverflowError, RecursionError):
-        on_gpu = isinstance(value, str) and value.startswith(("cuda", "gpu"))
-        hint = " This release runs on CPUs only." if on_gpu else row.kind.hint(value)
+        is_old = name == "tree_method" and value == "gpu_hist"
+        hint = " For a GPU, set device='cuda'." if is_old else row.kind.hint(value)
         raise XGBoostError(f"{name} must be {row.kind.description}, not {value!r}.{hint}") from None
 
 
-def _fall_back_to_cpu(given: dict[str, Any]) -> None:
+def _fall_back_to_cpu(given: dict[str, Any], problem: str) -> None:
     """Do as XGBoost does on a machine with no GPU, so that scripts written for one run."""
-    asked, given["device"] = given["device"], "cpu"
+    message = f"device={given['device']!r} asks for a GPU, but {problem}."
+    if given.get("fail_on_invalid_gpu_id") and gpu_problem("cuda") is None:
+        raise XGBoostError(message)
+    given["device"] = "cpu"
     if given.get("verbosity", AMBIENT.get()["verbosity"]) > 0:
-        warn(f"device={asked!r} asks for a GPU, but lumenboost has no GPU code. Using the CPU.")
+        warn(f"{message} Using the CPU.")
 
 
 def _refuse_impossible_name(name: Any) -> None:
     if not isinstance(name, str):
         raise TypeError(f"A parameter's name must be a string, not {name!r}.")
     if name == "gpu_id":
-        raise XGBoostError("gpu_id is not supported: this release runs on CPUs only.")
+        raise XGBoostError("gpu_id is not supported: set device='cuda:N' instead.")
     if name.split() != [name]:
         raise XGBoostError(f"The parameter name {name!r} is empty or contains white space.")
 

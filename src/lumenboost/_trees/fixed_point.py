@@ -38,8 +38,8 @@ _COUNT_STEP = 1 << _COUNT_BITS
 # Narrow cells save a third of the time in histograms, which smaller data hardly spends there.
 # These four constants decide which cells are used, so they change the last bits of results.
 FEWEST_NARROW_ROWS = 1 << 15
-_COARSE = 1 << 5  # a value of fewer units than this is known to no better than 2%
-_LIGHT = 1 << 9  # a row whose hessian has fewer units has little say in any leaf
+COARSE = 1 << 5  # a value of fewer units than this is known to no better than 2%
+LIGHT = 1 << 9  # a row whose hessian has fewer units has little say in any leaf
 _COARSE_SHARE = 1 / 32
 
 _BLOCK = 1 << 14
@@ -259,7 +259,7 @@ def _encode_narrow(
 ) -> None:
     rows, cells = _block_of(all_rows, block), cells_out[block * _BLOCK :]
     gradient_scale, hessian_scale = np.float32(scales[0]), np.float32(scales[1])
-    coarse, light = np.float32(_COARSE), np.float32(_LIGHT)
+    coarse, light = np.float32(COARSE), np.float32(LIGHT)
     gradients = hessians = coarse_gradients = coarse_hessians = 0
     for i in range(len(rows.gradients)):
         gradient, hessian = _pair(rows, i)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lumenboost._data.tables.targets import Targets
-from lumenboost._objectives.elementary import log1p
+from lumenboost._objectives.elementary import Single, log1p
 from lumenboost._params import Params
 from lumenboost._runtime import get_team, inline_kernel, kernel, parallel
 from lumenboost._runtime.communicator import current_communicator
@@ -26,8 +26,8 @@ _BLOCK = 1 << 14
 _HESSIAN_SHARE = 0.1
 
 # Gradient sizes are counted by their leading bits, which finds the threshold to 3% in any order.
-_DROPPED_BITS = 18
-_CLASSES = 1 << (31 - _DROPPED_BITS)
+DROPPED_BITS = 18
+SIZE_CLASSES = 1 << (31 - DROPPED_BITS)
 
 
 class RowSample(NamedTuple):
@@ -54,21 +54,36 @@ class RowSampler:
     ) -> RowSample:
         if params.subsample == 1:
             return RowSample(gradients, hessians, self._counted)
-        team, n_blocks = get_team(self._n_threads), -(-self._n_rows // _BLOCK)
-        draws = _Draws(key.stream(params.seed, _ROW_STREAM), self._first_row, self._row_numbers)
-        kept = np.empty(self._n_rows, np.bool_)
+        stream = key.stream(params.seed, _ROW_STREAM)
         if params.sampling_method == "uniform":
-            sample = RowSample(gradients, hessians, kept)
-            _keep_uniformly(team, n_blocks, draws, params.subsample, kept)
+            kept = self._keep_uniformly(stream, params.subsample)
         else:
-            sample = RowSample(gradients.copy(), hessians.copy(), kept)
-            counts = np.zeros((self._n_threads, _CLASSES), np.int64)
-            _count_sizes(team, n_blocks, gradients, hessians, counts)
-            threshold = _threshold(counts.sum(axis=0), params.subsample)
-            _keep_by_size(team, n_blocks, draws, threshold, sample)
+            threshold = _threshold(self._count_sizes(gradients, hessians), params.subsample)
+            gradients, hessians = gradients.copy(), hessians.copy()
+            kept = self._keep_by_size(stream, threshold, gradients, hessians)
         if len(self._counted):
             kept &= self._counted
-        return sample
+        return RowSample(gradients, hessians, kept)
+
+    def _keep_uniformly(self, key: int, rate: float) -> Flags:
+        kept = np.empty(self._n_rows, np.bool_)
+        _keep_uniformly(*self._loop(), _Draws(key, self._first_row, self._row_numbers), rate, kept)
+        return kept
+
+    def _count_sizes(self, gradients: Floats, hessians: Floats) -> Longs:
+        counts = np.zeros((self._n_threads, SIZE_CLASSES), np.int64)
+        _count_sizes(*self._loop(), gradients, hessians, counts)
+        return counts.sum(axis=0)
+
+    def _keep_by_size(self, key: int, threshold: float, *derivatives: Floats) -> Flags:
+        gradients, hessians = derivatives
+        sample = RowSample(gradients, hessians, np.empty(self._n_rows, np.bool_))
+        draws = _Draws(key, self._first_row, self._row_numbers)
+        _keep_by_size(*self._loop(), draws, threshold, sample)
+        return sample.kept
+
+    def _loop(self) -> tuple[Longs, int]:
+        return get_team(self._n_threads), -(-self._n_rows // _BLOCK)
 
 
 class _Draws(NamedTuple):
@@ -90,12 +105,17 @@ def _keep_uniformly(block: int, _: int, draws: _Draws, rate: float, kept_out: Fl
         kept[i] = _draw(draws, first_row + i) < rate
 
 
+@inline_kernel
+def squared_size(gradient: Single, hessian: Single) -> float:
+    g, h = np.float64(gradient), np.float64(hessian)
+    return g * g + _HESSIAN_SHARE * h * h
+
+
 @kernel
 def _gradient_size(gradients: Floats, hessians: Floats, row: int) -> float:
     total = 0.0
     for output in range(len(gradients)):
-        gradient, hessian = np.float64(gradients[output, row]), np.float64(hessians[output, row])
-        total += gradient * gradient + _HESSIAN_SHARE * hessian * hessian
+        total += squared_size(gradients[output, row], hessians[output, row])
     return math.sqrt(total)
 
 
@@ -105,7 +125,7 @@ def _count_sizes(
 ) -> None:
     for row in range(block * _BLOCK, min((block + 1) * _BLOCK, gradients.shape[1])):
         size = np.float32(_gradient_size(gradients, hessians, row))
-        counts[thread, float_bits(size) >> _DROPPED_BITS] += 1
+        counts[thread, float_bits(size) >> DROPPED_BITS] += 1
 
 
 def _threshold(counts: Longs, rate: float) -> float:
@@ -115,7 +135,7 @@ def _threshold(counts: Longs, rate: float) -> float:
     classes = np.flatnonzero(counts[1:]) + 1
     if wanted == 0 or len(classes) == 0:
         return math.inf
-    middles = ((2 * classes + 1) << (_DROPPED_BITS - 1)).astype(np.int32).view(np.float32)
+    middles = ((2 * classes + 1) << (DROPPED_BITS - 1)).astype(np.int32).view(np.float32)
     sizes, counts = np.fmin(middles, np.finfo(np.float32).max).astype(np.float64), counts[classes]
     # If the rows above a class are kept for sure, the others share the places that remain.
     places = wanted - (counts.sum() - np.cumsum(counts))

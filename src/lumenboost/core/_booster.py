@@ -20,6 +20,7 @@ from lumenboost._boosting.dart import draw_dropout
 from lumenboost._boosting.learner import Learner
 from lumenboost._data.dataset import Dataset
 from lumenboost._data.shards import as_shard
+from lumenboost._data.tables.from_cuda import is_on_device, to_device
 from lumenboost._data.tables.schema import Schema
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._inference.predictor import Predictor, Rows
@@ -401,13 +402,18 @@ class Booster:
         """Predict straight from an array, a sparse matrix or a dataframe, with no DMatrix.
 
         `predict_type` is "value" or "margin". `missing` and `base_margin` are as for DMatrix, and
-        the other arguments as for `predict`.
+        the other arguments as for `predict`. On a GPU, an array there gives a CuPy array.
         """
         if predict_type not in ("value", "margin"):
             raise ValueError(f"predict_type must be 'value' or 'margin', not {predict_type!r}.")
         predictor = self._learner.predictor(iteration_range)
         margins = predictor.margins(data, read_missing(missing), validate_features, base_margin)
-        return shaped(predictor.link(margins) if predict_type == "value" else margins, strict_shape)
+        found = shaped(
+            predictor.link(margins) if predict_type == "value" else margins, strict_shape
+        )
+        return (
+            to_device(found) if predictor.params.device != "cpu" and is_on_device(data) else found
+        )
 
     def _predictor(self, iteration_range: Any = None) -> Predictor:
         return self._learner.predictor((0, 0) if iteration_range is None else iteration_range)

@@ -19,8 +19,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lumenboost._boosting.learner import checked_gpu
 from lumenboost._data.batches import Batch, BatchCursor, first_pass, join_batches, read_batch
-from lumenboost._data.dataset import Dataset, Reading, build_dataset, quantize
+from lumenboost._data.dataset import BinElsewhere, Dataset, Reading, build_dataset, quantize
 from lumenboost._data.disk.external_memory import PAGE_BYTES, CacheFolder, spill_batches
 from lumenboost._data.disk.matrix_files import (
     matrix_from_bytes,
@@ -31,12 +32,14 @@ from lumenboost._data.disk.matrix_files import (
 from lumenboost._data.shards import as_shard
 from lumenboost._data.tables.features import snapshot, to_scipy
 from lumenboost._data.tables.fields import FIELDS, FLOAT_FIELDS, read_rows, with_fields
+from lumenboost._data.tables.from_cuda import DeviceFeatures
 from lumenboost._data.tables.schema import Schema, check_size
 from lumenboost._errors import XGBoostError, did_you_mean, warn
 from lumenboost._keywords import tolerates_positional
 from lumenboost._params import Params
 from lumenboost._params.values import AMBIENT
 from lumenboost._runtime import resolve_threads
+from lumenboost._runtime.communicator import current_communicator
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
@@ -119,9 +122,9 @@ class DMatrix:
     Parameters
     ----------
     data
-        A NumPy array or a list of rows; a SciPy sparse matrix, whose absent entries are missing;
-        a pandas, Polars or Arrow table; a list of dicts, or a dict of columns; a `DataIter`; the
-        path of a file from `save_binary`; or the path of a text file followed by
+        A NumPy or CuPy array, or a list of rows; a SciPy sparse matrix, whose absent entries are
+        missing; a pandas, Polars or Arrow table; a list of dicts, or a dict of columns; a
+        `DataIter`; the path of a file from `save_binary`; or the path of a text file followed by
         ``?format=libsvm`` or ``?format=csv``.
     label
         One value for each row, or one column for each target.
@@ -443,7 +446,8 @@ class QuantileDMatrix(DMatrix):
         self._dataset = self._read(data, reading, copy=False)
         self._dataset.set_fields(fields)
         self._dataset = as_shard(self._dataset)
-        quantize(self._dataset, n_bins, None if ref is None else as_shard(ref._dataset))
+        reference = None if ref is None else as_shard(ref._dataset)
+        quantize(self._dataset, n_bins, reference, elsewhere=_gpu_binner(self._dataset))
 
     def _keep_binning(
         self, max_bin: int | None, ref: DMatrix | None, max_quantile_batches: int | None
@@ -544,6 +548,14 @@ def _check_field(field: str, choices: Any) -> None:
         )
 
 
+def _gpu_binner(dataset: Dataset) -> BinElsewhere | None:
+    """Return what bins a table on the GPU that it is on; None if it is on none."""
+    if not isinstance(dataset.features, DeviceFeatures) or current_communicator().size > 1:
+        return None
+    device = f"cuda:{dataset.features.array.device.id}"
+    return partial(checked_gpu(device).bin_on, device)
+
+
 def _choose_max_bin(max_bin: int | None, ref: DMatrix | None) -> int:
     binned = None if ref is None else ref._dataset.binned
     if max_bin is None and binned is not None:
@@ -571,7 +583,7 @@ def _read_batches(iterator: DataIter, reading: Reading, keep: bool) -> Dataset:
         with _cache_for(iterator) as (folder, page_bytes):
             return spill_batches(passes(), reading, folder, page_bytes)
     dataset = join_batches(list(passes()) if keep else first_pass(passes), reading)
-    if keep:
+    if keep and not isinstance(dataset.features, DeviceFeatures):
         dataset.features = snapshot(dataset.features, reading.n_threads)
     return dataset
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lumenboost._boosting.trainer import Derivatives, Differentiate
+from lumenboost._data.tables.from_cuda import is_on_device, to_host
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._runtime.communicator import current_communicator
 from lumenboost._types import Floats
@@ -73,7 +74,7 @@ def _from_user(pair: Any, n_outputs: int | None, n_rows: int) -> Derivatives:
 
 
 def _checked(values: Any, name: str, n_outputs: int | None, n_rows: int) -> Floats:
-    given = np.asarray(values)
+    given = to_host(values) if is_on_device(values) else np.asarray(values)
     if given.dtype.kind not in "biuf":
         raise TypeError(f"The custom objective's {name} must hold real numbers, not {given.dtype}.")
     n_outputs = n_outputs or (given.shape[1] if given.ndim == 2 and given.shape[1] else 1)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from lumenboost._boosting.folds import hold_out, shuffle_within
+from lumenboost._data.tables.from_cuda import is_on_device
 from lumenboost._errors import XGBoostError
 from lumenboost._model.model import Model
 from lumenboost._params import Params
@@ -96,7 +97,11 @@ class Job:
     def _needs_only_bins(self, params: Params) -> bool:
         # An earlier model's thresholds may fall inside the new bins, so it must see raw values.
         is_constant_hist = params.tree_method == "hist" and not params.linear_tree
-        return params.booster == "gbtree" and is_constant_hist and self.earlier is None
+        # A QuantileDMatrix is binned where its table is, which would leave a GPU idle.
+        bins_here = params.device == "cpu" or is_on_device(self.training.data)
+        return (
+            params.booster == "gbtree" and is_constant_hist and bins_here and self.earlier is None
+        )
 
 
 def _beside(training: DMatrix, sample: Sample, options: dict[str, Any]) -> DMatrix:

@@ -72,13 +72,14 @@ class Layout:
         if self.kind == "array":
             return _matrix_of(batch.column(0).combine_chunks(), subject, np.float32)
         if self.kind == "vector":
-            return self._read_vectors(*(own.combine_chunks() for own in batch.columns[:4]), subject)
+            return self._read_vectors(batch, subject)
         columns = batch.columns[: len(self.names)]
         for index in self.timestamps:
             columns[index] = columns[index].cast(pa.int64()).cast(pa.timestamp("us", "UTC"))
         return pa.table(columns, names=list(self.names))
 
-    def _read_vectors(self, kinds: Any, sizes: Any, indices: Any, values: Any, subject: str) -> Any:
+    def _read_vectors(self, batch: pa.Table, subject: str) -> Any:
+        kinds, sizes, indices, values = (own.combine_chunks() for own in batch.columns[:4])
         lengths, numbers = _unpacked(values, subject, np.float32)
         is_dense = kinds.to_numpy() == _DENSE
         if is_dense.all():

@@ -51,6 +51,8 @@ def _prepare(params: SparkParams, dataset: DataFrame) -> tuple[Request, DataFram
     Params.parse({name: own for name, own in estimator.get_xgb_params().items() if own is not None})
     if not (value("num_workers") or 0) >= 1:
         raise XGBoostError(f"num_workers must be 1 or more, not {value('num_workers')}.")
+    if not value("label_col"):
+        raise XGBoostError("label_col must name a column.")
     if bool(value("qid_col")) != (estimator._kind == "ranker"):
         raise XGBoostError("SparkXGBRanker needs qid_col, and the other estimators take none.")
     if estimator.early_stopping_rounds and not value("validation_indicator_col"):

@@ -119,11 +119,12 @@ def _fit(
             each.feature_names = request.feature_names
         options["evals"] = list(zip(watched, ("training", "validation"), strict=False))
         options["callbacks"] = [*options["callbacks"], _KeepCopies()]
-        return train(settings, matrix, n_rounds, **options | {"evals_result": history})
+        options["evals_result"] = history
+        return train(settings, matrix, n_rounds, **options)
 
     if not ({"nthread"} & estimator.kwargs.keys() or estimator.n_jobs):
         estimator.n_jobs = n_cpus
-    estimator._train = train_here  # type: ignore[method-assign, assignment]
+    estimator._train = train_here  # type: ignore[method-assign]
     try:
         evaluation = [training] if validation is None else [training, validation]
         estimator._fit(training, evaluation, request.verbose, request.xgb_model, None)
@@ -175,7 +176,9 @@ def _read_rows(
         picked = {name: own if is_whole else own[rows] for name, own in fields.items()}
         return Sample(
             features if is_whole else _take(features, rows),
-            *map(picked.get, ("label_col", "weight_col", "base_margin_col")),
+            label=picked["label_col"],
+            weight=picked.get("weight_col"),
+            base_margin=picked.get("base_margin_col"),
             qid=picked.get("qid_col"),
         )
 

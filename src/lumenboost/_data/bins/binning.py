@@ -59,7 +59,7 @@ _FEWEST_BLOCK_VALUES = 1 << 22
 _MOST_BLOCK_COLUMNS = 512  # bounds the counts that workers exchange at a time
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Binned:
     """A table in one page, in memory."""
 

@@ -6,12 +6,13 @@ weighted rank i / max_bin, or at the next distinct value if an earlier bin has t
 `_find_edges` applies that rule to one sorted column. It is reached in three ways, with one result:
 
     a column in memory         `CutFinder` sorts it
-    a column over workers      `CutFinder` narrows down buckets; see `_SharedColumn`
+    on workers, or on a GPU    `CutFinder` narrows down `Buckets`
     new weights for each tree  `reweighted_cuts` walks columns that were sorted once, for `approx`
 """
 
 import math
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, starmap
@@ -50,8 +51,8 @@ _NO_WEIGHTS = np.empty(0, np.int32)
 _NO_RANKS = np.empty(0, np.int64)
 
 
-_PARTS = 16
-_LOWEST, _HIGHEST = -(2**31) + 1, 2**31 - 1  # beyond the key of any number
+PARTS = 16
+LOWEST_KEY, HIGHEST_KEY = -(2**31) + 1, 2**31 - 1  # beyond the key of any number
 
 
 # A column's values, and their rows unless it has them all.
@@ -116,14 +117,14 @@ class CutFinder:
         self._max_bin, self._n_threads, self._workers = max_bin, n_threads, workers
         if any(workers.allgather(weights is not None)) and weights is None:
             weights = np.ones(n_rows, np.float32)  # a worker with no rows is given none
-        self._weights = None if weights is None else _whole_weights(weights, max_bin, workers)
-        n_counted = n_rows if self._weights is None else int(np.count_nonzero(self._weights))
+        self.weights = None if weights is None else _whole_weights(weights, max_bin, workers)
+        n_counted = n_rows if self.weights is None else int(np.count_nonzero(self.weights))
         self._n_counted = sum(workers.allgather(n_counted))
         self._found: list[tuple[Floats, float]] = []
 
     def add(self, block: Sequence[ColumnValues]) -> None:
         """Take the next columns. All workers must give the same ones."""
-        weights = self._weights
+        weights = self.weights
         self._found += self._of_block(
             [
                 (values, weights if weights is None or rows is None else weights[rows])
@@ -136,12 +137,17 @@ class CutFinder:
         least, largest = columns.reduced(np.minimum), columns.reduced(np.maximum)
         # One-hot data has very many columns of a single value, which need no sorting.
         self._found = list(zip((least + np.float32(0))[:, None], largest.tolist(), strict=True))
-        varied = np.flatnonzero((least < largest) | (self._weights is not None))
-        weights = None if self._weights is None else self._weights[columns.rows]
+        varied = np.flatnonzero((least < largest) | (self.weights is not None))
+        weights = None if self.weights is None else self.weights[columns.rows]
         spans = map(slice, columns.starts[varied].tolist(), columns.starts[varied + 1].tolist())
         block = [(columns.values[at], None if weights is None else weights[at]) for at in spans]
         for column, own in zip(varied.tolist(), self._of_block(block), strict=True):
             self._found[column] = own
+
+    def add_buckets(self, column: "Buckets") -> tuple[Floats, float]:
+        """Take a column that is sorted elsewhere, and return its edges and greatest value."""
+        self._found += _agree_on_edges([column], self._max_bin, self._n_counted, self._workers)
+        return self._found[-1]
 
     def cuts(self, is_categorical: Flags) -> Cuts:
         return Cuts.join(self._found, is_categorical, self._max_bin)
@@ -257,8 +263,8 @@ def _skip_light_runs(weights: Ints | Longs, i: int, rank: int, limit: float) -> 
     return i, rank
 
 
-class _SharedColumn:
-    """This worker's sorted values of a column that is spread over workers. Only counts travel.
+class Buckets(ABC):
+    """What is known of a column whose sorted values are elsewhere. Only counts travel.
 
     All share a list of *buckets*: ranges of floats, each with its total weight, shrunk to the least
     and greatest value that any worker has in it.
@@ -270,32 +276,29 @@ class _SharedColumn:
     A float has 32 bits, so this ends after at most 32 / 4 rounds.
     """
 
-    def __init__(self, values: Floats, weights: Ints | None) -> None:
-        values, sorted_weights = _sort_values(values, weights)
-        self.values = values[: np.searchsorted(values, np.float32(np.nan))]
-        self._ranks = _NO_RANKS if weights is None else starts_from_counts(sorted_weights)
-        self._buckets = np.array([[_LOWEST], [_HIGHEST], [0]], np.int64)  # lows, highs, weights
+    def __init__(self, n_values: int) -> None:
+        self.n_values = n_values  # that this worker has, present and of some weight
+        self.buckets = np.array(
+            [[LOWEST_KEY], [HIGHEST_KEY], [0]], np.int64
+        )  # lows, highs, weights
         self.is_open: Flags = np.ones(1, np.bool_)  # the buckets to be split
         self.edges, self.largest = np.zeros(1, np.float32), 0.0
 
+    @abstractmethod
     def count_parts(self) -> tuple[Longs, Ints]:
         """Split the open buckets. Return our weight in each part, and our (−least, greatest)."""
-        n_parts = _PARTS * np.count_nonzero(self.is_open)
-        weights, extremes = np.empty(n_parts, np.int64), np.empty((n_parts, 2), np.int32)
-        _count_parts(self.values, self._ranks, self._buckets, self.is_open, weights, extremes)
-        return weights, extremes
 
     def adopt_parts(self, weights: Longs, extremes: Ints) -> None:
         """Replace the open buckets by their parts, as counted over all workers."""
         n_buckets = np.count_nonzero(weights) + np.count_nonzero(~self.is_open)
         buckets = np.empty((3, n_buckets), np.int64)
-        _merge_parts(self._buckets, self.is_open, weights, extremes, buckets)
-        self._buckets = buckets
+        _merge_parts(self.buckets, self.is_open, weights, extremes, buckets)
+        self.buckets = buckets
 
     def choose_edges(self, max_bin: int, has_missing: bool) -> None:
         """Take each bucket for one value, and open those for which that may be wrong."""
-        weights, n_buckets = self._buckets[2], self._buckets.shape[1]
-        lows, highs = sortable(self._buckets[:2].astype(np.int32)).view(np.float32)
+        weights, n_buckets = self.buckets[2], self.buckets.shape[1]
+        lows, highs = sortable(self.buckets[:2].astype(np.int32)).view(np.float32)
         edges = np.zeros(max(min(n_buckets, max_bin), 1), np.float32)
         n_bins, _ = _find_edges(lows, weights, max_bin, n_buckets + has_missing, edges)
         self.edges, self.largest = edges[:n_bins], float(highs[-1]) if n_buckets else 0.0
@@ -306,6 +309,22 @@ class _SharedColumn:
             is_edge = np.zeros(n_buckets + 1, np.bool_)
             is_edge[np.searchsorted(lows, self.edges)] = True
             self.is_open &= is_edge[:-1]
+
+
+class _SharedColumn(Buckets):
+    """This worker's part of a column, in memory."""
+
+    def __init__(self, values: Floats, weights: Ints | None) -> None:
+        values, sorted_weights = _sort_values(values, weights)
+        self._values = values[: np.searchsorted(values, np.float32(np.nan))]
+        self._ranks = _NO_RANKS if weights is None else starts_from_counts(sorted_weights)
+        super().__init__(len(self._values))
+
+    def count_parts(self) -> tuple[Longs, Ints]:
+        n_parts = PARTS * np.count_nonzero(self.is_open)
+        weights, extremes = np.empty(n_parts, np.int64), np.empty((n_parts, 2), np.int32)
+        _count_parts(self._values, self._ranks, self.buckets, self.is_open, weights, extremes)
+        return weights, extremes
 
 
 @kernel
@@ -324,11 +343,11 @@ def _count_parts(
         low, high = buckets[0, bucket], buckets[1, bucket]
         first = _count_up_to(values, 0, len(values), low - 1)
         end = _count_up_to(values, first, len(values), high)
-        for step in range(1, _PARTS + 1):
-            stop = _count_up_to(values, first, end, low - 1 + (high - low + 1) * step // _PARTS)
+        for step in range(1, PARTS + 1):
+            stop = _count_up_to(values, first, end, low - 1 + (high - low + 1) * step // PARTS)
             weights_out[part] = ranks[stop] - ranks[first] if len(ranks) else stop - first
-            extremes_out[part, 0] = -_key(values[first]) if first < stop else _LOWEST
-            extremes_out[part, 1] = _key(values[stop - 1]) if first < stop else _LOWEST
+            extremes_out[part, 0] = -_key(values[first]) if first < stop else LOWEST_KEY
+            extremes_out[part, 1] = _key(values[stop - 1]) if first < stop else LOWEST_KEY
             first, part = stop, part + 1
 
 
@@ -359,19 +378,19 @@ def _merge_parts(
                 buckets_out[row, count] = buckets[row, bucket]
             count += 1
             continue
-        for part in range(first, first + _PARTS):
+        for part in range(first, first + PARTS):
             if weights[part]:
                 buckets_out[0, count], buckets_out[1, count] = -extremes[part, 0], extremes[part, 1]
                 buckets_out[2, count] = weights[part]
                 count += 1
-        first += _PARTS
+        first += PARTS
 
 
 def _agree_on_edges(
-    columns: list[_SharedColumn], max_bin: int, n_rows: int, workers: Communicator
+    columns: Sequence[Buckets], max_bin: int, n_rows: int, workers: Communicator
 ) -> list[tuple[Floats, float]]:
     """Return each column's edges and greatest value. `n_rows` counts those of every worker."""
-    n_present = np.array([len(column.values) for column in columns], np.int64)
+    n_present = np.array([column.n_values for column in columns], np.int64)
     workers.allreduce(n_present, "sum")
     unsettled = list(zip(columns, (n_present < n_rows).tolist(), strict=True))
     while unsettled:

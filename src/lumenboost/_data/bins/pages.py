@@ -253,10 +253,14 @@ class _DecodedSparse(SparseFeatures):
     def _by_cell(self) -> tuple[Ints, Floats]:
         """Each cell's column and value."""
         coding = self._page.coding
-        values = np.empty(coding.n_cells, np.float32)
-        _decode_cells(coding, values)
         columns = np.arange(self.n_columns, dtype=np.int32).repeat(coding.features["n_codes"])
-        return columns, values
+        return columns, values_by_cell(coding)
+
+
+def values_by_cell(coding: Coding) -> Floats:
+    values = np.empty(coding.n_cells, np.float32)
+    _decode_cells(coding, values)
+    return values
 
 
 @inline_kernel

@@ -30,6 +30,7 @@ from lumenboost._data.tables.features import (
     Features,
     SparseFeatures,
     compress,
+    dense_rows,
     from_scipy,
     snapshot,
 )
@@ -188,9 +189,8 @@ def _arrays_of(dataset: Dataset) -> Iterator[tuple[str, np.ndarray]]:
     if isinstance(features, SparseFeatures):
         yield from compress(features)._asdict().items()
     else:
-        assert isinstance(features, ArrayFeatures)
-        by_column = not features.array.flags.c_contiguous
-        yield ("by_column", features.array.T) if by_column else ("by_row", features.array)
+        table = dense_rows(features)
+        yield ("by_row", table) if table.flags.c_contiguous else ("by_column", table.T)
     for name, attribute in FLOAT_FIELDS.items():
         if (values := getattr(targets, attribute)) is not None:
             yield name, values.T

@@ -31,6 +31,7 @@ from lumenboost._data.tables.encoding import (
     read_columns,
 )
 from lumenboost._data.tables.features import ArrayFeatures, Features, from_scipy
+from lumenboost._data.tables.from_cuda import is_on_device, open_array
 from lumenboost._data.tables.schema import Schema, check_size
 from lumenboost._errors import XGBoostError
 
@@ -109,6 +110,8 @@ def open_table(
     if (frame := _open_frame(data)) is not None:
         check_size(frame.n_rows, frame.n_columns)
         return frame
+    if is_on_device(data):
+        return open_array(data, missing)
     if isinstance(data, list | tuple):
         check_size(len(data))
         data = _array_from_rows(data)

@@ -17,6 +17,7 @@ from lumenboost._data.tables.features import (
     row_of_entry,
     to_float32,
 )
+from lumenboost._data.tables.from_cuda import DeviceFeatures
 from lumenboost._data.tables.schema import Schema
 from lumenboost._data.tables.times import Times, encode_times
 from lumenboost._errors import XGBoostError, warn
@@ -44,6 +45,12 @@ def inspect_numbers(
 
 def inspect_features(features: Features, schema: Schema) -> Iterator[tuple[int, Numbers]]:
     """Apply `inspect_numbers` to bare numbers, usually in a single quick pass."""
+    if isinstance(features, DeviceFeatures):
+        for index in features.columns_reaching(_limit_for(features.array)):
+            column = Numbers(features.array[:, index].get())
+            if (large := inspect_numbers(column, schema, index, features.missing, 1)) is not None:
+                yield index, large
+        return
     if not isinstance(features, ArrayFeatures):
         starts, columns, values = compress(features)
         if reaches(values, math.inf, 1):
@@ -128,7 +135,10 @@ def check_category_codes(features: Features, schema: Schema, first_row: int = 0)
     if isinstance(features, DenseFeatures):
         step = max(1, _CHECKED_CELLS // max(1, features.n_columns))
         for start in range(0, features.n_rows if categorical else 0, step):
-            values = features.strided_rows(start, start + step)[:, categorical]
+            if isinstance(features, DeviceFeatures):
+                values = features.block(slice(start, start + step))[:, categorical]
+            else:
+                values = features.strided_rows(start, start + step)[:, categorical]
             if (cell := first_bad_code(values)) is not None:
                 row, place = divmod(cell, len(categorical))
                 value, index = values[row, place], categorical[place]

@@ -25,6 +25,7 @@ from lumenboost._data.tables.columns import (
 )
 from lumenboost._data.tables.encoding import read_columns
 from lumenboost._data.tables.features import starts_from_counts, to_float32
+from lumenboost._data.tables.from_cuda import is_on_device, to_host
 from lumenboost._data.tables.schema import check_size
 from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import XGBoostError
@@ -101,6 +102,8 @@ def as_array(value: Any, name: str) -> np.ndarray:
             return frame.block
         columns = [values_of(column) for column in read_columns(frame, range(frame.n_columns))]
         return np.stack(columns, axis=1) if columns else np.empty((frame.n_rows, 0))
+    if is_on_device(value):
+        return to_host(value)
     is_sequence = isinstance(value, Sequence) and not isinstance(value, str | bytes)
     if is_sparse(value) or not (is_sequence or hasattr(value, "__array__")):
         raise TypeError(f"{name} must be an array, list or series, not {type(value).__name__}.")

@@ -4,6 +4,7 @@ For each tree it samples rows and features, turns the gradients into fixed point
 steps until no leaf is left to expand, and exports the nodes.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
@@ -11,7 +12,13 @@ import numpy as np
 
 from lumenboost._data.bins.binning import Binned, Bins, PagedBins
 from lumenboost._data.bins.pages import Coding, DensePage, Need, Page
-from lumenboost._data.dataset import Dataset, bin_dataset, bin_reweighted, is_whole_in_memory
+from lumenboost._data.dataset import (
+    BinElsewhere,
+    Dataset,
+    bin_dataset,
+    bin_reweighted,
+    is_whole_in_memory,
+)
 from lumenboost._errors import XGBoostError, warn
 from lumenboost._model.tree import Tree
 from lumenboost._objectives import make_objective
@@ -83,6 +90,8 @@ _NO_MARGINS = np.empty((0, 0), np.float32)
 
 
 class HistGrower(Grower):
+    _bin_elsewhere: BinElsewhere | None = None
+
     def __init__(self, dataset: Dataset, params: Params, leaf_size: int) -> None:
         self._dataset = dataset
         is_tiny = dataset.n_rows * dataset.features.n_columns < _VALUES_WORTH_SHARING
@@ -100,7 +109,9 @@ class HistGrower(Grower):
         sample = self._sampler.sample(gradients, hessians, params, key)
         if self._binned is None or _renews_cuts(params):
             self._binned = self._shape = self._params = None  # the old bins make room for the new
-            self._binned = _bins_for(self._dataset, sample, params, self._n_threads)
+            self._binned = _bins_for(
+                self._dataset, sample, params, self._n_threads, self._bin_elsewhere
+            )
         if params is not self._params:
             self._adopt(self._binned, params)
         self._choose_features(params, key)
@@ -193,24 +204,33 @@ class HistGrower(Grower):
         self._shape, self._params = shape_of(params), params
 
     def _allocate(self, binned: Bins, params: Params) -> None:
-        page = binned.page if isinstance(binned, Binned) else binned.pages.read(0)
-        coding, n_outputs, n_threads = page.coding, len(self._quantizers[0].wide), self._n_threads
+        self._start_loop(binned, params)
+        coding = self._growth.coding
         _warn_of_unused_codes(coding, self._dataset)
-        if is_whole_in_memory(self._dataset):
-            self._growth = growth = new_growth(page, params, n_outputs, n_threads)
-            self._loop: InMemory | Paged = InMemory(page, growth, n_threads)
-        else:
-            width = _level_width(coding, params, n_outputs)
-            self._growth = growth = new_growth(page, params, n_outputs, n_threads, width)
-            self._loop = Paged(binned, growth, n_threads)
         self._groups = interaction_groups(params, len(coding.features))
-        self._extras = new_extras(growth, params, self._groups, n_threads)
+        self._extras = new_extras(self._growth, params, self._groups, self._n_threads)
+
+    def _start_loop(self, binned: Bins, params: Params) -> None:
+        page = binned.page if isinstance(binned, Binned) else binned.pages.read(0)
+        coding, is_dense, n_threads = page.coding, isinstance(page, DensePage), self._n_threads
+        if is_whole_in_memory(self._dataset):
+            n_outputs = len(self._quantizers[0].wide)
+            self._growth = growth = new_growth(coding, is_dense, params, n_outputs, n_threads)
+            self._loop: InMemory | Stepwise = InMemory(page, growth, n_threads)
+        else:
+            self._growth = growth = self._level_by_level(coding, is_dense, params)
+            self._loop = Paged(binned, growth, n_threads)
         self._may_be_narrow = suits_narrow_cells(page)
         self._tiles: Tiles = (
             dense_tiles(coding, growth.features, n_threads)
             if isinstance(page, DensePage)
             else sparse_tiles(page, n_threads)
         )
+
+    def _level_by_level(self, coding: Coding, is_dense: bool, params: Params) -> Growth:
+        n_outputs = len(self._quantizers[0].wide)
+        width = _level_width(coding, params, n_outputs)
+        return new_growth(coding, is_dense, params, n_outputs, self._n_threads, width)
 
     def _choose_features(self, params: Params, key: TreeKey) -> None:
         """Unless the tree samples its features, what `_adopt` chose still holds."""
@@ -333,9 +353,9 @@ def build_roots(
     accumulate(team, growth, tiles, shared, page_rows)
 
 
-# ---- The loop that runs the steps on pages and on several workers --------------------------------
+# ---- The loop that runs the steps on pages, on several workers, or on a GPU ----------------------
 #
-# Each sweep over the pages applies the splits just chosen, and builds the histograms of the next
+# Each sweep over the rows applies the splits just chosen, and builds the histograms of the next
 # level. Workers then search those together; see `shares`.
 
 # Neither changes a tree.
@@ -349,40 +369,69 @@ def _level_width(coding: Coding, params: Params, n_outputs: int) -> int:
     return int(max(min(deepest, _WIDEST_LEVEL, _LEVEL_CELLS // (n_outputs * coding.n_cells)), 1))
 
 
-class Paged:
+class Stepwise(ABC):
+    """Decides on the host, and leaves the steps that touch rows to a subclass."""
+
+    def __init__(self, growth: Growth, n_threads: int) -> None:
+        self._growth, self._n_threads = growth, n_threads
+        workers = current_communicator()
+        self._search = find_splits if workers.size == 1 else SharedSearch(workers)
+        self._page_rows: list[PageRows] = []
+
+    def grow(self, extras: Extras | None, tiles: Tiles, kept: Flags, margins_out: Floats) -> None:
+        growth, team = self._growth, get_team(self._n_threads)
+        nodes, histograms = growth.nodes, growth.histograms
+        start_root(growth)
+        self._start(kept)
+        while histograms.n_jobs or can_expand(growth):
+            if histograms.n_jobs:
+                self._apply_and_accumulate(tiles)
+                self._search(team, growth, extras)
+            # Every node that is being searched, or waiting, may be about to have children.
+            most_nodes = nodes.count + 4 * histograms.n_jobs + 2 * nodes.frontier_size
+            while most_nodes > len(nodes.records):
+                self._double_room(extras)
+            expand(growth)
+            plan_jobs(growth, None)
+        if len(margins_out):
+            self.reach_leaves(margins_out)
+
+    @abstractmethod
+    def _start(self, kept: Flags) -> None:
+        """Put the sampled rows in the root."""
+
+    @abstractmethod
+    def _apply_and_accumulate(self, tiles: Tiles) -> None:
+        """Partition the batch's rows, and build the jobs' histograms."""
+
+    @abstractmethod
+    def reach_leaves(self, out: Floats | LeafIds) -> None: ...
+
+    def _double_room(self, extras: Extras | None) -> None:
+        double_room(self._growth, extras, self._page_rows)
+
+
+class Paged(Stepwise):
     """Grows trees on this worker's pages, in step with the other workers."""
 
     def __init__(self, binned: Binned | PagedBins, growth: Growth, n_threads: int) -> None:
-        self._binned, self._growth, self._n_threads = binned, growth, n_threads
-        workers = current_communicator()
-        self._search = find_splits if workers.size == 1 else SharedSearch(workers)
+        super().__init__(growth, n_threads)
+        self._binned = binned
         starts = (0, binned.page.n_rows) if isinstance(binned, Binned) else binned.pages.starts
         self._page_rows = [
             new_page_rows(start, stop - start, len(growth.nodes.records), n_threads)
             for start, stop in pairwise(starts)
         ]
 
-    def grow(self, extras: Extras | None, tiles: Tiles, kept: Flags, margins_out: Floats) -> None:
-        growth, team = self._growth, get_team(self._n_threads)
-        nodes, histograms = growth.nodes, growth.histograms
-        start_root(growth)
+    def _start(self, kept: Flags) -> None:
         for rows in self._page_rows:
-            start_partition(team, count_shards(rows), rows, kept)
-        while histograms.n_jobs or can_expand(growth):
-            if histograms.n_jobs:
-                for page, rows in self._sweep(growth.batch[: growth.batch_size], whole_rows=True):
-                    apply_splits(team, growth, page, rows)
-                    accumulate(team, growth, tiles, page, rows)
-                self._search(team, growth, extras)
-            # Every node that is being searched, or waiting, may be about to have children.
-            while nodes.count + 4 * histograms.n_jobs + 2 * nodes.frontier_size > len(
-                nodes.records
-            ):
-                double_room(growth, extras, self._page_rows)
-            expand(growth)
-            plan_jobs(growth, None)
-        if len(margins_out):
-            self.reach_leaves(margins_out)
+            start_partition(get_team(self._n_threads), count_shards(rows), rows, kept)
+
+    def _apply_and_accumulate(self, tiles: Tiles) -> None:
+        growth, team = self._growth, get_team(self._n_threads)
+        for page, rows in self._sweep(growth.batch[: growth.batch_size], whole_rows=True):
+            apply_splits(team, growth, page, rows)
+            accumulate(team, growth, tiles, page, rows)
 
     def reach_leaves(self, out: Floats | LeafIds) -> None:
         growth, team = self._growth, get_team(self._n_threads)
@@ -405,12 +454,18 @@ class Paged:
 _COSTLY_CODES = 1 << 20
 
 
-def _bins_for(dataset: Dataset, sample: RowSample, params: Params, n_threads: int) -> Bins:
+def _bins_for(
+    dataset: Dataset,
+    sample: RowSample,
+    params: Params,
+    n_threads: int,
+    elsewhere: BinElsewhere | None,
+) -> Bins:
     if dataset.binned is not None:
         _check_prebinned(dataset.binned, params)
         return dataset.binned
     if not _renews_cuts(params):
-        return bin_dataset(dataset, params.max_bin, n_threads)
+        return bin_dataset(dataset, params.max_bin, n_threads, elsewhere)
     weights = np.maximum(sample.hessians[0], 0)
     if len(sample.kept):
         weights *= sample.kept

@@ -26,7 +26,7 @@ from lumenboost._runtime.intrinsics import copy_into
 from lumenboost._runtime.vectors import can_partition_eight, partition_eight, stack_array
 from lumenboost._trees.hist.state import BLOCK, NONE, Growth, PageRows, Rows, count_rows
 from lumenboost._trees.rules import leaf_value
-from lumenboost._types import Bytes, Flags, Floats, Ints
+from lumenboost._types import Bytes, Flags, Floats, Ints, Longs
 
 _SHARDS_PER_THREAD = 4
 _SHARD_ROWS = 1 << 12, 1 << 17  # fewest and most; a shard's margins should stay in cache
@@ -203,6 +203,36 @@ def directions_of_codes(growth: Growth, node: int, thread: int) -> Bytes:
         is_right[growth.nodes.splits.listed[node, i]] ^= 1
     is_right[feature.missing_code] = not split.default_left
     return is_right
+
+
+def routes_of(growth: Growth, nodes: Longs) -> tuple[Ints, Bytes, Floats]:
+    """Describe some nodes to a GPU: where each is and how it splits, and its value as a leaf.
+
+    A route is (node, depth, left child, feature, where its directions of codes start).
+    """
+    is_split = growth.nodes.records["left"][nodes] != NONE
+    features = growth.nodes.splits.records["feature"][nodes[is_split]]
+    directions = np.empty((growth.coding.features["missing_code"][features] + 1).sum(), np.uint8)
+    routes, values = np.empty((len(nodes), 5), np.int32), np.empty(len(nodes), np.float32)
+    _write_routes(growth, nodes, routes, directions, values)
+    return routes, directions, values
+
+
+@kernel
+def _write_routes(
+    growth: Growth, nodes: Longs, routes_out: Ints, directions_out: Bytes, values_out: Floats
+) -> None:
+    start = 0
+    for i in range(len(nodes)):
+        node, route = nodes[i], routes_out[i]
+        record, feature = growth.nodes.records[node], growth.nodes.splits.records[node].feature
+        route[0], route[1], route[2] = node, record.depth, record.left
+        route[3], route[4] = feature, start
+        values_out[i] = leaf_value(growth.rules, growth.nodes.weights[node, 0])
+        if record.left != NONE:
+            n_codes = growth.coding.features[feature].missing_code + 1
+            copy_into(directions_out[start:], directions_of_codes(growth, node, 0)[:n_codes])
+            start += n_codes
 
 
 # ---- Routing: which way each row goes ------------------------------------------------------------

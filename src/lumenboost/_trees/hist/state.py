@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lumenboost._data.bins.pages import Coding, DensePage, Page
+from lumenboost._data.bins.pages import Coding
 from lumenboost._params import Params
 from lumenboost._runtime import Struct, inline_kernel, kernel
 from lumenboost._runtime.arrays import CACHE_LINE, aligned_zeros, per_thread
@@ -262,10 +262,15 @@ def shape_of(params: Params) -> tuple[object, ...]:
 
 
 def new_growth(
-    page: Page, params: Params, n_outputs: int, n_threads: int, batch_limit: int | None = None
+    coding: Coding,
+    is_dense: bool,
+    params: Params,
+    n_outputs: int,
+    n_threads: int,
+    batch_limit: int | None = None,
 ) -> Growth:
     """By default, a batch is as large as the cache favours."""
-    coding, n_features = page.coding, len(page.coding.features)
+    n_features = len(coding.features)
     slot_bytes = _CELL_BYTES * n_outputs * coding.n_cells
     max_depth, max_leaves = params.max_depth or _NO_LIMIT, params.max_leaves or _NO_LIMIT
     if params.grow_policy == "lossguide":
@@ -288,7 +293,7 @@ def new_growth(
         max_leaves=max_leaves,
         order=order,
         batch_limit=batch_limit,
-        is_dense=isinstance(page, DensePage),
+        is_dense=is_dense,
         features=np.arange(n_features, dtype=np.int64),
         is_narrow=False,
         narrow_cells=np.empty(0, np.int64),
