@@ -146,7 +146,10 @@ def test_text_and_times_as_features_and_text_as_labels(spark):
     )
     labels = np.array(["low", "middle", "high"])[np.digitize(signal, [-1, 1])]
     rows = frame.assign(label=labels.tolist()).astype(object).replace({np.nan: None})
-    rows = [[*own[:2], own[2].to_pydatetime(), *own[3:]] for own in rows.values.tolist()]
+    rows = [
+        [size, town, sold.to_pydatetime(), late and str(late), *rest]
+        for size, town, sold, late, *rest in rows.values.tolist()
+    ]
     schema = "`a.size` double, town string, sold timestamp, late string, day date, "
     table = spark.createDataFrame(rows, schema + "is_late boolean, label string")
     settings = {"class_weight": "balanced", "features_col": list(frame.columns)}

@@ -148,6 +148,7 @@ def test_losses_whose_gradients_come_from_the_host(objective):
     assert_same_fit({"objective": objective, "max_depth": 3}, X, 2, label=label, **groups)
 
 
+@pytest.mark.filterwarnings("ignore:The model was trained with base_margin")
 def test_a_custom_objective_and_metric_with_base_margins_and_a_continued_model(cupy):
     def squared(margins, matrix):
         return cupy.asarray(margins - matrix.get_label()), np.ones_like(margins)
@@ -164,7 +165,8 @@ def test_a_custom_objective_and_metric_with_base_margins_and_a_continued_model(c
 @pytest.mark.parametrize("kind", [xgb.DMatrix, xgb.QuantileDMatrix])
 def test_categories_few_and_many_with_times_and_gaps(kind):
     frame, signal = drifting_frame()
-    frame["shop"] = (shops := np.arange(3000) ** 2 % 1999).astype(str)
+    shops = np.arange(3000) ** 2 % 1999
+    frame["shop"] = [f"shop {own}" for own in shops]
     label = signal + shops % 3
     booster = assert_same_fit({"max_depth": 4}, frame, kind=kind, label=label, weight=WEIGHTS)
     assert {"town", "shop"} <= booster.get_score().keys()

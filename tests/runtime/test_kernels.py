@@ -10,11 +10,13 @@ from tests.support.processes import finish, start_python
 IMPORT_ALL_BUT_THE_COMPILER = """
 import importlib, pathlib, sys
 import lumenboost
+from tests.support import cupy_on_host
 
+sys.modules.update(cupy=cupy_on_host, cupyx=cupy_on_host)
 root = pathlib.Path(lumenboost.__file__).parent
 for path in root.rglob("*.py"):
     parts = path.relative_to(root.parent).with_suffix("").parts
-    if not {"_compiler", "__main__", "site"} & set(parts):
+    if not {"_compiler", "__main__", "site", "spark"} & set(parts):
         importlib.import_module(".".join(parts).removesuffix(".__init__"))
 print("lumenboost._trees.hist.grower" in sys.modules, {"numba", "llvmlite"} & set(sys.modules))
 print(lumenboost._runtime.random.derive(0, 0), "llvmlite" in sys.modules)
