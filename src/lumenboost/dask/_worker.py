@@ -147,7 +147,7 @@ def _local_matrix(
     parts = sorted(parts, key=lambda part: part.partition) or [spec.template]
     batches = [
         read_batch(
-            part.data,
+            _aligned(part.data),
             part.fields | {"feature_weights": spec.feature_weights},
             reading,
             copy=not isinstance(part.data, np.ndarray),  # Dask's partitions never change
@@ -160,6 +160,11 @@ def _local_matrix(
     if is_binned:
         quantize(dataset, spec.max_bin or max_bin, reference)
     return matrix
+
+
+def _aligned(data: Any) -> Any:
+    """An array that Dask has received may lie at an odd address, which the kernels refuse."""
+    return np.require(data, requirements="A") if isinstance(data, np.ndarray) else data
 
 
 def _placed(targets: Targets, parts: Sequence[Part], sizes: Sequence[int]) -> Targets:
