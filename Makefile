@@ -15,6 +15,12 @@ KERNEL_TESTS := tests/compiler tests/runtime tests/trees/test_hist.py tests/tree
 	tests/inference/test_background_shap.py \
 	tests/objectives/test_derivatives.py tests/metrics/test_metric_values.py \
 	tests/model/files/test_fuzzing.py
+# The tests of what differs in a wheel: its machine code, its other files, and the oldest Python.
+WHEEL_TESTS := tests/runtime tests/trees tests/objectives tests/metrics tests/inference tests/model \
+	tests/boosting tests/core tests/callback tests/training tests/export tests/collective \
+	tests/faults/test_interrupts.py tests/faults/test_threads_and_forks.py tests/auto/test_fitting.py \
+	tests/dask/test_connections.py tests/test_public_surface.py \
+	tests/gpu/test_gpu.py::test_few_weighted_rows_in_wide_cells_in_any_order_of_threads
 # The tests that lean hardest on other packages.
 LOWEST_TESTS := tests/cli tests/data tests/sklearn tests/auto/test_storage.py tests/test_slim_install.py
 
@@ -59,7 +65,7 @@ wheels: | $(BIN)/python
 
 # Each takes a wheel from `make wheels`.
 test-wheel: $(VENV)/.has-test
-	wheels/test-here.sh $(WHEEL) $(OLDEST_PYTHON) $(BIN)/python
+	wheels/test-here.sh $(WHEEL) $(OLDEST_PYTHON) $(BIN)/python $(WHEEL_TESTS)
 
 test-lowest:
 	wheels/test-lowest.sh $(WHEEL) $(OLDEST_PYTHON) $(LOWEST_TESTS)

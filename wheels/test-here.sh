@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
-# usage: wheels/test-here.sh WHEEL PYTHON CHECKOUT_PYTHON
-# Installs a wheel where there is no Numba, runs the tests against it, and checks that at each
+# usage: wheels/test-here.sh WHEEL PYTHON CHECKOUT_PYTHON [TEST ...]
+# Installs a wheel where there is no Numba, runs tests against it, and checks that at each
 # processor level it makes the checkout's models. PYTHON must be 3.11: later ones bring shap, and
 # with it Numba.
 set -euo pipefail
 wheel=$1 python=$2 checkout=$3
+shift 3
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
@@ -12,8 +13,7 @@ trap 'rm -rf "$scratch"' EXIT
 bin=$scratch/wheel/bin
 "$bin/pip" install --quiet --disable-pip-version-check --no-compile "${wheel}[test]"
 if "$bin/pip" list --disable-pip-version-check | grep -Ei '^(numba|llvmlite) '; then exit 1; fi
-# test-lowest.sh runs the command line's tests against this wheel.
-"$bin/pytest" -q -n auto --maxprocesses 4 --dist loadfile --ignore tests/cli
+"$bin/pytest" -q -n auto --maxprocesses 4 --dist loadfile "$@"
 
 levels=(baseline avx2 avx512) runs=()
 for level in "${levels[@]}"; do

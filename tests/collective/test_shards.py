@@ -201,6 +201,14 @@ def test_arrays_of_different_widths_and_bins_made_outside_the_job_are_refused():
         on_workers(lambda matrix: xgb.train({}, matrix), matrices)
 
 
+def test_boosters_that_each_learned_their_own_categories_are_refused():
+    frame, signal = drifting_frame()
+    matrices = [xgb.DMatrix(frame[at], signal[at]) for at in HALVES]
+    pairs = [(xgb.Booster({}, [matrix]), matrix) for matrix in matrices]
+    with pytest.raises(XGBoostError, match="boosters' columns or categories"):
+        on_workers(lambda own: own[0].update(own[1], 0), pairs)
+
+
 def test_threads_and_aliases_may_differ():
     settings = {"nthread": 1, "eta": 0.5}, {"n_jobs": 2, "learning_rate": 0.5, "max_depth": 6}
     first, second = on_workers(lambda own: xgb.train(own, xgb.DMatrix(X, Y), 1), settings)

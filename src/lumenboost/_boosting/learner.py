@@ -23,7 +23,7 @@ from lumenboost._boosting.dart import draw_dropout
 from lumenboost._boosting.gpu_check import require_checked
 from lumenboost._boosting.margins import Margins
 from lumenboost._data.dataset import Dataset
-from lumenboost._data.shards import as_shard
+from lumenboost._data.shards import as_shard, checksum_of
 from lumenboost._data.tables.schema import Schema
 from lumenboost._data.tables.targets import Targets
 from lumenboost._errors import XGBoostError, warn
@@ -458,7 +458,10 @@ def _identity(model: Model) -> dict[str, object]:
     """Enough to tell whether workers go on from the same model."""
     trees = model.booster.trees if isinstance(model.booster, Forest) else ()
     digest = zlib.crc32(b"".join(tree.values.tobytes() for tree in trees))
-    return {"the model to continue": f"{model.n_rounds} rounds, checksum {digest:08x}"}
+    return {
+        "the model to continue": f"{model.n_rounds} rounds, checksum {digest:08x}",
+        "their boosters' columns or categories": f"checksum {checksum_of(model.schema):08x}",
+    }
 
 
 def _unestimated(n_outputs: int) -> Floats:

@@ -5,6 +5,7 @@ and check that their shards are parts of one table. A worker with no rows follow
 """
 
 import zlib
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -60,6 +61,7 @@ def _with_common_columns(dataset: Dataset, workers: Communicator) -> Dataset:
         schema = max((own.schema for own in outlines.values()), key=lambda own: own.n_features)
     else:
         _require_same_columns(outlines)
+        _require_same_types({rank: own.schema for rank, own in outlines.items()})
         schema = _common_schema([own.schema for own in outlines.values()], dataset, workers)
     if dataset.n_rows:
         shard = replace(dataset.aligned_with(schema), schema=schema, cache={})
@@ -85,15 +87,25 @@ def _outline(dataset: Dataset) -> _Outline:
     if binned is not None:
         coding = (binned.page if isinstance(binned, Binned) else binned.pages.read(0)).coding
         layout = np.stack([coding.features[name] for name in ("n_bins", "n_codes")])
-        categories = [own.tolist() for own in dataset.schema.categories if own is not None]
-        meaning = repr((dataset.schema.names, categories, sorted(dataset.schema.clocks.items())))
-        digest = zlib.crc32(coding.edges.tobytes() + layout.tobytes() + meaning.encode())
+        digest = zlib.crc32(coding.edges.tobytes() + layout.tobytes(), checksum_of(dataset.schema))
     kinds = dataset.was_sparse, provenance.typed, provenance.open_ended
     return _Outline(dataset.n_rows, dataset.schema, *kinds, digest)
 
 
+def checksum_of(schema: Schema) -> int:
+    """Equal for schemas under which every value gets the same number."""
+    categories = [own.tolist() for own in schema.categories if own is not None]
+    meaning = (
+        schema.names,
+        schema.is_categorical.tolist(),
+        categories,
+        sorted(schema.clocks.items()),
+    )
+    return zlib.crc32(repr(meaning).encode())
+
+
 def _require_same_columns(outlines: Mapping[int, _Outline]) -> None:
-    """Named columns may come in any order, and one that is empty on a worker has any type there."""
+    """Named columns may come in any order."""
     (first_rank, first), *others = outlines.items()
     for rank, own in others:
         for lacking, holding in ((rank, first_rank), (first_rank, rank)):
@@ -110,12 +122,14 @@ def _require_same_columns(outlines: Mapping[int, _Outline]) -> None:
             raise XGBoostError(
                 f"Workers {first_rank} and {rank} must both have dataframes, or neither."
             )
-    kinds: dict[str, dict[str, int]] = {}  # for each column, a worker that has each kind
-    for rank, own in outlines.items():
-        for index in set(range(own.schema.n_features)) - own.schema.blank:
-            kinds.setdefault(own.schema.describe(index), {}).setdefault(
-                _kind(own.schema, index), rank
-            )
+
+
+def _require_same_types(schemas: Mapping[int, Schema]) -> None:
+    """A column that is empty on a worker may have any type there."""
+    kinds: dict[str, dict[str, int]] = defaultdict(dict)  # for each column, a worker with each kind
+    for rank, schema in schemas.items():
+        for index in sorted(set(range(schema.n_features)) - schema.blank):
+            kinds[schema.describe(index)].setdefault(_kind(schema, index), rank)
     for column, ranks in kinds.items():
         require_equal({rank: {f"the type of {column}": kind} for kind, rank in ranks.items()})
 

@@ -28,6 +28,8 @@ class _Scorer:
     layout: Layout
     missing: float
     iteration_range: tuple[int, int] | None
+    n_jobs: int | None
+    device: str | None
     outputs: list[str]  # the arguments, such as "prediction_col", whose columns are wanted
 
     def types(self) -> dict[str, str]:
@@ -48,7 +50,8 @@ class _Scorer:
         return {name: every[name] for name in self.outputs}
 
     def score(self, batches: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-        self.estimator.get_booster().set_param("nthread", TaskContext.get().cpus())
+        n_threads = self.n_jobs or TaskContext.get().cpus()
+        self.estimator.get_booster().set_param({"nthread": n_threads, "device": self.device})
         predictor, kinds = self.estimator._predictor(self.iteration_range), self.types()
         for batch in batches:
             table = pa.Table.from_pandas(batch, preserve_index=False)
@@ -102,6 +105,8 @@ def transform(params: SparkParams, estimator: XGBModel, dataset: DataFrame) -> D
         layout,
         read_missing(value("missing") if params.isSet("missing") else estimator.missing),
         value("iteration_range"),
+        value("n_jobs"),
+        value("device"),
         [name for name in wanted if value(name)],
     )
     if not (kinds := scorer.types()):
