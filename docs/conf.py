@@ -116,7 +116,9 @@ def module_page(module: ModuleType) -> str:
             continue
         summary.append("   ~" + f"{home.__name__}.{name}".removeprefix(f"{title}."))
         if home is module and inspect.isclass(value):
-            entries.append(f".. autoclass:: {name}\n   :inherited-members: BaseException, tuple")
+            entries.append(
+                f".. autoclass:: {name}\n   :inherited-members: BaseException, tuple, int"
+            )
         elif home is module:
             entries.append(f".. autofunction:: {name}")
     parts = [f"{title}\n{'=' * len(title)}", f".. automodule:: {title}\n   :no-members:"]

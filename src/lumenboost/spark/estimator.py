@@ -97,7 +97,7 @@ class SparkXGBRegressorModel(_Model):
 
 
 class SparkXGBRegressor(_Estimator):
-    """`XGBRegressor` as a Spark ML estimator. Its arguments go in `**kwargs`, and are `Param`s too.
+    """`XGBRegressor` as a Spark ML estimator. Its arguments go in `**kwargs`, each a `Param` too.
 
     So do `verbose` and `xgb_model`, of its `fit`, and `iteration_range`, of its `predict`. Each
     worker uses `spark.task.cpus` threads, unless `n_jobs` is set.
