@@ -18,7 +18,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from lumenboost._cluster.exchange import PeerCommunicator, Peers, describe
-from lumenboost._cluster.links import FOREVER
+from lumenboost._cluster.links import time_limit
 from lumenboost._cluster.member import Member
 from lumenboost._errors import WorkerLostError, XGBoostError, did_you_mean, warn
 from lumenboost._runtime.communicator import ALONE, CURRENT, Reduction, current_communicator
@@ -184,7 +184,7 @@ def init(**args: _Value) -> None:
         str(given["dmlc_secret"]),
         str(given.get("dmlc_task_id", "")),
         _number(given, "dmlc_worker_port", int, _PORTS) or 0,
-        None if timeout is None else min(timeout or FOREVER, FOREVER),
+        None if timeout is None else time_limit(timeout),
         _DEFAULT_RETRIES if n_retries is None else n_retries,
     )
     if n_workers not in (None, member.size):

@@ -59,6 +59,11 @@ def new_secret() -> str:
     return secrets.token_hex(_TOKEN_BYTES)
 
 
+def time_limit(seconds: float) -> float:
+    """Return a user's timeout as one that can be waited for. 0 means no limit."""
+    return min(seconds or FOREVER, FOREVER)
+
+
 def wait(readers: Iterable[Any], writers: Iterable[Any], seconds: float) -> list[Any]:
     """Return those that are ready, or none once the time is up."""
     events = dict.fromkeys(readers, selectors.EVENT_READ)

@@ -89,10 +89,12 @@ class _Sampler(sampling.RowSampler):
         ROWS.count_sizes(grid_for(self._n_rows), self._n_rows, gradients, hessians, counts)
         return counts.get()
 
-    def _keep_by_size(self, key: int, threshold: float, *derivatives: DeviceArray) -> DeviceArray:
+    def _keep_by_size(
+        self, key: int, threshold: float, gradients: DeviceArray, hessians: DeviceArray
+    ) -> DeviceArray:
         kept = cupy.empty(n_rows := self._n_rows, np.bool_)
         ROWS.keep_by_size(
-            grid_for(n_rows), n_rows, key, self._numbers, threshold, *derivatives, kept
+            grid_for(n_rows), n_rows, key, self._numbers, threshold, gradients, hessians, kept
         )
         return kept
 

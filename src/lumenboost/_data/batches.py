@@ -75,9 +75,8 @@ def join_batches(batches: Sequence[Batch], reading: Reading, lazily: bool = Fals
     aligned = [batch.features_for(schema) for batch in batches]
     was_sparse = any(isinstance(features, SparseFeatures) for features in aligned)
     features: Features
-    if len(on_device := [own for own in aligned if isinstance(own, DeviceFeatures)]) == len(
-        aligned
-    ):
+    on_device = [own for own in aligned if isinstance(own, DeviceFeatures)]
+    if len(on_device) == len(aligned):
         features = DeviceFeatures.joined(on_device)
     elif was_sparse and not lazily:
         features = stack_sparse(aligned)

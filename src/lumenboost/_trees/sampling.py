@@ -75,8 +75,9 @@ class RowSampler:
         _count_sizes(*self._loop(), gradients, hessians, counts)
         return counts.sum(axis=0)
 
-    def _keep_by_size(self, key: int, threshold: float, *derivatives: Floats) -> Flags:
-        gradients, hessians = derivatives
+    def _keep_by_size(
+        self, key: int, threshold: float, gradients: Floats, hessians: Floats
+    ) -> Flags:
         sample = RowSample(gradients, hessians, np.empty(self._n_rows, np.bool_))
         draws = _Draws(key, self._first_row, self._row_numbers)
         _keep_by_size(*self._loop(), draws, threshold, sample)

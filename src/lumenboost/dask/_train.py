@@ -18,7 +18,7 @@ import cloudpickle
 from distributed import Client, KilledWorker, wait
 
 from lumenboost._boosting.checks import check_params
-from lumenboost._cluster.links import FOREVER
+from lumenboost._cluster.links import time_limit
 from lumenboost._cluster.peers import DEFAULT_TIMEOUT
 from lumenboost._errors import WorkerLostError, XGBoostError, warn
 from lumenboost._keywords import tolerates_positional
@@ -119,7 +119,7 @@ def _checked_connections(coll_cfg: Config | None) -> Config:
 
 
 def _timeout_of(config: Config) -> float:
-    return DEFAULT_TIMEOUT if config.timeout is None else min(config.timeout or FOREVER, FOREVER)
+    return DEFAULT_TIMEOUT if config.timeout is None else time_limit(config.timeout)
 
 
 def _distinct_tables(

@@ -122,7 +122,7 @@ def _fit(
         options["evals_result"] = history
         return train(settings, matrix, n_rounds, **options)
 
-    if not ({"nthread"} & estimator.kwargs.keys() or estimator.n_jobs):
+    if not ("nthread" in estimator.kwargs or estimator.n_jobs):
         estimator.n_jobs = n_cpus
     estimator._train = train_here  # type: ignore[method-assign]
     try:

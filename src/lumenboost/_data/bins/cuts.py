@@ -278,9 +278,8 @@ class Buckets(ABC):
 
     def __init__(self, n_values: int) -> None:
         self.n_values = n_values  # that this worker has, present and of some weight
-        self.buckets = np.array(
-            [[LOWEST_KEY], [HIGHEST_KEY], [0]], np.int64
-        )  # lows, highs, weights
+        # Its rows are the buckets' lows, highs and weights.
+        self.buckets = np.array([[LOWEST_KEY], [HIGHEST_KEY], [0]], np.int64)
         self.is_open: Flags = np.ones(1, np.bool_)  # the buckets to be split
         self.edges, self.largest = np.zeros(1, np.float32), 0.0
 
