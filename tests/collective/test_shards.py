@@ -21,6 +21,7 @@ from tests.support.big_jobs import (
     in_memory,
     sparse_table,
 )
+from tests.support.matrices import Batches
 from tests.support.workers import on_workers
 
 X, SIGNAL = awkward_table()
@@ -30,17 +31,8 @@ HALVES = [slice(0, 1500), slice(1500, 3000)]
 
 
 def from_disk(data, label):
-    class Batches(xgb.DataIter):
-        def reset(self):
-            self.rest = [slice(0, 400), slice(400, None)]
-
-        def next(self, input_data):
-            if has_more := bool(self.rest):
-                rows = self.rest.pop(0)
-                input_data(data=data[rows], label=label[rows])
-            return has_more
-
-    return xgb.ExtMemQuantileDMatrix(Batches(min_cache_page_bytes=0))
+    parts = [{"data": data[rows], "label": label[rows]} for rows in (slice(400), slice(400, None))]
+    return xgb.ExtMemQuantileDMatrix(Batches(parts, min_cache_page_bytes=0))
 
 
 @pytest.mark.parametrize("kind", [xgb.DMatrix, xgb.QuantileDMatrix, from_disk])

@@ -1,12 +1,10 @@
 """Which connections carry a job, on clusters whose workers are threads of this process."""
 
 import socket
-from contextlib import contextmanager
 
 import dask
-import dask.array as da
 import pytest
-from distributed import Client, Event, LocalCluster, Security
+from distributed import Event, Security
 
 from lumenboost import RabitTracker, collective
 from lumenboost import dask as dxgb
@@ -15,36 +13,16 @@ from lumenboost.callback import TrainingCallback
 from lumenboost.collective import Config
 from lumenboost.dask import _communicator
 from tests.support.big_jobs import SAMPLED, awkward_table, in_memory
+from tests.support.dask_threads import cluster_client, halved_matrix
 
 X, SIGNAL = awkward_table()
 Y = SIGNAL > 0
-
-
-@contextmanager
-def cluster_client(**options):
-    options |= {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
-    with (
-        dask.config.set({"distributed.worker.profile.enabled": False}),
-        LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **options) as cluster,
-        Client(cluster) as client,
-    ):
-        yield client
 
 
 @pytest.fixture(scope="module")
 def client():
     with cluster_client(protocol="tcp") as client:
         yield client
-
-
-def matrix_of(client):
-    def halves(values):
-        pairs = zip((values[:1500], values[1500:]), client.nthreads(), strict=True)
-        futures = [client.scatter(half, workers=[at], hash=False) for half, at in pairs]
-        shape = (1500, *values.shape[1:])
-        return da.concatenate([da.from_delayed(half, shape, values.dtype) for half in futures])
-
-    return dxgb.DaskDMatrix(client, halves(X), halves(Y))
 
 
 def carrier(client, **options):
@@ -54,7 +32,9 @@ def carrier(client, **options):
             model.set_attr(carrier=type(collective._peers()).__name__)
             return model
 
-    trained = dxgb.train(client, SAMPLED, matrix_of(client), 4, callbacks=[Record()], **options)
+    trained = dxgb.train(
+        client, SAMPLED, halved_matrix(client, X, Y), 4, callbacks=[Record()], **options
+    )
     assert trained["booster"].get_dump() == in_memory(SAMPLED, X, label=Y).get_dump()
     return trained["booster"].attr("carrier")
 
@@ -98,7 +78,7 @@ def test_a_hung_worker_is_named_and_the_model_so_far_is_kept(client, own_sockets
             dask.config.set({"lumenboost.own-sockets": own_sockets}),
             pytest.raises(dxgb.WorkerLostError, match=rf"\({hung}\).* waited 1 s") as caught,
         ):
-            dxgb.train(client, SAMPLED, matrix_of(client), 4, **options)
+            dxgb.train(client, SAMPLED, halved_matrix(client, X, Y), 4, **options)
     finally:
         release.set()
     assert caught.value.booster.get_dump() == in_memory(SAMPLED, X, 2, label=Y).get_dump()

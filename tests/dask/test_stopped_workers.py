@@ -2,16 +2,15 @@
 
 import time
 
-import dask
-import dask.array as da
 import pytest
-from distributed import Client, LocalCluster, get_worker, wait
+from distributed import get_worker, wait
 from distributed.core import Status
 
 from lumenboost import dask as dxgb
 from lumenboost.callback import TrainingCallback
 from lumenboost.dask import _train
 from tests.support.big_jobs import SAMPLED, awkward_table, in_memory
+from tests.support.dask_threads import cluster_client, halved_matrix
 from tests.support.gpus import cupy_as
 
 X, SIGNAL = awkward_table()
@@ -21,31 +20,13 @@ Y = SIGNAL > 0
 @pytest.fixture
 def client(monkeypatch):
     monkeypatch.setattr(_train, "_SECONDS_TO_RESUME", 0.2)
-    options = {
-        "host": "127.0.0.1",
-        "protocol": "tcp",
-        "dashboard_address": "127.0.0.1:0",
-        "memory_limit": 0,
-    }
-    with (
-        dask.config.set({"distributed.worker.profile.enabled": False}),
-        LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **options) as cluster,
-        Client(cluster) as client,
-    ):
+    with cluster_client(protocol="tcp") as client:
         yield client
 
 
 @pytest.fixture
 def matrix(client):
-    """With half of the rows on each worker."""
-
-    def halves(values):
-        pairs = zip((values[:1500], values[1500:]), client.nthreads(), strict=True)
-        futures = [client.scatter(half, workers=[at], hash=False) for half, at in pairs]
-        shape = (1500, *values.shape[1:])
-        return da.concatenate([da.from_delayed(half, shape, values.dtype) for half in futures])
-
-    matrix = dxgb.DaskDMatrix(client, halves(X), halves(Y))
+    matrix = halved_matrix(client, X, Y)
     wait(matrix._bundles)
     assert len(_train._place(client, [matrix._bundles])) == 2
     return matrix

@@ -21,6 +21,7 @@ from tests.support.big_jobs import (
 )
 from tests.support.cupy_on_host import ORDERS, state
 from tests.support.gpus import IS_REAL, a_gpu
+from tests.support.matrices import Batches
 from tests.support.workers import on_workers
 
 pytestmark = [
@@ -211,19 +212,14 @@ def test_a_table_on_the_device_is_not_copied_to_the_host(cupy, kind):
 
 
 def test_matrices_on_the_device_are_sliced_pickled_checked_and_made_from_batches(cupy):
-    class Halves(xgb.DataIter):
-        def reset(self):
-            self.rest = [slice(0, 1000), slice(1000, None)]
-
-        def next(self, input_data):
-            if has_more := bool(self.rest):
-                rows = self.rest.pop(0)
-                input_data(data=cupy.asarray(X[rows]), label=cupy.asarray(Y[rows]))
-            return has_more
-
+    halves = [
+        {"data": cupy.asarray(X[rows]), "label": cupy.asarray(Y[rows])}
+        for rows in (slice(1000), slice(1000, None))
+    ]
     params, (expected, _) = SAMPLED | {"device": "cuda"}, fit("cpu", SAMPLED, X, label=Y)
     whole = xgb.DMatrix(cupy.asarray(X), Y)
-    matrices = xgb.QuantileDMatrix(Halves()), xgb.DMatrix(Halves()), whole.slice(np.arange(3000))
+    matrices = [kind(Batches(halves)) for kind in (xgb.QuantileDMatrix, xgb.DMatrix)]
+    matrices.append(whole.slice(np.arange(3000)))
     for matrix in (*matrices, pickle.loads(pickle.dumps(whole))):
         assert_same_model(booster := xgb.train(params, matrix, 3), expected)
     held = xgb.QuantileDMatrix(cupy.asarray(X * 1.1), ref=matrices[0])
