@@ -198,6 +198,16 @@ def test_a_worker_that_never_arrives(options, args):
     assert_all_lost(tracker, results, r"1 of 3 workers did not arrive within 1 s.*task 'c'")
 
 
+@pytest.mark.parametrize(
+    ("tasks", "ending"),
+    [("02", r"Of tasks 0 to 3, missing: 1, 3\."), ("04", r"\)\.$"), ("00", r"\)\.$")],
+    ids=["numbered", "out of range", "repeated"],
+)
+def test_absent_tasks_are_named_only_if_their_numbers_tell(tasks, ending):
+    results = in_threads(tracker := started(4, timeout=1), add_ranks, tasks)
+    assert_all_lost(tracker, results, f"2 of 4 workers did not arrive.*{ending}")
+
+
 def test_workers_fail_when_the_tracker_is_stopped():
     def work():
         while True:

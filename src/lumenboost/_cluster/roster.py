@@ -202,8 +202,16 @@ class Roster:
         arrived = f" These did: {_names(self._workers)}." if self._workers else ""
         self._fail(
             f"{self._n_workers - len(self._workers)} of {self._n_workers} workers did not arrive "
-            f"within {seconds:g} s.{arrived}"
+            f"within {seconds:g} s.{arrived}{self._missing_tasks()}"
         )
+
+    def _missing_tasks(self) -> str:
+        """Spark, MPI and Kubernetes number their tasks, so the gaps tell who has not come."""
+        tasks = {worker.details["task"] for worker in self._workers}
+        missing = [task for task in map(str, range(self._n_workers)) if task not in tasks]
+        if not tasks or len(missing) + len(self._workers) != self._n_workers:
+            return ""
+        return f" Of tasks 0 to {self._n_workers - 1}, missing: {_names(missing)}."
 
     def _blame_the_late(self, worker: _Worker, peer: int, seconds: float) -> None:
         if not self._is_complete:
@@ -235,6 +243,6 @@ class Roster:
             worker.link.send(label, json.dumps(fields).encode(), _SECONDS_TO_SEND)
 
 
-def _names(workers: list[_Worker]) -> str:
+def _names(workers: list[_Worker] | list[str]) -> str:
     rest = f", and {len(workers) - _MOST_NAMED} more" if len(workers) > _MOST_NAMED else ""
     return ", ".join(map(str, workers[:_MOST_NAMED])) + rest
