@@ -30,7 +30,7 @@ INSTALL := $(BIN)/python -m $(PIP_INSTALL) --editable
 PYTEST := pytest -q -n auto --maxprocesses 4 --dist loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-clusters test-gpu test-checked test-tools lint docs bench signatures wheels test-wheel test-lowest test-arm
+.PHONY: demo test test-clusters java test-gpu test-checked test-tools lint docs bench signatures wheels test-wheel test-lowest test-arm
 
 demo: $(VENV)/.has-demo
 	$(BIN)/lumenboost demo
@@ -38,9 +38,14 @@ demo: $(VENV)/.has-demo
 test: $(VENV)/.has-test
 	$(BIN)/$(PYTEST)
 
-# Spark and Ray, on loopback. Spark needs Java 17 or later.
-test-clusters: $(VENV)/.has-test $(VENV)/.has-clusters
+# Spark and Ray, on loopback.
+test-clusters: $(VENV)/.has-test $(VENV)/.has-clusters java
 	$(BIN)/$(PYTEST) tests/engines $(ARGS)
+
+java:
+	@test -n "$$JAVA_HOME" || command -v java >/dev/null || \
+		{ apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq default-jre-headless; } || \
+		{ echo "Spark needs Java 17 or later: install it, or set JAVA_HOME." >&2; exit 1; }
 
 # The GPU's tests on a real device. In `make test` its kernels are built for the host.
 test-gpu: $(VENV)/.has-test $(VENV)/.has-cuda
