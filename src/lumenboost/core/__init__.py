@@ -3,13 +3,8 @@
 from lumenboost._errors import XGBoostError
 from lumenboost.core._booster import Booster
 from lumenboost.core._build_info import build_info
-from lumenboost.core._matrix import (
-    Categories,
-    DataIter,
-    DMatrix,
-    ExtMemQuantileDMatrix,
-    QuantileDMatrix,
-)
+from lumenboost.core._iterator import Categories, DataIter
+from lumenboost.core._matrix import DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
 
 __all__ = [
     "Booster",

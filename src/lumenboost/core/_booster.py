@@ -33,7 +33,8 @@ from lumenboost._params import Params, Settings
 from lumenboost._params.table import BEYOND_XGBOOST
 from lumenboost._runtime.communicator import refuse_workers
 from lumenboost._types import Floats
-from lumenboost.core._matrix import Categories, DataIter, DMatrix, read_missing
+from lumenboost.core._iterator import Categories, DataIter
+from lumenboost.core._matrix import DMatrix, read_missing
 from lumenboost.core._objective import custom_scores, differentiate_with
 from lumenboost.core._self_check import IS_TESTED, check_platform
 

@@ -1,4 +1,4 @@
-"""The matrices that users build, and the `DataIter` and `Categories` that they are built with.
+"""The matrices that users build.
 
 DMatrix                the values, in memory or (from a DataIter with a cache_prefix) on disk
 QuantileDMatrix        only their bins, in memory
@@ -9,20 +9,17 @@ import math
 import numbers
 import os
 import weakref
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lumenboost._boosting.learner import checked_gpu
-from lumenboost._data.batches import Batch, BatchCursor, first_pass, join_batches, read_batch
+from lumenboost._data.batches import BatchCursor
 from lumenboost._data.dataset import BinElsewhere, Dataset, Reading, build_dataset, quantize
-from lumenboost._data.disk.external_memory import PAGE_BYTES, CacheFolder, spill_batches
+from lumenboost._data.disk.external_memory import spill_batches
 from lumenboost._data.disk.matrix_files import (
     matrix_from_bytes,
     matrix_to_bytes,
@@ -30,90 +27,25 @@ from lumenboost._data.disk.matrix_files import (
     save_matrix,
 )
 from lumenboost._data.shards import as_shard
-from lumenboost._data.tables.features import snapshot, to_scipy
+from lumenboost._data.tables.features import to_scipy
 from lumenboost._data.tables.fields import FIELDS, FLOAT_FIELDS, read_rows, with_fields
 from lumenboost._data.tables.from_cuda import DeviceFeatures
-from lumenboost._data.tables.schema import Schema, check_size
 from lumenboost._errors import XGBoostError, did_you_mean, warn
 from lumenboost._keywords import tolerates_positional
 from lumenboost._params import Params
 from lumenboost._params.values import AMBIENT
 from lumenboost._runtime import resolve_threads
 from lumenboost._runtime.communicator import current_communicator
+from lumenboost.core._iterator import (
+    Categories,
+    DataIter,
+    cache_for,
+    each_batch,
+    read_batches,
+)
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
-
-
-class Categories:
-    """The categories of each feature, from `DMatrix.get_categories` or `Booster.get_categories`.
-
-    Pass it as the `feature_types` of a new matrix to give that matrix the same category codes.
-    """
-
-    def __init__(self, schema: Schema, export_to_arrow: bool = False) -> None:
-        self._schema = schema
-        self._export_to_arrow = export_to_arrow
-
-    def empty(self) -> bool:
-        """Tell whether no feature has stored categories."""
-        return all(values is None for values in self._schema.categories)
-
-    def to_arrow(self) -> list[tuple[str, Any]]:
-        """Return each feature's name with a PyArrow array of its categories, or None."""
-        if not self._export_to_arrow:
-            raise XGBoostError("to_arrow needs get_categories(export_to_arrow=True).")
-        import pyarrow as pa
-
-        names = self._schema.names or map(str, range(self._schema.n_features))
-        return [
-            (name, None if values is None else pa.array(values))
-            for name, values in zip(names, self._schema.categories, strict=True)
-        ]
-
-
-class DataIter(ABC):
-    """Subclass this, with `next` and `reset`, to build a matrix from batches of rows.
-
-    Each batch is copied as it is handed over, so its buffers may be reused. Batches may differ in
-    their categories and in the order of their named columns. A QuantileDMatrix reads a large
-    table several times rather than hold it, so every pass must give the same batches.
-
-    Parameters
-    ----------
-    cache_prefix
-        A folder, or the start of a path, for a matrix larger than memory. A `DMatrix` keeps its
-        values there, and an `ExtMemQuantileDMatrix` its bins.
-    min_cache_page_bytes
-        Batches are joined until a page holds this many bytes of float32 values (64 MiB by default).
-        With 0, each batch is a page. It does not affect results.
-    release_data, on_host
-        Hints for GPUs, on where batches and pages are kept. They do not affect results.
-    """
-
-    def __init__(
-        self,
-        cache_prefix: str | os.PathLike[str] | None = None,
-        release_data: bool = True,
-        *,
-        on_host: bool = True,
-        min_cache_page_bytes: int | None = None,
-    ) -> None:
-        self.cache_prefix = cache_prefix
-        self.on_host = on_host
-        self.min_cache_page_bytes = min_cache_page_bytes
-        self._release = release_data
-
-    @abstractmethod
-    def reset(self) -> None:
-        """Go back to the first batch."""
-
-    @abstractmethod
-    def next(self, input_data: Callable) -> bool:
-        """Pass the next batch to `input_data` and return True, or return False at the end.
-
-        `input_data` takes keywords: `data`, and any of those of `DMatrix.set_info`.
-        """
 
 
 class DMatrix:
@@ -199,7 +131,7 @@ class DMatrix:
     @staticmethod
     def _read(data: Any, reading: Reading, copy: bool) -> Dataset:
         if isinstance(data, DataIter):
-            return _read_batches(data, reading, keep=copy)
+            return read_batches(data, reading, keep=copy)
         if isinstance(data, str | os.PathLike):
             return read_uri(os.fsdecode(data), reading)
         return build_dataset(data, reading, copy=copy)
@@ -514,8 +446,8 @@ class ExtMemQuantileDMatrix(QuantileDMatrix):
         self._keep_settings(missing, nthread, silent=False)
         n_bins = self._keep_binning(max_bin, ref, max_quantile_batches)
         reading = self._reading(None, None, enable_categorical)
-        cursor = BatchCursor(partial(_each_batch, data, reading))
-        with _cache_for(data) as (folder, page_bytes):
+        cursor = BatchCursor(partial(each_batch, data, reading))
+        with cache_for(data) as (folder, page_bytes):
             self._dataset = as_shard(spill_batches(cursor.record(), reading, folder, page_bytes))
             again = cursor.table(self._dataset.schema, self._dataset.was_sparse)
             quantize(self._dataset, n_bins, None if ref is None else as_shard(ref._dataset), again)
@@ -569,76 +501,3 @@ def _choose_max_bin(max_bin: int | None, ref: DMatrix | None) -> int:
 def _fields_among(arguments: dict[str, Any]) -> dict[str, Any]:
     """Pick the labels, weights and the like that a method was given."""
     return {name: arguments[name] for name in FIELDS if arguments[name] is not None}
-
-
-def _read_batches(iterator: DataIter, reading: Reading, keep: bool) -> Dataset:
-    """Join the batches. Unless they are to be kept, large ones are read again as needed."""
-    passes = partial(_each_batch, iterator, reading)
-    if getattr(iterator, "cache_prefix", None) is not None:
-        if not keep:
-            raise XGBoostError(
-                "A QuantileDMatrix stays in memory, so the DataIter's cache_prefix must be None. "
-                "To keep the bins on disk, use ExtMemQuantileDMatrix."
-            )
-        with _cache_for(iterator) as (folder, page_bytes):
-            return spill_batches(passes(), reading, folder, page_bytes)
-    dataset = join_batches(list(passes()) if keep else first_pass(passes), reading)
-    if keep and not isinstance(dataset.features, DeviceFeatures):
-        dataset.features = snapshot(dataset.features, reading.n_threads)
-    return dataset
-
-
-@contextmanager
-def _cache_for(iterator: DataIter) -> Iterator[tuple[CacheFolder, int]]:
-    """Yield a new folder and the least size of a page. After a failure, no file is left."""
-    page_bytes = getattr(iterator, "min_cache_page_bytes", None)
-    if page_bytes is not None and not (isinstance(page_bytes, Integral) and int(page_bytes) >= 0):
-        raise XGBoostError(f"min_cache_page_bytes must be 0 or more, not {page_bytes!r}.")
-    folder = CacheFolder(getattr(iterator, "cache_prefix", None))
-    try:
-        yield folder, PAGE_BYTES if page_bytes is None else int(page_bytes)
-    except BaseException:
-        folder.remove()
-        raise
-
-
-def _each_batch(iterator: DataIter, reading: Reading) -> Iterator[Batch]:
-    """Make one pass over the iterator, leaving it reset."""
-    handed: list[Batch] = []
-
-    def input_data(
-        *, data: Any, feature_names: Any = None, feature_types: Any = None, **fields: Any
-    ) -> None:
-        for name in fields.keys() - FIELDS:
-            raise TypeError(f"input_data takes no argument {name!r}.{did_you_mean(name, FIELDS)}")
-        handed.append(read_batch(data, fields, _reading_for(reading, feature_names, feature_types)))
-
-    n_rows = 0
-    iterator.reset()
-    try:
-        while iterator.next(input_data):
-            if len(handed) != 1:
-                raise XGBoostError(
-                    f"DataIter.next returned True after calling input_data {len(handed)} times; "
-                    "it must call it once for each batch."
-                )
-            n_rows += handed[0].dataset.n_rows
-            check_size(n_rows, subject="So far the DataIter")
-            yield handed.pop()
-        if handed:
-            raise XGBoostError(
-                "DataIter.next called input_data but did not return True, so that batch would be "
-                "lost. Return True after every batch, and False once there are no more."
-            )
-    finally:
-        iterator.reset()
-
-
-def _reading_for(reading: Reading, names: Any, types: Any) -> Reading:
-    if names is not None:
-        reading = replace(reading, names=names)
-    if not isinstance(types, Categories):
-        return reading if types is None else replace(reading, types=types)
-    if reading.reference is None and not types.empty():
-        return replace(reading, reference=types._schema)
-    return reading
